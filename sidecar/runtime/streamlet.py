@@ -1,0 +1,62 @@
+"""The streamlet, as the runtime sees it. `sidecar.process` is the real one."""
+
+from typing import Protocol
+
+from sidecar.delivery.terms import Emits, Failure, Partition
+from sidecar.records import Columns
+
+
+class StreamletRefused(Exception):
+    """The streamlet is not the one that was deployed. Trying again cannot help."""
+
+    def __init__(self, problems: list[str]) -> None:
+        super().__init__("; ".join(problems))
+        self.problems = problems
+
+
+class ConversationLost(Exception):
+    """The conversation broke or could not start. Its unanswered batches are void."""
+
+    def __init__(self, reason: str, *, culprit: int | None = None) -> None:
+        super().__init__(reason)
+        # The batch in flight that broke the protocol, when a message named one.
+        self.culprit = culprit
+
+
+class Conversation(Protocol):
+    @property
+    def protocol(self) -> str:
+        """The package name of the protocol being spoken."""
+
+    def send(self, batch_id: int, partition: Partition, records: Columns) -> None:
+        """Queue a batch. This never blocks or raises: trouble ends `converse` instead."""
+
+    def stop(self, reason: str) -> None:
+        """Ask the streamlet to finish its batches and close."""
+
+
+class StreamletListener(Protocol):
+    """Each batch that was sent gets at most one of `acknowledged` and `failed`."""
+
+    def conversation_started(self, conversation: Conversation) -> None: ...
+
+    def acknowledged(self, batch_id: int, emits: Emits) -> None:
+        """`emits` is whole and checked, and has no entry for an outlet without records."""
+
+    def failed(self, batch_id: int, failure: Failure) -> None:
+        """The streamlet has finished with the batch, and failed it or went past a limit."""
+
+    def overflowed(self, batch_id: int, failure: Failure) -> None:
+        """The batch went past a limit and is still running. `failed` follows if it ever ends."""
+
+    def nulls_flattened(self, inlet: str, count: int) -> None:
+        """Null values or header values went out as empty, since the protocol has no null."""
+
+
+class Streamlet(Protocol):
+    async def converse(self, listener: StreamletListener) -> None:
+        """Wait for the streamlet, discover it, and hold one conversation.
+
+        Returns once a stopped conversation has closed. Any other end raises `ConversationLost`
+        or `StreamletRefused`. The listener hears nothing after that, or after a cancellation.
+        """
