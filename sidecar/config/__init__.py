@@ -1,0 +1,1 @@
+"""The environment and `streamlet.conf`, read into frozen settings."""

@@ -1,0 +1,1 @@
+"""Reading what people write, and writing for people to read. Imports nothing else of ours."""
