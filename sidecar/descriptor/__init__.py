@@ -1,0 +1,22 @@
+"""What a streamlet declares about itself: its name, ports, contracts and parameters."""
+
+from sidecar.descriptor.checks import DEFAULT_FORMATS, differences, validate
+from sidecar.descriptor.document import DescriptorError, read_descriptor, to_json
+from sidecar.descriptor.model import PROTOCOL_VERSION, Contract, Descriptor, Port, fingerprint
+from sidecar.descriptor.parameter import Parameter, ParameterType
+
+__all__ = [
+    "DEFAULT_FORMATS",
+    "PROTOCOL_VERSION",
+    "Contract",
+    "Descriptor",
+    "DescriptorError",
+    "Parameter",
+    "ParameterType",
+    "Port",
+    "differences",
+    "fingerprint",
+    "read_descriptor",
+    "to_json",
+    "validate",
+]
