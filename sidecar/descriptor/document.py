@@ -217,5 +217,5 @@ def _camel_case(name: str) -> str:
 
 
 def _kind(value: object) -> str:
-    kinds = {dict: "an object", list: "a list", str: "text"}
+    kinds: dict[type, str] = {dict: "an object", list: "a list", str: "text"}
     return kinds.get(type(value)) or json.dumps(value)
