@@ -1,0 +1,105 @@
+"""A pipeline that has been verified, with its `--conf` files applied."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from sidecar.descriptor import Descriptor
+
+DEFAULT_CLUSTER = "default"
+
+
+class BlueprintError(Exception):
+    """Every problem found, each on one line that names the file and the key."""
+
+    def __init__(self, problems: list[str]) -> None:
+        super().__init__("\n".join(problems))
+        self.problems = problems
+
+
+class PortPath(NamedTuple):
+    streamlet: str
+    port: str
+
+    def __str__(self) -> str:
+        return f"{self.streamlet}.{self.port}"
+
+
+class SecretKey(NamedTuple):
+    """One value in a Kubernetes Secret."""
+
+    secret: str
+    key: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Topic:
+    id: str
+    # Its name in Kafka.
+    name: str
+    managed: bool = True
+    # At least one of these two is set. With both, the cluster gives all but the address.
+    cluster: str | None = DEFAULT_CLUSTER
+    bootstrap_servers: str | None = None
+    # For creating it. None leaves the number to the cluster.
+    partitions: int | None = None
+    replicas: int | None = None
+    settings: Mapping[str, str] = field(default_factory=dict)
+    # Client properties by their Java names. They can hold secrets.
+    connection_config: Mapping[str, str] = field(default_factory=dict, repr=False)
+    consumer_config: Mapping[str, str] = field(default_factory=dict, repr=False)
+    producer_config: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # `max-records` and `max-bytes`, for the inlets that read it.
+    batch: Mapping[str, str] = field(default_factory=dict)
+    producers: tuple[PortPath, ...] = ()
+    consumers: tuple[PortPath, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Container:
+    """What one of a pod's two processes gets. Only `env` applies outside Kubernetes."""
+
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    secrets: Mapping[str, SecretKey] = field(default_factory=dict)
+    # Quantities by their dotted keys, such as `limits.memory`.
+    resources: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Streamlet:
+    name: str
+    descriptor: Descriptor
+    # The id of each port's topic. An outlet on no topic is absent.
+    topics: Mapping[str, str] = field(default_factory=dict)
+    replicas: int = 1
+    # Those that were set, as they appear in `config_json`. The rest have their defaults.
+    parameters: Mapping[str, str | int | float | bool] = field(default_factory=dict, repr=False)
+    # Its `sidecar` block, as `FLOW_` variables.
+    sidecar_settings: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # How `flow run` starts it: arguments, with no shell, and the folder to start in.
+    command: tuple[str, ...] | None = None
+    directory: Path = Path()
+    container: Container = field(default_factory=Container)
+    sidecar_container: Container = field(default_factory=Container)
+    # For KEDA: the most replicas, and the lag that one replica is expected to carry.
+    max_replicas: int | None = None
+    target_lag: int | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Pipeline:
+    name: str
+    path: Path
+    formats: frozenset[str]
+    # By name and by id, in the blueprint's order. A topic with no ports is absent.
+    streamlets: Mapping[str, Streamlet]
+    topics: Mapping[str, Topic]
+    # Worth telling the user, but no reason to refuse.
+    notes: tuple[str, ...] = ()
+
+    def group(self, inlet: PortPath) -> str:
+        """The inlet's consumer group."""
+        override = f"FLOW_INLET_{inlet.port.upper().replace('-', '_')}_GROUP"
+        settings = self.streamlets[inlet.streamlet].sidecar_settings
+        return settings.get(override, f"{self.name}.{inlet}")

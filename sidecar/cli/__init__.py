@@ -1,0 +1,1 @@
+"""The `flow` command. `flow NAME` is the module NAME of this package."""
