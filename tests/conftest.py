@@ -1,0 +1,50 @@
+"""Fixtures for every test: a real broker, and child processes."""
+
+import os
+
+import pytest
+
+from tests.support.kafka import Kafka, SharedBroker
+from tests.support.processes import Processes
+
+_BROKER_SOCKET = pytest.StashKey[str]()
+_OUTPUT_SHOWN = 12_000
+
+
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):
+        config.stash[_BROKER_SOCKET] = config.workerinput["broker_socket"]
+    else:
+        broker = SharedBroker()
+        config.add_cleanup(broker.close)
+        config.stash[_BROKER_SOCKET] = broker.address
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    node.workerinput["broker_socket"] = node.config.stash[_BROKER_SOCKET]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.failed:
+        for child in (child for group in Processes.active for child in group.children):
+            state = "running" if child.running else f"exited with {child.returncode}"
+            title = f"{child.name} ({state}; {child.log})"
+            report.sections.append((title, child.output[-_OUTPUT_SHOWN:]))
+    return report
+
+
+@pytest.fixture(scope="session")
+def kafka(pytestconfig):
+    """Apache Kafka, shared by all tests. TEST_KAFKA=host:port names one that already runs."""
+    return Kafka(
+        os.environ.get("TEST_KAFKA") or SharedBroker.ask(pytestconfig.stash[_BROKER_SOCKET])
+    )
+
+
+@pytest.fixture
+def processes(tmp_path_factory):
+    with Processes(tmp_path_factory.mktemp("processes")) as started:
+        yield started
