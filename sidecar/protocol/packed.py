@@ -1,0 +1,193 @@
+"""The codec of `flow.packed.v1`, for both ends of the conversation.
+
+Give gRPC no serializers, and pass its bytes through these functions. Decoding checks the encoding
+only: whether columns add up is for `Columns.validate` and `resolve_emits` to say.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from google.protobuf.message import DecodeError, Message
+
+from sidecar.protocol import MalformedMessage
+from sidecar.protocol._parts import halves, wire_size
+from sidecar.protocol._wire import (
+    UnpackedNumbers,
+    nested,
+    read_columns,
+    require_packed,
+    view_of,
+    write_columns,
+)
+from sidecar.protocol.generated import packed_pb2
+from sidecar.protocol.generated.ankka_pb2 import Start, Stop
+from sidecar.records import Columns
+
+# Upper bounds on the tags, lengths and small fields of an `Answer` and of one `Emits` in it.
+_ANSWER_FRAMING = 32
+_EMITS_FRAMING = 96
+
+# Reading an entry costs far more than its two bytes, so their number needs a limit of its own.
+MAX_EMITS_ENTRIES = 10_000
+
+_T = TypeVar("_T")
+
+
+class Batch(NamedTuple):
+    batch_id: int
+    inlet: str
+    partition: int
+    records: Columns
+
+
+class Ready(NamedTuple):
+    pass
+
+
+class Emits(NamedTuple):
+    """One outlet's records, in the form that `resolve_emits` takes."""
+
+    outlet: str
+    sources: bytes
+    parts: Columns
+
+
+class Answer(NamedTuple):
+    batch_id: int
+    emits: Sequence[Emits]
+    ack: bool
+
+
+class Fail(NamedTuple):
+    batch_id: int
+    message: str
+    offset: int | None = None
+    trace: str = ""
+
+
+def encode_start(start: Start) -> bytes:
+    return packed_pb2.ToProcess(start=start).SerializeToString()
+
+
+def encode_stop(stop: Stop) -> bytes:
+    return packed_pb2.ToProcess(stop=stop).SerializeToString()
+
+
+def encode_batch(batch_id: int, inlet: str, partition: int, records: Columns) -> bytes:
+    head = packed_pb2.Batch(batch_id=batch_id, inlet=inlet, partition=partition)
+    columns = nested(packed_pb2.Batch.RECORDS_FIELD_NUMBER, write_columns(records))
+    batch = [head.SerializeToString(), *columns]
+    return b"".join(nested(packed_pb2.ToProcess.BATCH_FIELD_NUMBER, batch))
+
+
+def encode_ready() -> bytes:
+    return packed_pb2.FromProcess(ready=packed_pb2.Ready()).SerializeToString()
+
+
+def encode_answers(batch_id: int, emits: Iterable[Emits], max_bytes: int) -> Iterator[bytes]:
+    """The fewest messages, or nearly, that hold `emits` and then acknowledge the batch.
+
+    Only a message with a single emit can be larger than `max_bytes`.
+    """
+    room = max_bytes - _ANSWER_FRAMING
+    waiting: list[Emits] = []
+    used = 0
+    for whole in emits:
+        for piece, size in _cut(whole, room):
+            if waiting and (used + size > room or len(waiting) == MAX_EMITS_ENTRIES):
+                yield encode_answer(batch_id, waiting, ack=False)
+                waiting, used = [], 0
+            waiting.append(piece)
+            used += size
+    yield encode_answer(batch_id, waiting, ack=True)
+
+
+def encode_answer(batch_id: int, emits: Iterable[Emits], *, ack: bool) -> bytes:
+    answer = [packed_pb2.Answer(batch_id=batch_id, ack=ack).SerializeToString()]
+    for outlet, sources, parts in emits:
+        fields = [packed_pb2.Emits(outlet=outlet).SerializeToString()]
+        if sources:
+            fields += nested(packed_pb2.Emits.SOURCES_FIELD_NUMBER, [sources])
+        fields += nested(packed_pb2.Emits.PARTS_FIELD_NUMBER, write_columns(parts))
+        answer += nested(packed_pb2.Answer.EMITS_FIELD_NUMBER, fields)
+    return b"".join(nested(packed_pb2.FromProcess.ANSWER_FIELD_NUMBER, answer))
+
+
+def encode_fail(batch_id: int, message: str, offset: int | None = None, trace: str = "") -> bytes:
+    # An exception's text can hold lone surrogates, which a protobuf string cannot.
+    message, trace = (text.encode(errors="backslashreplace").decode() for text in (message, trace))
+    fail = packed_pb2.Fail(batch_id=batch_id, message=message, offset=offset, trace=trace)
+    return packed_pb2.FromProcess(fail=fail).SerializeToString()
+
+
+def decode_to_process(data: bytes) -> Start | Batch | Stop:
+    return _decode(data, packed_pb2.ToProcess, _read_to_process)
+
+
+def decode_from_process(data: bytes) -> Ready | Answer | Fail:
+    return _decode(data, packed_pb2.FromProcess, _read_from_process)
+
+
+def _cut(emits: Emits, room: int) -> Iterator[tuple[Emits, int]]:
+    """`emits` in pieces that fit `room`, each with a bound on its size."""
+    outlet, sources, parts = emits
+    size = _EMITS_FRAMING + len(outlet.encode()) + len(sources) + wire_size(parts)
+    if size <= room or parts.count <= 1:
+        yield emits, size
+        return
+    first, second = halves(parts)
+    middle = 4 * first.count
+    yield from _cut(Emits(outlet, sources[:middle], first), room)
+    yield from _cut(Emits(outlet, sources[middle:], second), room)
+
+
+_ToProcessView = view_of(packed_pb2.ToProcess)
+_FromProcessView = view_of(packed_pb2.FromProcess)
+
+
+def _decode(data: bytes, kind: type[Message], read: Callable[[bytes], _T]) -> _T:
+    try:
+        try:
+            return read(data)
+        except UnpackedNumbers:
+            # The real class reads every valid encoding, and writes the packed one.
+            message = kind.FromString(data)
+            message.DiscardUnknownFields()
+            return read(message.SerializeToString())
+    except DecodeError:
+        raise MalformedMessage("a message that cannot be parsed") from None
+
+
+def _read_to_process(data: bytes) -> Start | Batch | Stop:
+    view = _ToProcessView.FromString(data)
+    match view.WhichOneof("message"):
+        case "batch":
+            batch = view.batch
+            return Batch(batch.batch_id, batch.inlet, batch.partition, read_columns(batch.records))
+        case "start":
+            return packed_pb2.ToProcess.FromString(data).start
+        case "stop":
+            return packed_pb2.ToProcess.FromString(data).stop
+    raise MalformedMessage("an empty message")
+
+
+def _read_from_process(data: bytes) -> Ready | Answer | Fail:
+    view = _FromProcessView.FromString(data)
+    match view.WhichOneof("message"):
+        case "answer":
+            answer = view.answer
+            if len(answer.emits) > MAX_EMITS_ENTRIES:
+                raise MalformedMessage(f"an answer with over {MAX_EMITS_ENTRIES} `emits` entries")
+            return Answer(answer.batch_id, [_read_emits(each) for each in answer.emits], answer.ack)
+        case "fail":
+            fail = view.fail
+            offset = fail.offset if fail.HasField("offset") else None
+            return Fail(fail.batch_id, fail.message, offset, fail.trace)
+        case "ready":
+            return Ready()
+    raise MalformedMessage("an empty message")
+
+
+def _read_emits(view: Any) -> Emits:
+    require_packed(view)
+    return Emits(view.outlet, b"".join(view.sources), read_columns(view.parts))
