@@ -1,0 +1,202 @@
+"""The conversation: one task writes to the stream and one reads it.
+
+grpc.aio leaves little choice. Concurrent writes kill a stream, and cancelling a read or a write
+cancels the whole call, so neither has a timeout unless the conversation is to end with it. gRPC is
+given no serializers, because it would turn a message that does not parse into None.
+"""
+
+import asyncio
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator
+from typing import ClassVar, NamedTuple
+
+import grpc
+
+from sidecar.config.settings import Settings
+from sidecar.delivery.terms import Partition
+from sidecar.process.channel import explain
+from sidecar.process.flights import Flight, Flights, violation
+from sidecar.protocol import ANKKA, ANKKA_RUN, PACKED, PACKED_RUN, MalformedMessage, ankka, packed
+from sidecar.protocol.generated import ankka_pb2
+from sidecar.protocol.generated.ankka_pb2 import Start, Stop
+from sidecar.records import Columns
+from sidecar.runtime.streamlet import ConversationLost, StreamletListener
+from sidecar.text.units import format_duration
+
+# What a write raises once the call is over. The reader is the one to say why it ended.
+_CALL_ENDED = (grpc.aio.BaseError, asyncio.InvalidStateError)
+
+
+class _Queued(NamedTuple):
+    flight: Flight
+    partition: Partition
+    records: Columns
+
+
+class _Conversation(ABC):
+    """All that the two protocols share. A subclass translates messages."""
+
+    protocol: ClassVar[str]
+    _method: ClassVar[str]
+
+    def __init__(
+        self,
+        channel: grpc.aio.Channel,
+        settings: Settings,
+        flights: Flights,
+        listener: StreamletListener,
+    ) -> None:
+        self._call: grpc.aio.StreamStreamCall[bytes, bytes] = channel.stream_stream(self._method)()
+        self._settings = settings
+        self._flights = flights
+        self._listener = listener
+        self._outbox: asyncio.Queue[_Queued | Stop] = asyncio.Queue()
+        self._stopping = False
+
+    def send(self, batch_id: int, partition: Partition, records: Columns) -> None:
+        self._outbox.put_nowait(_Queued(self._flights.book(batch_id), partition, records))
+
+    def stop(self, reason: str) -> None:
+        self._stopping = True
+        self._outbox.put_nowait(Stop(reason=reason))
+
+    async def run(self, start: Start) -> None:
+        ending = "it closed the stream"
+        try:
+            # Iterating, unlike `read`, still gives the answers that came before a failed write.
+            messages = aiter(self._call)
+            await self._open(start, messages)
+            self._listener.conversation_started(self)
+            await self._exchange(messages)
+        except grpc.aio.AioRpcError as error:
+            ending = explain(error)
+        except MalformedMessage as error:
+            raise violation(f"it sent {error}") from None
+        finally:
+            self._call.cancel()
+        if not self._stopping or self._flights.unanswered:
+            raise ConversationLost(f"the streamlet ended the conversation: {ending}")
+
+    async def _exchange(self, messages: AsyncIterator[bytes]) -> None:
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                writer = tasks.create_task(self._write_all(), name="streamlet writer")
+                async for message in messages:
+                    self._receive(message)
+                writer.cancel()
+        except ExceptionGroup as errors:
+            # The first error cancels the other task, so callers need not expect a group.
+            first = errors.exceptions[0]
+            raise first from first.__cause__
+
+    async def _write_all(self) -> None:
+        # No variable holds a batch or its message, so that both are freed once they are sent.
+        with contextlib.suppress(*_CALL_ENDED):
+            while await self._write(await self._outbox.get()):
+                pass
+
+    async def _write(self, item: _Queued | Stop) -> bool:
+        """False once there is no more to write."""
+        if isinstance(item, Stop):
+            await self._call.write(self._encode_stop(item))
+            await self._call.done_writing()
+            return False
+        message = self._encode_batch(*item)
+        if self._flights.take_off(item.flight, len(message), item.records):
+            await self._call.write(message)
+        return True
+
+    async def _write_start(self, message: bytes) -> None:
+        with contextlib.suppress(*_CALL_ENDED):
+            await self._call.write(message)
+
+    @abstractmethod
+    async def _open(self, start: Start, messages: AsyncIterator[bytes]) -> None:
+        """Return once batches may be sent."""
+
+    @abstractmethod
+    def _encode_batch(self, flight: Flight, partition: Partition, records: Columns) -> bytes: ...
+
+    @abstractmethod
+    def _encode_stop(self, stop: Stop) -> bytes: ...
+
+    @abstractmethod
+    def _receive(self, data: bytes) -> None: ...
+
+
+class AnkkaConversation(_Conversation):
+    protocol = ANKKA
+    _method = ANKKA_RUN
+
+    async def _open(self, start: Start, messages: AsyncIterator[bytes]) -> None:
+        await self._write_start(ankka.encode_start(start))
+
+    def _encode_batch(self, flight: Flight, partition: Partition, records: Columns) -> bytes:
+        if nulls := records.null_values():
+            self._listener.nulls_flattened(partition.inlet, nulls)
+        return ankka.encode_batch(flight.wire_id, partition.inlet, partition.number, records)
+
+    def _encode_stop(self, stop: Stop) -> bytes:
+        return ankka.encode_stop(stop)
+
+    def _receive(self, data: bytes) -> None:
+        flights = self._flights
+        message = ankka.decode_from_process(data)
+        flight = flights.find(message.batch_id)
+        if isinstance(message, ankka_pb2.Emit):
+            flights.check_outlet(flight, message.outlet)
+            flights.check_message_size(flight, len(data))
+            flights.add_row(flight, message.outlet, ankka.emitted_row(message.record))
+            flights.keep_waiting(flight)
+        elif isinstance(message, ankka_pb2.Ack):
+            flights.acknowledge(flight)
+        else:
+            flights.fail(flight, message.error.message)
+
+
+class PackedConversation(_Conversation):
+    protocol = PACKED
+    _method = PACKED_RUN
+
+    async def _open(self, start: Start, messages: AsyncIterator[bytes]) -> None:
+        timeout = self._settings.discovery_timeout
+        try:
+            async with asyncio.timeout(timeout):
+                await self._write_start(packed.encode_start(start))
+                first = await anext(messages)
+        except TimeoutError:
+            raise ConversationLost(
+                f"the streamlet did not answer Start with Ready in {format_duration(timeout)} "
+                "(FLOW_DISCOVERY_TIMEOUT)"
+            ) from None
+        except StopAsyncIteration:
+            raise ConversationLost("the streamlet closed the stream before it was ready") from None
+        if not isinstance(packed.decode_from_process(first), packed.Ready):
+            raise violation("its first message was not Ready")
+
+    def _encode_batch(self, flight: Flight, partition: Partition, records: Columns) -> bytes:
+        # Here an emit can refer to its source, so the input is needed until the batch ends.
+        flight.records = records
+        return packed.encode_batch(flight.wire_id, partition.inlet, partition.number, records)
+
+    def _encode_stop(self, stop: Stop) -> bytes:
+        return packed.encode_stop(stop)
+
+    def _receive(self, data: bytes) -> None:
+        flights = self._flights
+        message = packed.decode_from_process(data)
+        if isinstance(message, packed.Ready):
+            raise violation("it sent Ready twice")
+        flight = flights.find(message.batch_id)
+        if isinstance(message, packed.Fail):
+            flights.fail(flight, message.message, message.offset, message.trace)
+            return
+        flights.check_message_size(flight, len(data))
+        for emits in message.emits:
+            flights.check_outlet(flight, emits.outlet)
+            flights.add_packed(flight, emits)
+        if message.ack:
+            flights.acknowledge(flight)
+        else:
+            flights.keep_waiting(flight)
