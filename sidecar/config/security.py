@@ -3,11 +3,17 @@
 These say where each secret is, rather than what it is, so that a rotated file can be read again.
 """
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from sidecar.config.java import parse_properties
 from sidecar.text.files import UnreadableFile, read_bytes, read_text
+
+
+class CredentialsError(Exception):
+    """A certificate, key, password or token cannot be had. The message holds no secret."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,23 +24,39 @@ class Secret:
     origin: str = field(compare=False)
     value: str = field(default="", repr=False)
     path: Path | None = None
+    # Set when the file is Java properties text, of which this is one.
+    property_name: str | None = None
 
     def text(self) -> str:
         """The value now. The line break that ends a file is not part of it."""
         if self.path is None:
             return self.value
         try:
-            return read_text(self.path).rstrip("\n")
-        except UnreadableFile as error:
-            raise UnreadableFile(f"{self.origin}: {error}") from None
+            text = read_text(self.path)
+            if self.property_name:
+                text = parse_properties(text).get(self.property_name, "")
+        except (UnreadableFile, ValueError) as error:
+            raise self._unreadable(error) from None
+        if not text.strip():
+            raise self.error("is empty")
+        return text.rstrip("\n")
 
     def data(self) -> bytes:
-        if self.path is None:
-            return self.value.encode(errors="replace")
+        if self.path is None or self.property_name:
+            return self.text().encode(errors="replace")
         try:
             return read_bytes(self.path)
         except UnreadableFile as error:
-            raise UnreadableFile(f"{self.origin}: {error}") from None
+            raise self._unreadable(error) from None
+
+    def error(self, cause: str) -> CredentialsError:
+        return CredentialsError(f"{self.origin}: {cause}")
+
+    def _unreadable(self, error: Exception) -> CredentialsError:
+        # What does not look like a path may be the secret itself, set in the wrong variable.
+        if re.fullmatch(r"(/[\w.@-]+){2,}", str(self.path)):
+            return self.error(str(error))
+        return self.error(str(error).rpartition(": ")[2])
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -56,6 +78,8 @@ class Tls:
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Sasl:
     mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]
+    # What chose the mechanism, for messages.
+    origin: str = field(default="sasl.mechanism", compare=False)
     # Supplies whichever of the fields below are not set.
     jaas_config: Secret | None = None
     username: Secret | None = None
@@ -66,9 +90,10 @@ class Sasl:
     token_provider: str | None = None
     token_endpoint: str | None = field(default=None, repr=False)
 
-    client_id: Secret | None = None
-    client_secret: Secret | None = None
+    oauth_client_id: Secret | None = None
+    oauth_client_secret: Secret | None = None
     scope: str | None = None
+    endpoint_truststore: Secret | None = None
     extensions: tuple[tuple[str, str], ...] = field(default=(), repr=False)
 
 
