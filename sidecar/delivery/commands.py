@@ -1,0 +1,48 @@
+"""What the machine asks the runtime to do."""
+
+from dataclasses import dataclass
+
+from sidecar.delivery.terms import Emits, Partition
+from sidecar.records import Columns
+
+
+@dataclass(slots=True)
+class Fetch:
+    """Replaces any earlier fetch of the partition, and stands until there is data."""
+
+    partition: Partition
+    offset: int
+    max_bytes: int
+
+
+@dataclass(slots=True)
+class Send:
+    batch_id: int
+    partition: Partition
+    records: Columns
+    is_redelivery: bool
+
+
+@dataclass(slots=True)
+class Write:
+    """A partition has one write at a time, which is what keeps its emits in order."""
+
+    partition: Partition
+    emits: Emits
+
+
+@dataclass(slots=True)
+class CancelWrite:
+    """The machine must hear no more of the partition's write."""
+
+    partition: Partition
+
+
+@dataclass(slots=True)
+class Commit:
+    inlet: str
+    epoch: int
+    offsets: dict[int, int]
+
+
+Command = Fetch | Send | Write | CancelWrite | Commit

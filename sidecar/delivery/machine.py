@@ -1,0 +1,364 @@
+"""The delivery promises, as a state machine.
+
+Theory of operation
+-------------------
+
+The runtime reports each event by calling the method of that name, then calls `step`, and carries
+out the commands that come back. Time is an argument. Nothing here waits, so any history can be
+replayed exactly.
+
+Each owned partition is a `Lane`, and a record crosses it in four moves:
+
+    fetched -> sent -> acknowledged -> written -> committed
+
+*Commits only on acknowledgement.* A commit carries `Lane.confirmed`. That moves when the oldest
+`Output` has nothing left to write, and an `Output` is made only from an acknowledgement or from a
+span without records. The one exception is `_meet_loss`, at the operator's word.
+
+*Never skips.* A batch that ends in any other way goes through `redelivery.redeliver`, which
+rewinds the lane to its start. Its emits never reach an `Output`.
+
+*A stall holds one partition.* A lane that fails drops its bytes and sets a time. Nothing waits on
+it. See `turns` for a batch that breaks the whole conversation.
+
+*Order holds.* A partition has one slot at the streamlet and one write at the log, so the next
+batch can be processed while the last is written, and neither can overtake.
+
+*Repeats come only from faults.* A drain stops new batches and lets the rest reach their commit.
+A refused write is tried again with its unconfirmed emits alone.
+
+*Memory is bounded.* See `budget`.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from sidecar.delivery import redelivery
+from sidecar.delivery.batching import cut_batch
+from sidecar.delivery.budget import Budget
+from sidecar.delivery.commands import CancelWrite, Command, Send, Write
+from sidecar.delivery.commits import Assignment
+from sidecar.delivery.lane import Blame, Flight, Lane, Obstacle, Output, Span
+from sidecar.delivery.notices import BatchEnded, HeaderKeysRepaired, LossPassed, Notice, Outcome
+from sidecar.delivery.policy import Policy
+from sidecar.delivery.stalls import review_stall
+from sidecar.delivery.terms import Emits, Failure, Fault, Partition
+from sidecar.delivery.turns import Turns
+
+# How often every lane is looked over for waits that have become stalls.
+_REVIEW_INTERVAL = 1.0
+# One being written, and one behind it.
+_MAX_OUTPUTS = 2
+
+
+class Machine:
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._assignments: dict[str, Assignment] = {}
+        self._lanes: dict[Partition, Lane] = {}
+        # Revoked lanes, kept until the next assignment in case it hands them back.
+        self._parked: dict[str, dict[Partition, Lane]] = {}
+        self._budget = Budget(policy)
+        self._turns = Turns()
+        self._away: str | None = "the streamlet has not answered yet"
+        self._changed: dict[Lane, None] = {}
+        self._out: list[Command | Notice] = []
+        # The runtime must call `step` by this time, even if nothing happens.
+        self.wake_at = 0.0
+
+    @property
+    def lanes(self) -> Collection[Lane]:
+        return self._lanes.values()
+
+    @property
+    def buffered_bytes(self) -> int:
+        return self._budget.buffered_bytes
+
+    def slot(self, partition: Partition) -> Flight | None:
+        return self._turns.slot(partition)
+
+    def hung_flights(self, now: float) -> list[Flight]:
+        return [f for f in self._turns.flights if redelivery.is_hung(f, self._policy, now)]
+
+    def is_drained(self, inlet: str, now: float) -> bool:
+        assignment = self._assignments.get(inlet)
+        return assignment is None or all(lane.is_drained(now) for lane in assignment.lanes)
+
+    # Events from the group.
+
+    def assigned(self, inlet: str, epoch: int, committed: Mapping[int, int]) -> None:
+        parked = self._parked.pop(inlet, {})
+        lanes = [Lane(Partition(inlet, n), self._policy, at) for n, at in committed.items()]
+        self._assignments[inlet] = Assignment(inlet, epoch, lanes)
+        for lane in lanes:
+            if lane.partition in parked:
+                lane.inherit(parked[lane.partition])
+            self._lanes[lane.partition] = lane
+            self._budget.open(lane)
+            self._changed[lane] = None
+
+    def drain(self, inlet: str) -> None:
+        if assignment := self._assignments.get(inlet):
+            assignment.draining = True
+            self._changed.update(dict.fromkeys(assignment.lanes))
+
+    def revoked(self, inlet: str) -> None:
+        lanes = self._assignments.pop(inlet).lanes
+        self._parked[inlet] = {lane.partition: lane for lane in lanes}
+        for lane in lanes:
+            if lane.outputs:
+                self._drop_outputs(lane)
+                lane.redelivery = None
+            lane.rewind(lane.committed)
+            del self._lanes[lane.partition]
+            self._budget.close(lane)
+            self._turns.withdraw(lane)
+            self._changed.pop(lane, None)
+
+    # Events from the log.
+
+    def fetched(
+        self, partition: Partition, offset: int, data: bytes, aborted: Sequence[tuple[int, int]]
+    ) -> None:
+        lane = self._reading(partition, offset)
+        if lane is not None and self._budget.admit(lane, len(data)):
+            lane.queue.append(data, aborted)
+
+    def out_of_range(self, partition: Partition, offset: int, resume_at: int) -> None:
+        if lane := self._reading(partition, offset):
+            self._budget.forget_fetch(lane)
+            lane.resume_at = resume_at
+
+    def end_seen(self, partition: Partition, end_offset: int) -> None:
+        if lane := self._lanes.get(partition):
+            lane.end_offset = end_offset
+
+    def read_troubled(self, partition: Partition, failure: Failure | None, now: float) -> None:
+        """A fetch is failing, and the log keeps trying. None says that it works again."""
+        if lane := self._touch(partition):
+            since = lane.read_obstacle.since if lane.read_obstacle else now
+            span = Span.at(lane.queue.position)
+            lane.read_obstacle = Obstacle(failure, span, since) if failure else None
+
+    def written(self, partition: Partition) -> None:
+        self._oldest_output(partition).emits = {}
+
+    def write_delayed(self, partition: Partition, failure: Failure) -> None:
+        self._oldest_output(partition).failure = failure
+
+    def write_refused(
+        self, partition: Partition, failure: Failure, unconfirmed: Emits, now: float
+    ) -> None:
+        output = self._oldest_output(partition)
+        output.emits, output.failure, output.writing = unconfirmed, failure, False
+        output.refusals += 1
+        output.not_before = now + self._policy.backoff(output.refusals)
+
+    def commit_ended(self, inlet: str, epoch: int, failure: Failure | None, now: float) -> None:
+        assignment = self._assignments.get(inlet)
+        if assignment is not None and assignment.epoch == epoch:
+            self._changed.update(dict.fromkeys(assignment.finish_commit(failure, now)))
+
+    # Events from the streamlet.
+
+    def conversation_started(self, now: float) -> None:
+        self._away = None
+        for lane in self._lanes.values():
+            self._changed[lane] = None
+            if lane.outputs and lane.outputs[0].refusals:
+                # The streamlet may have been fixed, so let it make these emits again.
+                span = lane.outputs[0].span
+                self._drop_outputs(lane)
+                lane.redelivery = None
+                redelivery.redeliver(lane, span, now)
+            elif again := lane.redelivery:
+                # A culprit's backoff is the time that the others get before it strikes again.
+                again.not_before = now + (again.delay if again.blame is Blame.CULPRIT else 0.0)
+
+    def conversation_lost(self, reason: str, culprit: int | None, now: float) -> None:
+        self._away = reason
+        self._changed.update(dict.fromkeys(self._lanes.values()))
+        flights = list(self._turns.flights)
+        culprits = redelivery.find_culprits(flights, self._lanes, culprit, self._policy, now)
+        for flight in flights:
+            lane = self._end(flight, Outcome.INTERRUPTED, now)
+            if lane is None:
+                continue
+            if flight.id in culprits:
+                failure = Failure(Fault.STREAMLET, reason)
+                redelivery.fail(lane, flight.span, failure, now, Blame.CULPRIT)
+            else:
+                again = redelivery.redeliver(lane, flight.span, now)
+                if not culprits:
+                    again.blame = Blame.SUSPECT
+        self._turns = Turns()
+
+    def acknowledged(self, batch_id: int, emits: Emits, now: float) -> None:
+        flight = self._turns.flight(batch_id)
+        if lane := self._end(flight, Outcome.ACKNOWLEDGED, now):
+            lane.max_records = self._policy.next_batch_records(
+                lane.partition.inlet, lane.max_records, flight.span.count, now - flight.sent_at
+            )
+            self._accept(lane, flight.span, emits, now)
+
+    def failed(self, batch_id: int, failure: Failure, now: float) -> None:
+        flight = self._turns.flight(batch_id)
+        if lane := self._end(flight, Outcome.FAILED, now, failure):
+            redelivery.fail(lane, flight.span, failure, now)
+
+    def overflowed(self, batch_id: int, failure: Failure, now: float) -> None:
+        """The batch has failed, but keeps its slot for as long as the streamlet runs it."""
+        flight = self._turns.flight(batch_id)
+        lane = self._touch(flight.partition)
+        if lane is not None and lane.flight is flight:
+            flight.overflowed = True
+            redelivery.fail(lane, flight.span, failure, now)
+
+    # Deciding.
+
+    def step(self, now: float) -> list[Command | Notice]:
+        """Everything that follows from the events so far."""
+        if now >= self.wake_at:
+            self.wake_at = now + _REVIEW_INTERVAL
+            self._budget.release_slow_fetches(now)
+            self._changed.update(dict.fromkeys(self._lanes.values()))
+        while True:
+            changed, self._changed = self._changed, {}
+            for lane in changed:
+                self._advance(lane, now)
+            self._send_batches(now)
+            if not self._changed:
+                break
+        self._out += self._budget.lend(now)
+        for assignment in self._assignments.values():
+            due = assignment.commit_due_at()
+            if due is not None and self._is_time(due, now):
+                self._out.append(assignment.start_commit(now))
+        out, self._out = self._out, []
+        return out
+
+    def _advance(self, lane: Lane, now: float) -> None:
+        assignment = self._assignments[lane.partition.inlet]
+        slot = self._turns.slot(lane.partition)
+        self._write(lane, assignment, now)
+        if lane.resume_at is not None and not (lane.queue or lane.flight or lane.outputs):
+            self._meet_loss(lane, lane.resume_at, assignment, now)
+
+        lane.note_waiting(self._away is not None, now)
+        if notice := review_stall(lane, lane.obstacle(now, slot, self._away), now):
+            self._out.append(notice)
+        is_held_up = lane.stall is not None and bool(
+            slot or lane.outputs or lane.is_commit_overdue(now)
+        )
+        if is_held_up and lane.queue:
+            lane.rewind(lane.queue.position)
+        self._budget.recount(lane)
+
+        is_due = lane.redelivery is None or self._is_time(lane.redelivery.not_before, now)
+        may_go = is_due and not is_held_up and not assignment.draining
+        if not (may_go and lane.can_fetch):
+            self._budget.withdraw(lane)
+        elif fetch := self._budget.ask(lane, now):
+            self._out.append(fetch)
+
+        is_free = self._away is None and slot is None and len(lane.outputs) < _MAX_OUTPUTS
+        if may_go and is_free and lane.queue and not lane.is_refilling:
+            self._turns.offer(lane)
+        else:
+            self._turns.withdraw(lane)
+
+    def _write(self, lane: Lane, assignment: Assignment, now: float) -> None:
+        while lane.outputs and not lane.outputs[0].emits:
+            lane.confirm(lane.outputs.popleft().span.end, now)
+            assignment.note_progress(lane)
+        if lane.outputs:
+            output = lane.outputs[0]
+            if not output.writing and self._is_time(output.not_before, now):
+                output.writing = True
+                self._out.append(Write(lane.partition, output.emits))
+
+    def _meet_loss(self, lane: Lane, resume_at: int, assignment: Assignment, now: float) -> None:
+        offset = lane.queue.position
+        if self._policy.continue_on_data_loss:
+            self._out.append(LossPassed(lane.partition, offset, resume_at))
+            lane.redelivery = None
+            lane.rewind(resume_at)
+            lane.confirm(resume_at, now)
+            assignment.note_progress(lane)
+        else:
+            redelivery.fail(lane, Span.at(offset), redelivery.describe_loss(offset, resume_at), now)
+
+    def _send_batches(self, now: float) -> None:
+        while lane := next(
+            filter(self._budget.has_room_for_batch, self._turns.candidates(now)), None
+        ):
+            self._send_batch(lane, now)
+            self._turns.withdraw(lane)
+            self._budget.recount(lane)
+            self._changed[lane] = None
+
+    def _send_batch(self, lane: Lane, now: float) -> None:
+        repaired = lane.queue.repaired_header_keys
+        span, records = cut_batch(lane, self._budget.batch_bytes(lane))
+        if count := lane.queue.repaired_header_keys - repaired:
+            self._out.append(HeaderKeysRepaired(lane.partition.inlet, count))
+        if isinstance(records, Failure):
+            redelivery.fail(lane, span, records, now)
+        elif span.count == 0:
+            self._accept(lane, span, {}, now)
+        else:
+            self._budget.batch_taken(lane, records.nbytes)
+            lane.records_in += span.count
+            lane.flight = self._turns.take_off(lane, span, records.nbytes, now)
+            is_redelivery = lane.redelivery is not None
+            self._out.append(Send(lane.flight.id, lane.partition, records, is_redelivery))
+
+    def _accept(self, lane: Lane, span: Span, emits: Emits, now: float) -> None:
+        lane.flight = None
+        lane.outputs.append(Output(span, emits, now))
+        redelivery.pass_span(lane, span)
+
+    def _end(
+        self, flight: Flight, outcome: Outcome, now: float, failure: Failure | None = None
+    ) -> Lane | None:
+        """Free a batch's slot, and give its lane if that still waits for this answer."""
+        self._turns.land(flight.id)
+        lane = self._touch(flight.partition)
+        if lane is not None and lane.flight is not flight:
+            lane = None
+        if lane is None and not flight.overflowed:
+            outcome = Outcome.DROPPED
+        seconds = now - flight.sent_at
+        self._out.append(BatchEnded(flight.id, flight.partition, outcome, seconds, failure))
+        return lane
+
+    def _drop_outputs(self, lane: Lane) -> None:
+        if lane.outputs[0].writing:
+            self._out.append(CancelWrite(lane.partition))
+        lane.outputs.clear()
+
+    def _oldest_output(self, partition: Partition) -> Output:
+        lane = self._lanes[partition]
+        self._changed[lane] = None
+        return lane.outputs[0]
+
+    def _reading(self, partition: Partition, offset: int) -> Lane | None:
+        """The lane, unless it has been revoked or rewound since it asked for this offset."""
+        lane = self._touch(partition)
+        if lane is None:
+            return None
+        if lane.queue.fetch_offset != offset:
+            self._budget.forget_fetch(lane)
+            return None
+        return lane
+
+    def _touch(self, partition: Partition) -> Lane | None:
+        lane = self._lanes.get(partition)
+        if lane is not None:
+            self._changed[lane] = None
+        return lane
+
+    def _is_time(self, when: float, now: float) -> bool:
+        """Whether `when` has come. If it has not, arrange to be woken then."""
+        if when > now:
+            self.wake_at = min(self.wake_at, when)
+        return when <= now

@@ -1,0 +1,53 @@
+"""The numbers that the machine decides by."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+FIRST_BACKOFF = 0.5
+FIRST_BATCH_RECORDS = 100
+# Commits this far apart cost the broker little, and a crash repeats at most this much more.
+COMMIT_INTERVAL = 0.1
+# Leader elections and restarts pass within this time, so a shorter wait is not called a stall.
+GRACE = 5.0
+UNANSWERED_STALL = 30.0
+
+
+class BatchLimits(NamedTuple):
+    records: int
+    bytes: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Policy:
+    batch_limits: Mapping[str, BatchLimits]
+    buffer_max_bytes: int
+    record_max_bytes: int
+    decompress_max_bytes: int
+    drain_time: float
+    max_backoff: float
+    stall_warning_after: float
+    batch_timeout: float | None
+    narrow_after: int | None
+    continue_on_data_loss: bool
+
+    @property
+    def unanswered_after(self) -> float:
+        return min(UNANSWERED_STALL, self.batch_timeout or UNANSWERED_STALL)
+
+    def backoff(self, failures: int) -> float:
+        doublings = min(max(failures - 1, 0), 32)
+        return min(FIRST_BACKOFF * (1 << doublings), self.max_backoff)
+
+    def next_batch_records(self, inlet: str, limit: int, records: int, seconds: float) -> int:
+        """Size a partition's next batch from how long its last one took.
+
+        The aim is a third of the drain time, so that a batch three times as slow as the last
+        still finishes during a stop or a rebalance.
+        """
+        aim = self.drain_time / 3
+        affordable = max(1, int(records * aim / max(seconds, 1e-6)))
+        if seconds > aim:
+            return min(limit, affordable)
+        # Growth is by steps, since a few quick records say little about many.
+        return min(max(limit, min(records * 4, affordable)), self.batch_limits[inlet].records)

@@ -1,0 +1,79 @@
+"""What happens to a batch that was not acknowledged: it is fetched and delivered again."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from sidecar.delivery.lane import Blame, Flight, Lane, Redelivery, Span
+from sidecar.delivery.policy import FIRST_BACKOFF, Policy
+from sidecar.delivery.terms import Failure, Fault, Partition
+
+
+def redeliver(lane: Lane, span: Span, now: float) -> Redelivery:
+    """Go back to the start of a batch. This is the only way out for one without an ack."""
+    lane.flight = None
+    lane.rewind(span.start)
+    if lane.redelivery is None:
+        lane.redelivery = Redelivery(span, span.count, now)
+    return lane.redelivery
+
+
+def fail(lane: Lane, span: Span, failure: Failure, now: float, blame: Blame = Blame.NONE) -> None:
+    again = redeliver(lane, span, now)
+    again.span, again.max_records, again.failure, again.blame = span, span.count, failure, blame
+    again.attempts += 1
+    again.delay = lane.policy.backoff(again.attempts)
+    narrow_after = lane.policy.narrow_after
+    if narrow_after is not None and again.attempts >= narrow_after and span.count > 1:
+        # Each split is progress, so it does not wait, beyond a turn for the other partitions.
+        again.max_records = (span.count + 1) // 2
+        again.delay = FIRST_BACKOFF if blame is Blame.CULPRIT else 0.0
+    again.not_before = now + again.delay
+
+
+def pass_span(lane: Lane, span: Span) -> None:
+    """Take an acknowledged span out of what is still to be delivered again."""
+    again = lane.redelivery
+    if again is None:
+        return
+    if span.end > again.span.last or span.end >= again.span.end:
+        lane.redelivery = None
+    else:
+        count = max(again.span.count - span.count, 1)
+        again.span = replace(again.span, start=span.end, first=span.end, count=count)
+
+
+def find_culprits(
+    flights: Collection[Flight],
+    lanes: Mapping[Partition, Lane],
+    named: int | None,
+    policy: Policy,
+    now: float,
+) -> set[int]:
+    """Which batches broke the conversation, by the best evidence there is. None, if unknown."""
+
+    def did_so_before(flight: Flight) -> bool:
+        lane = lanes.get(flight.partition)
+        return bool(lane and lane.redelivery and lane.redelivery.blame is Blame.CULPRIT)
+
+    return (
+        {flight.id for flight in flights if flight.id == named}
+        or {flight.id for flight in flights if did_so_before(flight)}
+        or {flight.id for flight in flights if is_hung(flight, policy, now)}
+        or {flight.id for flight in flights if len(flights) == 1}
+    )
+
+
+def is_hung(flight: Flight, policy: Policy, now: float) -> bool:
+    return policy.batch_timeout is not None and now - flight.sent_at >= policy.batch_timeout
+
+
+def describe_loss(offset: int, resume_at: int) -> Failure:
+    if resume_at > offset:
+        what = f"offsets {offset} to {resume_at - 1} were deleted before they were processed"
+    else:
+        what = f"offset {offset} is past the end of the log, which was truncated or replaced"
+    way_out = (
+        f"To go on from offset {resume_at}, set FLOW_ON_DATA_LOSS=continue, "
+        "or stop the group and move it with `flow reset`"
+    )
+    return Failure(Fault.BROKER, f"{what}. {way_out}", offset)
