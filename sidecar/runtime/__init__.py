@@ -1,0 +1,1 @@
+"""Runs the delivery machine against two small interfaces: the log and the streamlet."""

@@ -1,0 +1,204 @@
+"""Passes events from the log and the streamlet to the machine, and carries out its commands."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+
+from sidecar.config.settings import Settings
+from sidecar.delivery.commands import CancelWrite, Commit, Fetch, Send, Write
+from sidecar.delivery.machine import Machine
+from sidecar.delivery.terms import Emits, Failure, Fault, Partition
+from sidecar.runtime import events
+from sidecar.runtime.log import CommitFailed, Log, WriteRefused
+from sidecar.runtime.streamlet import Conversation
+
+
+class Driver:
+    """The listener of both adapters. Each call runs to its end without awaiting, `drain` aside."""
+
+    def __init__(
+        self,
+        machine: Machine,
+        settings: Settings,
+        log: Log,
+        observe: events.Observer,
+        clock: Callable[[], float],
+        tasks: asyncio.TaskGroup,
+    ) -> None:
+        self._machine = machine
+        self._drain_time = settings.drain_time
+        self._bound_outlets = {outlet.name for outlet in settings.outlets}
+        self._log = log
+        self._observe = observe
+        self._now = clock
+        self._tasks = tasks
+        self._writes: dict[Partition, asyncio.Task[None]] = {}
+        self._commits: dict[str, asyncio.Task[None]] = {}
+        self._stepped = asyncio.Event()
+        self._alarm_at = 0.0
+        self._alarm_moved = asyncio.Event()
+        self._is_stopping = False
+        self._is_closed = False
+        self.conversation: Conversation | None = None
+        self.has_conversed = asyncio.Event()
+        self.answers = 0
+
+    async def keep_time(self) -> None:
+        while True:
+            self._step()
+            self._alarm_at = self._machine.wake_at
+            self._alarm_moved.clear()
+            with contextlib.suppress(TimeoutError):
+                # Timers are only good to a millisecond, and waking early would spin.
+                async with asyncio.timeout(self._alarm_at - self._now() + 0.001):
+                    await self._alarm_moved.wait()
+
+    def close(self) -> None:
+        """Start nothing more. The adapters may still report an event while they are cancelled."""
+        self._is_closed = True
+
+    def stop_taking_work(self) -> None:
+        self._is_stopping = True
+
+    # The log's listener.
+
+    def assigned(self, inlet: str, epoch: int, committed: Mapping[int, int]) -> None:
+        self._observe(events.Assigned(inlet, dict(committed)))
+        self._machine.assigned(inlet, epoch, committed)
+        if self._is_stopping:
+            self._machine.drain(inlet)
+        self._step()
+
+    async def drain(self, inlet: str) -> None:
+        self._machine.drain(inlet)
+        self._step()
+        try:
+            async with asyncio.timeout(self._drain_time):
+                while not self._machine.is_drained(inlet, self._now()):
+                    self._stepped.clear()
+                    await self._stepped.wait()
+        except TimeoutError:
+            self._observe(events.DrainTimedOut(inlet))
+
+    def revoked(self, inlet: str) -> None:
+        if commit := self._commits.pop(inlet, None):
+            commit.cancel()
+        self._machine.revoked(inlet)
+        self._observe(events.Revoked(inlet))
+        self._step()
+
+    def fetched(
+        self, partition: Partition, offset: int, data: bytes, aborted: Sequence[tuple[int, int]]
+    ) -> None:
+        self._machine.fetched(partition, offset, data, aborted)
+        self._step()
+
+    def out_of_range(self, partition: Partition, offset: int, resume_at: int) -> None:
+        self._machine.out_of_range(partition, offset, resume_at)
+        self._step()
+
+    def end_seen(self, partition: Partition, end_offset: int) -> None:
+        self._machine.end_seen(partition, end_offset)
+
+    def read_troubled(self, partition: Partition, failure: Failure | None) -> None:
+        self._machine.read_troubled(partition, failure, self._now())
+        self._step()
+
+    def offsets_vanished(self, inlet: str, reason: str) -> None:
+        self._observe(events.OffsetsVanished(inlet, reason))
+
+    # The streamlet's listener.
+
+    def conversation_started(self, conversation: Conversation) -> None:
+        self._observe(events.Connected(conversation.protocol, self.has_conversed.is_set()))
+        self.conversation = conversation
+        self.has_conversed.set()
+        self._machine.conversation_started(self._now())
+        self._step()
+
+    def conversation_lost(self, reason: str, culprit: int | None) -> None:
+        self._observe(events.Disconnected(reason))
+        self.conversation = None
+        self._machine.conversation_lost(reason, culprit, self._now())
+        self._step()
+
+    def acknowledged(self, batch_id: int, emits: Emits) -> None:
+        bound = {name: records for name, records in emits.items() if name in self._bound_outlets}
+        if failure := self._log.check(bound):
+            self.failed(batch_id, failure)
+            return
+        for name in emits.keys() - bound.keys():
+            self._observe(events.Discarded(name, len(emits[name])))
+        self.answers += 1
+        self._machine.acknowledged(batch_id, bound, self._now())
+        self._step()
+
+    def failed(self, batch_id: int, failure: Failure) -> None:
+        self.answers += 1
+        self._machine.failed(batch_id, failure, self._now())
+        self._step()
+
+    def overflowed(self, batch_id: int, failure: Failure) -> None:
+        self._machine.overflowed(batch_id, failure, self._now())
+        self._step()
+
+    def nulls_flattened(self, inlet: str, count: int) -> None:
+        self._observe(events.NullsFlattened(inlet, count))
+
+    # Commands.
+
+    def _step(self) -> None:
+        if self._is_closed:
+            return
+        for item in self._machine.step(self._now()):
+            match item:
+                case Fetch():
+                    self._log.fetch(item.partition, item.offset, item.max_bytes)
+                case Send():
+                    assert self.conversation is not None
+                    self.conversation.send(item.batch_id, item.partition, item.records)
+                    self._observe(item)
+                case Write():
+                    self._writes[item.partition] = self._tasks.create_task(self._write(item))
+                case CancelWrite():
+                    self._writes.pop(item.partition).cancel()
+                case Commit():
+                    self._commits[item.inlet] = self._tasks.create_task(self._commit(item))
+                case _:
+                    self._observe(item)
+        self._stepped.set()
+        if self._machine.wake_at < self._alarm_at:
+            self._alarm_moved.set()
+
+    async def _write(self, write: Write) -> None:
+        partition, started, task = write.partition, self._now(), asyncio.current_task()
+
+        def delayed(failure: Failure) -> None:
+            # A cancelled write can still be told of trouble before its task next runs.
+            if self._writes.get(partition) is task:
+                self._observe(events.WriteFailed(partition.inlet))
+                self._machine.write_delayed(partition, failure)
+
+        try:
+            await self._log.write(write.emits, delayed)
+        except WriteRefused as refusal:
+            self._observe(events.WriteFailed(partition.inlet))
+            self._machine.write_refused(
+                partition, refusal.failure, refusal.unconfirmed, self._now()
+            )
+        else:
+            self._observe(events.Written(partition.inlet, write.emits, self._now() - started))
+            self._machine.written(partition)
+        del self._writes[partition]
+        self._step()
+
+    async def _commit(self, commit: Commit) -> None:
+        started, failure = self._now(), None
+        try:
+            await self._log.commit(commit.inlet, commit.epoch, commit.offsets)
+        except CommitFailed as error:
+            failure = Failure(Fault.BROKER, f"cannot commit: {error}")
+        error_text = failure.message if failure else None
+        self._observe(events.Committed(commit.inlet, self._now() - started, error_text))
+        self._machine.commit_ended(commit.inlet, commit.epoch, failure, self._now())
+        self._step()

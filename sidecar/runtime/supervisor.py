@@ -1,0 +1,137 @@
+"""The life of the runtime: what starts when, and the order of a stop."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+from sidecar.config.settings import Settings
+from sidecar.delivery.machine import Machine
+from sidecar.delivery.policy import BatchLimits, Policy
+from sidecar.runtime.driver import Driver
+from sidecar.runtime.events import Observer
+from sidecar.runtime.log import Log
+from sidecar.runtime.streamlet import ConversationLost, Streamlet, StreamletRefused
+
+_MAX_DISCOVERY_BACKOFF = 10.0
+
+
+def policy_from(settings: Settings) -> Policy:
+    return Policy(
+        batch_limits={
+            inlet.name: BatchLimits(inlet.batch_max_records, inlet.batch_max_bytes)
+            for inlet in settings.inlets
+        },
+        buffer_max_bytes=settings.buffer_max_bytes,
+        record_max_bytes=settings.record_max_bytes,
+        decompress_max_bytes=settings.decompress_max_bytes,
+        drain_time=settings.drain_time,
+        max_backoff=settings.reconnect_max_backoff,
+        stall_warning_after=settings.stall_warning_after,
+        batch_timeout=settings.batch_timeout,
+        narrow_after=settings.narrow_after,
+        continue_on_data_loss=settings.on_data_loss == "continue",
+    )
+
+
+class Runtime:
+    def __init__(
+        self, settings: Settings, log: Log, streamlet: Streamlet, clock: Callable[[], float]
+    ) -> None:
+        self.settings = settings
+        self.clock = clock
+        self._policy = policy_from(settings)
+        self.machine = Machine(self._policy)
+        self._log = log
+        self._streamlet = streamlet
+        self._driver: Driver | None = None
+        self._last_loss: str | None = None
+        self._refusal: StreamletRefused | None = None
+        self._stop = asyncio.Event()
+
+    @property
+    def protocol(self) -> str | None:
+        conversation = self._driver.conversation if self._driver else None
+        return conversation.protocol if conversation else None
+
+    def not_ready(self) -> list[str]:
+        if self._stop.is_set():
+            return ["stopping"]
+        reasons = []
+        if self.protocol is None:
+            waiting = f"waiting for the streamlet at {self.settings.process_address}"
+            reasons.append(f"{waiting}: {self._last_loss}" if self._last_loss else waiting)
+        if self._driver and self._driver.has_conversed.is_set():
+            reasons += self._log.not_ready()
+        return reasons
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    async def run(self, observe: Observer) -> None:
+        """Deliver until `stop`, or raise `StreamletRefused`. Any other error is a bug."""
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                driver = Driver(self.machine, self.settings, self._log, observe, self.clock, tasks)
+                self._driver = driver
+                tasks.create_task(driver.keep_time())
+                conversing = tasks.create_task(self._converse(driver))
+                tasks.create_task(self._consume(driver))
+                try:
+                    await self._stop.wait()
+                    await self._wind_down(driver, conversing)
+                finally:
+                    driver.close()
+                raise _Stopped
+        except* _Stopped:
+            pass
+        # Only now, with every write and commit cancelled, may others take the partitions.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self._closing_time):
+                await self._log.leave()
+        if self._refusal is not None:
+            raise self._refusal
+
+    @property
+    def _closing_time(self) -> float:
+        """A third each of what the drain leaves: for the streamlet, the group and the exit."""
+        return (self.settings.shutdown_timeout - self.settings.drain_time) / 3
+
+    async def _wind_down(self, driver: Driver, conversing: asyncio.Task[None]) -> None:
+        # The streamlet is told last, since a stream that it closes can carry no more answers.
+        driver.stop_taking_work()
+        async with asyncio.TaskGroup() as drains:
+            for inlet in self.settings.inlets:
+                drains.create_task(driver.drain(inlet.name))
+        if driver.conversation is not None:
+            driver.conversation.stop("the sidecar is stopping")
+            await asyncio.wait([conversing], timeout=self._closing_time)
+
+    async def _consume(self, driver: Driver) -> None:
+        # A pod whose streamlet never came up must not take partitions from those that work.
+        await driver.has_conversed.wait()
+        await self._log.run(driver)
+
+    async def _converse(self, driver: Driver) -> None:
+        failures = 0
+        while not self._stop.is_set():
+            answers, started = driver.answers, self.clock()
+            try:
+                await self._streamlet.converse(driver)
+                return
+            except StreamletRefused as refusal:
+                # What an earlier streamlet acknowledged still gets written and committed.
+                self._refusal = refusal
+                self.stop()
+                return
+            except ConversationLost as lost:
+                # A batch that may be to blame backs off by itself, and the rest should not wait.
+                did_work = driver.answers > answers or any(x.flight for x in self.machine.lanes)
+                did_last = self.clock() - started > _MAX_DISCOVERY_BACKOFF
+                failures = 0 if did_work or did_last else failures + 1
+                self._last_loss = str(lost)
+                driver.conversation_lost(str(lost), lost.culprit)
+            await asyncio.sleep(min(self._policy.backoff(failures), _MAX_DISCOVERY_BACKOFF))
+
+
+class _Stopped(Exception):
+    """Ends the task group."""
