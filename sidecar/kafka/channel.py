@@ -1,0 +1,97 @@
+"""One connection to one broker, opened when needed and dropped at the first doubt."""
+
+import asyncio
+import ssl
+from typing import Any
+
+from aiokafka import errors as library
+from aiokafka.conn import AIOKafkaConnection, create_conn
+
+from sidecar.config.settings import Connection
+from sidecar.kafka.credentials import Credentials, CredentialsError
+from sidecar.kafka.errors import KafkaTrouble
+
+Address = tuple[str, int]
+
+_CONNECT_TIMEOUT = 10.0
+_AUTHENTICATION_ERRORS = (
+    library.SaslAuthenticationFailed,
+    library.UnsupportedSaslMechanismError,
+    library.IllegalSaslStateError,
+)
+
+
+class Channel:
+    """Carries one request at a time. A broker answers in order, so a long poll needs its own."""
+
+    def __init__(self, settings: Connection, credentials: Credentials, timeout: float) -> None:
+        self._settings = settings
+        self._credentials = credentials
+        self._timeout = timeout
+        self._connection: AIOKafkaConnection | None = None
+        self._address: Address | None = None
+        self._in_use = asyncio.Lock()
+
+    async def request(self, address: Address, request: Any) -> Any:
+        """The response, or `KafkaTrouble`. The request must be safe to send twice."""
+        async with self._in_use:
+            try:
+                if self._connection is not None and address == self._address:
+                    try:
+                        return await self._connection.send(request)
+                    except library.KafkaConnectionError:
+                        # Brokers close idle connections and expired SASL sessions unasked.
+                        pass
+                connection = await self._connect(address)
+                return await connection.send(request)
+            except (library.IncompatibleBrokerVersion, NotImplementedError) as error:
+                raise KafkaTrouble(f"{_name(address)} is not supported: {error}") from None
+            except Exception as error:
+                # Even errors in parsing: the peer may not be a Kafka broker at all.
+                self.close()
+                raise KafkaTrouble(self._explain(address, error)) from None
+            except asyncio.CancelledError:
+                self.close()
+                raise
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
+
+    async def _connect(self, address: Address) -> AIOKafkaConnection:
+        self.close()
+        arguments = await self._credentials.connection_arguments()
+        async with asyncio.timeout(min(_CONNECT_TIMEOUT, self._timeout)):
+            connection: AIOKafkaConnection = await create_conn(
+                *address,
+                client_id=self._settings.client_id,
+                request_timeout_ms=self._timeout * 1000,
+                **arguments,
+            )
+        self._connection, self._address = connection, address
+        return connection
+
+    def _explain(self, address: Address, error: BaseException) -> str:
+        broker = _name(address)
+        if isinstance(error.__cause__, ssl.SSLError):
+            error = error.__cause__
+        if isinstance(error, CredentialsError):
+            return f"cannot get credentials for {broker}: {error}"
+        if isinstance(error, _AUTHENTICATION_ERRORS):
+            return f"authentication failed at {broker}: {error}"
+        if isinstance(error, ssl.SSLCertVerificationError):
+            return f"the certificate of {broker} is not trusted: {error.verify_message}"
+        if isinstance(error, ssl.SSLError):
+            return f"TLS with {broker} failed: {error.reason or error}"
+        if isinstance(error, TimeoutError):
+            return f"{broker} did not answer in time"
+        if isinstance(error, library.KafkaConnectionError | ConnectionResetError):
+            return f"{broker} closed the connection; if it always does, check security.protocol"
+        if isinstance(error, OSError):
+            return f"cannot reach {broker}: {error.strerror or error}"
+        return f"{broker} gave an answer that cannot be read ({type(error).__name__})"
+
+
+def _name(address: Address) -> str:
+    return f"the broker at {address[0]}:{address[1]}"
