@@ -1,10 +1,12 @@
 """Fixtures for every test: a real broker, and child processes."""
 
+import functools
 import os
 
 import pytest
 
 from tests.support.kafka import Kafka, SharedBroker
+from tests.support.pipeline import Stage
 from tests.support.processes import Processes
 
 _BROKER_SOCKET = pytest.StashKey[str]()
@@ -48,3 +50,9 @@ def kafka(pytestconfig):
 def processes(tmp_path_factory):
     with Processes(tmp_path_factory.mktemp("processes")) as started:
         yield started
+
+
+@pytest.fixture
+def new_stage(kafka, processes, tmp_path):
+    """Makes a `Stage`: `new_stage(inlets={"in": 3}, outlets={"out": 2})`."""
+    return functools.partial(Stage, kafka, processes, tmp_path)

@@ -1,0 +1,58 @@
+# Every target sets up what it needs in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip --disable-pip-version-check install --quiet --constraint constraints.txt
+SOURCES := pyproject.toml setup.py constraints.txt $(wildcard sidecar/records/*.pyx sidecar/records/*.h)
+# The tests mostly wait on brokers and child processes, so more of them than cores can run at once.
+PYTEST := $(BIN)/pytest -n 4 --dist loadgroup
+
+.PHONY: demo test lint test-heavy simulate chaos soak fuzz bench bench-short stubs pins
+
+demo: .venv/has-local
+	$(BIN)/flow demo
+
+test: lint
+	$(PYTEST)
+
+lint: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-heavy: .venv/has-dev
+	$(BIN)/pytest -n 2 --dist loadgroup -m heavy
+
+simulate: .venv/has-dev
+	$(BIN)/python -m tests.simulation --seeds 10000
+
+chaos: .venv/has-dev
+	$(BIN)/python -m tests.chaos
+
+soak: .venv/has-dev
+	$(BIN)/python -m tests.chaos.soak
+
+fuzz: .venv/has-dev
+	$(BIN)/python -m tests.chaos.fuzz_records 60
+
+bench: .venv/has-dev
+	$(BIN)/python -m tests.bench
+
+bench-short: .venv/has-dev
+	$(BIN)/python -m tests.bench --short
+
+stubs: .venv/has-dev
+	$(BIN)/python proto/generate.py
+
+# Moves every pin to the newest version that pyproject.toml allows.
+pins:
+	$(PYTHON) -m venv --clear build/pins
+	build/pins/bin/pip install --quiet '.[dev]'
+	build/pins/bin/pip list --format freeze --exclude pip --exclude streamlet-sidecar > constraints.txt
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/has-%: $(SOURCES) | $(BIN)/pip
+	$(PIP) --editable '.[$*]'
+	touch $@

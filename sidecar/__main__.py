@@ -1,0 +1,3 @@
+from sidecar.daemon import main
+
+main()

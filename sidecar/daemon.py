@@ -1,0 +1,156 @@
+"""The `sidecar` command: wiring, signals and exit codes."""
+
+import argparse
+import asyncio
+import gc
+import os
+import signal
+import sys
+import threading
+import time
+from typing import NoReturn
+
+import structlog
+import uvloop
+
+from sidecar import __version__, config
+from sidecar.config.settings import Settings
+from sidecar.kafka.log import KafkaLog
+from sidecar.observability.journal import Journal
+from sidecar.observability.logs import configure_logging
+from sidecar.observability.metrics import Metrics
+from sidecar.observability.pages import pages
+from sidecar.observability.pod_events import PodEvents
+from sidecar.observability.probes import Probes
+from sidecar.observability.server import PageServer
+from sidecar.process import GrpcStreamlet
+from sidecar.records import KERNEL
+from sidecar.runtime.events import Event, Observer
+from sidecar.runtime.streamlet import StreamletRefused
+from sidecar.runtime.supervisor import Runtime
+from sidecar.text.terminal import printable
+
+logger = structlog.get_logger()
+
+STOPPED, REFUSED, BAD_CONFIGURATION, CRASHED = 0, 1, 2, 70
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+def main() -> NoReturn:
+    for number in _STOP_SIGNALS:
+        signal.signal(number, lambda *_: _exit(STOPPED))
+    arguments = _parse_arguments()
+    try:
+        settings, warnings = config.load_settings(os.environ)
+    except config.ConfigError as error:
+        _tell("error", error.problems)
+        _tell("warning", error.warnings)
+        _exit(BAD_CONFIGURATION)
+    if arguments.check:
+        _tell("warning", warnings)
+        print(config.describe(settings))
+        _exit(STOPPED)
+
+    configure_logging(settings.log_level, settings.log_format)
+    for warning in warnings:
+        logger.warning(warning)
+    # What is loaded by now lives for ever, so the collector need not look at it again.
+    gc.freeze()
+    uvloop.run(_run_and_exit(settings))
+
+
+def _parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="sidecar",
+        description="Runs beside a streamlet and does its Kafka work. Variables configure it.",
+        epilog=config.help_text(),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"sidecar {__version__}")
+    parser.add_argument(
+        "--check", action="store_true", help="validate and print the settings, then exit"
+    )
+    return parser.parse_args()
+
+
+async def _run_and_exit(settings: Settings) -> NoReturn:
+    try:
+        code = await _run(settings)
+    except Exception:
+        logger.exception("the sidecar has crashed; nothing uncommitted is lost")
+        code = CRASHED
+    _exit(code)
+
+
+async def _run(settings: Settings) -> int:
+    runtime = Runtime(settings, KafkaLog(settings), GrpcStreamlet(settings), time.monotonic)
+    metrics = Metrics(runtime)
+    probes = Probes(settings.state_dir, runtime.not_ready)
+    try:
+        served = pages(runtime, metrics, probes)
+        PageServer(settings.metrics_host, settings.metrics_port, served).start()
+    except OSError as error:
+        where = f"{settings.metrics_host or '*'}:{settings.metrics_port}"
+        _tell("error", [f"FLOW_METRICS_HOST, FLOW_METRICS_PORT: cannot listen on {where}: {error}"])
+        return BAD_CONFIGURATION
+    _stop_on_signals(runtime)
+    logger.info(
+        "starting",
+        version=__version__,
+        kernel=KERNEL,
+        pipeline=settings.pipeline,
+        streamlet=settings.streamlet,
+    )
+
+    pod = PodEvents(settings.pod_name, settings.pod_namespace, settings.streamlet)
+    long_stalls: asyncio.Queue[str] = asyncio.Queue()
+    observers: list[Observer] = [metrics.observe, Journal(settings, long_stalls.put_nowait).observe]
+
+    def observe(event: Event) -> None:
+        for observer in observers:
+            observer(event)
+
+    async def post_pod_events() -> None:
+        while True:
+            await pod.partition_stalled(await long_stalls.get())
+
+    async with asyncio.TaskGroup() as tasks:
+        helpers = [tasks.create_task(probes.run()), tasks.create_task(post_pod_events())]
+        try:
+            await runtime.run(observe)
+        except StreamletRefused as refusal:
+            logger.error("the streamlet is refused", problems=refusal.problems)
+            return REFUSED
+        finally:
+            for helper in helpers:
+                helper.cancel()
+    logger.info("stopped")
+    return STOPPED
+
+
+def _stop_on_signals(runtime: Runtime) -> None:
+    loop = asyncio.get_running_loop()
+    # The runtime keeps its own deadlines. This is for when the loop itself is stuck, say on a log
+    # that nobody reads, and is why the handler is Python's and not the loop's.
+    last_resort = threading.Timer(runtime.settings.shutdown_timeout * 0.96, os._exit, [STOPPED])
+
+    def stop(*_: object) -> None:
+        for number in _STOP_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+        last_resort.start()
+        loop.call_soon_threadsafe(runtime.stop)
+
+    for number in _STOP_SIGNALS:
+        signal.signal(number, stop)
+
+
+def _tell(severity: str, lines: list[str]) -> None:
+    for line in lines:
+        print(f"{severity}: {printable(line)}", file=sys.stderr)
+
+
+def _exit(code: int) -> NoReturn:
+    # Python's own exit waits for threads, and one may be stuck in a DNS lookup or a token request.
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(code)

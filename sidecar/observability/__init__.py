@@ -1,0 +1,1 @@
+"""What an operator sees: metrics, logs, probes, the status page, pod events and traces."""

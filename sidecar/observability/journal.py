@@ -1,0 +1,122 @@
+"""Turns the runtime's events into log lines, few enough that each is worth reading."""
+
+import time
+from collections.abc import Callable, Hashable
+
+import structlog
+
+from sidecar.config.settings import Settings
+from sidecar.delivery import notices
+from sidecar.delivery.lane import Stall
+from sidecar.delivery.terms import Partition
+from sidecar.runtime import events
+
+logger = structlog.get_logger()
+
+_REPEAT_AFTER = 300.0
+_REMEMBERED = 1000
+
+
+class Throttle:
+    """Lets each distinct thing be said once in five minutes."""
+
+    def __init__(self) -> None:
+        self._said_at: dict[Hashable, float] = {}
+
+    def allows(self, key: Hashable) -> bool:
+        now = time.monotonic()
+        if key in self._said_at and now - self._said_at[key] < _REPEAT_AFTER:
+            return False
+        if len(self._said_at) >= _REMEMBERED:
+            self._said_at.clear()
+        self._said_at[key] = now
+        return True
+
+    def reset(self) -> None:
+        self._said_at.clear()
+
+
+class Journal:
+    """A stall is a line when it begins, one if it lasts and one when it clears, however often
+    its batch is delivered again."""
+
+    def __init__(self, settings: Settings, on_long_stall: Callable[[str], None]) -> None:
+        self._topics = {inlet.name: inlet.topic for inlet in settings.inlets}
+        self._on_long_stall = on_long_stall
+        self._throttle = Throttle()
+
+    def observe(self, event: events.Event) -> None:
+        allows = self._throttle.allows
+        match event:
+            case notices.StallBegan(partition, stall):
+                trace = stall.obstacle.failure.trace
+                details = self._describe(partition, stall) | ({"trace": trace} if trace else {})
+                logger.warning("partition blocked; retrying", **details)
+            case notices.StallChanged(partition, stall):
+                obstacle = stall.obstacle
+                if allows((partition, obstacle.failure.fault, obstacle.offset)):
+                    logger.info("partition still blocked", **self._describe(partition, stall))
+            case notices.StallLasted(partition, stall, seconds):
+                details = self._describe(partition, stall)
+                logger.warning("partition stalled", seconds=round(seconds), **details)
+                self._on_long_stall(self._summarize(partition, stall, seconds))
+            case notices.StallCleared(partition, seconds):
+                logger.info("stall cleared", seconds=round(seconds, 1), **self._name(partition))
+            case notices.LossPassed(partition, offset, resumed_at):
+                logger.error(
+                    "data lost: going on, as FLOW_ON_DATA_LOSS says",
+                    offset=offset,
+                    resumed_at=resumed_at,
+                    **self._name(partition),
+                )
+            case notices.HeaderKeysRepaired(inlet) if allows(("header keys", inlet)):
+                logger.warning("header keys that are null or not UTF-8 were replaced", inlet=inlet)
+            case events.Assigned(inlet, committed):
+                topic = self._topics[inlet]
+                logger.info("partitions assigned", inlet=inlet, topic=topic, offsets=committed)
+            case events.Revoked(inlet):
+                logger.info("partitions revoked", inlet=inlet)
+            case events.DrainTimedOut(inlet):
+                logger.warning("out of time: unfinished batches will be repeated", inlet=inlet)
+            case events.Connected(protocol):
+                logger.info("conversation started", protocol=protocol)
+            case events.Disconnected(reason) if allows(reason):
+                logger.warning("no conversation with the streamlet", reason=reason)
+            case events.Committed(inlet, _, str(error)) if allows(error):
+                logger.warning("commit failed", inlet=inlet, error=error)
+            case events.Discarded(outlet) if allows(("discarded", outlet)):
+                logger.info("emits are discarded, since the outlet has no topic", outlet=outlet)
+            case events.NullsFlattened(inlet) if allows(("nulls", inlet)):
+                logger.warning(
+                    "null values were delivered as empty, since ankka.flow.v1 has no null",
+                    inlet=inlet,
+                    hint="FLOW_OUTLET_<PORT>_EMPTY_AS_TOMBSTONE=true writes them back as null",
+                )
+            case events.OffsetsVanished(inlet, reason):
+                logger.error("starting again from the beginning", inlet=inlet, reason=reason)
+
+    def _name(self, partition: Partition) -> dict[str, object]:
+        topic = self._topics[partition.inlet]
+        return {"inlet": partition.inlet, "topic": topic, "partition": partition.number}
+
+    def _describe(self, partition: Partition, stall: Stall) -> dict[str, object]:
+        obstacle = stall.obstacle
+        return self._name(partition) | {
+            "offset": obstacle.offset,
+            "first_offset": obstacle.span.first,
+            "last_offset": obstacle.span.last,
+            "attempts": obstacle.attempts,
+            "fault": obstacle.failure.fault.value,
+            "error": obstacle.failure.message,
+        }
+
+    def _summarize(self, partition: Partition, stall: Stall, seconds: float) -> str:
+        obstacle, span = stall.obstacle, stall.obstacle.span
+        where = f"offsets {span.first} to {span.last}"
+        if obstacle.offset is not None:
+            where = f"offset {obstacle.offset}"
+        return (
+            f"Inlet {partition.inlet}, partition {partition.number} of "
+            f"{self._topics[partition.inlet]}, has been stalled for {seconds:.0f} s at {where} "
+            f"({obstacle.failure.fault}): {obstacle.failure.message}"
+        )

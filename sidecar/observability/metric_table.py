@@ -1,0 +1,149 @@
+"""Every metric. This table is also their documentation: `docs/metrics.md` is checked against it."""
+
+from enum import Enum
+from typing import Literal, NamedTuple
+
+
+class Definition(NamedTuple):
+    name: str
+    kind: Literal["counter", "gauge", "histogram"]
+    labels: tuple[str, ...]
+    help: str
+
+
+_INLET, _OUTLET, _PARTITION = ("inlet",), ("outlet",), ("inlet", "partition")
+
+
+class Metric(Enum):
+    value: Definition
+
+    LAG = Definition(
+        "flow_partition_lag",
+        "gauge",
+        _PARTITION,
+        "The log's end, at most 3 s old, minus the committed offset.",
+    )
+    STALLED = Definition(
+        "flow_partition_stalled_seconds",
+        "gauge",
+        _PARTITION,
+        "Time since the partition was first blocked at its committed offset. 0 while healthy.",
+    )
+    IN_FLIGHT = Definition(
+        "flow_batches_in_flight", "gauge", _PARTITION, "Batches with the streamlet: 0 or 1."
+    )
+    RECORDS_IN = Definition(
+        "flow_records_in_total",
+        "counter",
+        _INLET,
+        "Records sent to the streamlet, redeliveries included.",
+    )
+    BYTES_IN = Definition(
+        "flow_bytes_in_total", "counter", _INLET, "Their keys, values and headers, in bytes."
+    )
+    RECORDS_OUT = Definition(
+        "flow_records_out_total", "counter", _OUTLET, "Emits that the broker confirmed."
+    )
+    BYTES_OUT = Definition(
+        "flow_bytes_out_total",
+        "counter",
+        _OUTLET,
+        "Their keys, values and headers, in bytes before compression.",
+    )
+    DISCARDED = Definition(
+        "flow_records_discarded_total", "counter", _OUTLET, "Emits to an outlet that has no topic."
+    )
+    BATCHES = Definition(
+        "flow_batches_total",
+        "counter",
+        ("inlet", "outcome"),
+        "Batches by outcome: acknowledged, failed, interrupted (the conversation ended) or "
+        "dropped (the partition had moved).",
+    )
+    REDELIVERIES = Definition(
+        "flow_redeliveries_total", "counter", _INLET, "Batches that were sent again."
+    )
+    STREAMLET_TIME = Definition(
+        "flow_streamlet_seconds", "histogram", _INLET, "Time from sending a batch to its answer."
+    )
+    PRODUCE_TIME = Definition(
+        "flow_produce_seconds",
+        "histogram",
+        _INLET,
+        "Time for the broker to confirm all of a batch's emits.",
+    )
+    COMMIT_TIME = Definition(
+        "flow_commit_seconds", "histogram", _INLET, "Time for the broker to store a commit."
+    )
+    WRITE_FAILURES = Definition(
+        "flow_write_failures_total",
+        "counter",
+        _INLET,
+        "Failed attempts to write a batch's emits. Each is tried again.",
+    )
+    COMMIT_FAILURES = Definition(
+        "flow_commit_failures_total", "counter", _INLET, "Failed attempts to commit."
+    )
+    LOST = Definition(
+        "flow_lost_offsets_total",
+        "counter",
+        _INLET,
+        "Offsets that Kafka no longer had, passed under FLOW_ON_DATA_LOSS=continue.",
+    )
+    OFFSET_RESETS = Definition(
+        "flow_offset_resets_total",
+        "counter",
+        _INLET,
+        "Times that committed offsets vanished, or the log was replaced or cut short under them.",
+    )
+    NULLS = Definition(
+        "flow_nulls_flattened_total",
+        "counter",
+        _INLET,
+        "Null values and header values delivered as empty over ankka.flow.v1.",
+    )
+    HEADER_KEYS = Definition(
+        "flow_header_keys_replaced_total",
+        "counter",
+        _INLET,
+        "Header keys that were null or not UTF-8.",
+    )
+    REBALANCES = Definition(
+        "flow_rebalances_total", "counter", _INLET, "Assignments received, the first included."
+    )
+    RECONNECTS = Definition(
+        "flow_reconnects_total", "counter", (), "Conversations started after the first."
+    )
+    BUFFERED = Definition(
+        "flow_buffered_bytes",
+        "gauge",
+        (),
+        "Bytes fetched, with the streamlet, or waiting to be written.",
+    )
+    READY = Definition("flow_ready", "gauge", (), "1 while /readyz succeeds.")
+    TASKS = Definition("flow_tasks", "gauge", (), "The daemon's asyncio tasks.")
+    BUILD = Definition(
+        "flow_build_info",
+        "gauge",
+        ("version", "kernel", "pipeline", "streamlet"),
+        "Always 1. The kernel is compiled or python.",
+    )
+
+    JVM_IN_FLIGHT = Definition(
+        "ankka_flow_sidecar_in_flight",
+        "gauge",
+        _PARTITION,
+        "flow_batches_in_flight, by the JVM sidecar's name.",
+    )
+    JVM_STALLED = Definition(
+        "ankka_flow_sidecar_stalled_seconds",
+        "gauge",
+        _PARTITION,
+        "flow_partition_stalled_seconds, by the JVM sidecar's name.",
+    )
+    JVM_LAG = Definition(
+        "kafka_consumer_consumer_fetch_manager_metrics_records_lag",
+        "gauge",
+        ("client_id", "topic", "partition"),
+        "flow_partition_lag, by the JVM sidecar's name. The topic has _ for each dot.",
+    )

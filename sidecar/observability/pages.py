@@ -1,0 +1,40 @@
+"""What each HTTP path answers."""
+
+import json
+from collections.abc import Callable
+from http import HTTPStatus
+
+from sidecar.observability import metrics, status
+from sidecar.observability.probes import Probes
+from sidecar.observability.server import Page
+from sidecar.runtime.supervisor import Runtime
+
+
+def pages(
+    runtime: Runtime, counted: metrics.Metrics, probes: Probes
+) -> dict[str, Callable[[], Page]]:
+    def hung() -> list[str]:
+        return [
+            f"the batch at offsets {flight.span.first} to {flight.span.last} of inlet "
+            f"{flight.partition.inlet}, partition {flight.partition.number}, is past "
+            "FLOW_BATCH_TIMEOUT: restart the streamlet"
+            for flight in runtime.machine.hung_flights(runtime.clock())
+        ]
+
+    def status_page() -> Page:
+        text = json.dumps(status.describe(runtime), indent=2) + "\n"
+        return Page(HTTPStatus.OK, text.encode(), "application/json")
+
+    return {
+        "/metrics": lambda: Page(HTTPStatus.OK, counted.render(), metrics.CONTENT_TYPE),
+        # That the event loop runs this at all is the whole check.
+        "/healthz": lambda: _verdict([]),
+        "/readyz": lambda: _verdict(probes.not_ready()),
+        "/streamletz": lambda: _verdict(hung()),
+        "/status": status_page,
+    }
+
+
+def _verdict(problems: list[str]) -> Page:
+    code = HTTPStatus.SERVICE_UNAVAILABLE if problems else HTTPStatus.OK
+    return Page(code, "\n".join([*(problems or ["ok"]), ""]).encode(errors="replace"))

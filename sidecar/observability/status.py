@@ -1,0 +1,58 @@
+"""The `/status` document: where each partition is and, if it is stalled, at what and why."""
+
+from datetime import UTC, datetime, timedelta
+
+from sidecar import __version__
+from sidecar.delivery.lane import Stall
+from sidecar.runtime.supervisor import Runtime
+
+
+def describe(runtime: Runtime) -> dict[str, object]:
+    settings, now = runtime.settings, runtime.clock()
+    inlets = {inlet.name: inlet for inlet in settings.inlets}
+    partitions = []
+    for lane in sorted(runtime.machine.lanes, key=lambda lane: lane.partition):
+        inlet = inlets[lane.partition.inlet]
+        is_running = lane.flight or lane.outputs or lane.lag
+        partitions.append(
+            {
+                "inlet": inlet.name,
+                "topic": inlet.topic,
+                "group": inlet.group,
+                "partition": lane.partition.number,
+                "state": "stalled" if lane.stall else "running" if is_running else "idle",
+                "committed_offset": lane.committed,
+                "end_offset": lane.end_offset,
+                "lag": lane.lag,
+                "records_in": lane.records_in,
+                "stall": _describe_stall(lane.stall, now) if lane.stall else None,
+            }
+        )
+    not_ready = runtime.not_ready()
+    return {
+        "pipeline": settings.pipeline,
+        "streamlet": settings.streamlet,
+        "version": __version__,
+        "protocol": runtime.protocol,
+        "ready": not not_ready,
+        "not_ready": not_ready,
+        "partitions": partitions,
+    }
+
+
+def _describe_stall(stall: Stall, now: float) -> dict[str, object]:
+    def on_the_wall(moment: float) -> str:
+        return (datetime.now(UTC) + timedelta(seconds=moment - now)).isoformat(timespec="seconds")
+
+    obstacle = stall.obstacle
+    return {
+        "first_offset": obstacle.span.first,
+        "last_offset": obstacle.span.last,
+        "offset": obstacle.offset,
+        "attempts": obstacle.attempts,
+        "since": on_the_wall(stall.since),
+        "seconds": round(now - stall.since, 3),
+        "next_retry": None if obstacle.next_retry is None else on_the_wall(obstacle.next_retry),
+        "fault": obstacle.failure.fault.value,
+        "error": obstacle.failure.message,
+    }
