@@ -5,17 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from sidecar.config.variables import port_variable, property_variable
 from sidecar.descriptor import Descriptor
 
 DEFAULT_CLUSTER = "default"
-
-
-class BlueprintError(Exception):
-    """Every problem found, each on one line that names the file and the key."""
-
-    def __init__(self, problems: list[str]) -> None:
-        super().__init__("\n".join(problems))
-        self.problems = problems
 
 
 class PortPath(NamedTuple):
@@ -82,9 +75,10 @@ class Streamlet:
     directory: Path = Path()
     container: Container = field(default_factory=Container)
     sidecar_container: Container = field(default_factory=Container)
-    # For KEDA: the most replicas, and the lag that one replica is expected to carry.
+    # For KEDA: the most replicas, the lag for each replica, and a TriggerAuthentication.
     max_replicas: int | None = None
     target_lag: int | None = None
+    keda_authentication: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -100,6 +94,13 @@ class Pipeline:
 
     def group(self, inlet: PortPath) -> str:
         """The inlet's consumer group."""
-        override = f"FLOW_INLET_{inlet.port.upper().replace('-', '_')}_GROUP"
-        settings = self.streamlets[inlet.streamlet].sidecar_settings
-        return settings.get(override, f"{self.name}.{inlet}")
+        streamlet = self.streamlets[inlet.streamlet]
+        settings, topic = streamlet.sidecar_settings, self.topics[streamlet.topics[inlet.port]]
+        return (
+            settings.get(port_variable("inlet", inlet.port, "group"))
+            or settings.get(property_variable("group.id", "inlet", inlet.port))
+            or topic.consumer_config.get("group.id")
+            or topic.connection_config.get("group.id")
+            or settings.get(property_variable("group.id"))
+            or f"{self.name}.{inlet}"
+        )

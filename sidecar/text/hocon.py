@@ -115,7 +115,8 @@ def _resolve(text: str, file: Path) -> bytes:
         includes = _Includes(cleanup)
         text = includes.redirect(text, file, parents=())
         try:
-            resolved = zig_hocon.ConfigFactory.parse_string(text, basedir=includes.folder).to_json()
+            document = zig_hocon.ConfigFactory.parse_string(text, basedir=includes.folder)
+            resolved: bytes = document.to_json()
         except zig_hocon.ConfigException as error:
             raise _refusal(
                 error, includes.originals.get(Path(error.file or "").name, file)

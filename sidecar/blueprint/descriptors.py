@@ -1,0 +1,53 @@
+"""A folder of descriptors."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from sidecar.blueprint.problems import Report
+from sidecar.blueprint.sources import KNOWN_FORMATS
+from sidecar.descriptor import Descriptor, DescriptorError, read_descriptor
+
+
+def read_descriptors(
+    folder: Path, formats: Collection[str], report: Report
+) -> dict[str, Descriptor]:
+    """Those that are valid, by name. One that merely lacks the opt-in to its format is kept."""
+    descriptors: dict[str, Descriptor] = {}
+    files: dict[str, Path] = {}
+    for file in _files(folder, report):
+        try:
+            descriptor = read_descriptor(file, KNOWN_FORMATS)
+        except DescriptorError as error:
+            for problem in error.problems:
+                report.refuse_file(file, problem)
+            continue
+        for port in (*descriptor.inlets, *descriptor.outlets):
+            if port.contract.format not in formats:
+                report.refuse_file(
+                    file,
+                    f"{file}: port {port.name!r}: format {port.contract.format!r} is not accepted; "
+                    "opt in with blueprint.formats = [json, avro]",
+                )
+        first = files.setdefault(descriptor.name, file)
+        if first == file:
+            descriptors[descriptor.name] = descriptor
+        else:
+            report.refuse_file(file, f"{file}: {first} describes {descriptor.name!r} too")
+    return descriptors
+
+
+def _files(folder: Path, report: Report) -> list[Path]:
+    try:
+        files = [
+            file
+            for file in sorted(folder.iterdir(), key=lambda file: file.name)
+            # Editors and macOS leave hidden files beside the real ones.
+            if file.suffix.lower() == ".json" and not file.name.startswith(".") and file.is_file()
+        ]
+    except OSError as error:
+        cause = (error.strerror or "it cannot be read").lower()
+        report.refuse_file(folder, f"{folder}: cannot list the descriptors: {cause}")
+        return []
+    if not files:
+        report.refuse_file(folder, f"{folder}: there are no descriptors (*.json) in this folder")
+    return files

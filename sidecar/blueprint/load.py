@@ -1,0 +1,113 @@
+"""Verification from start to end. It reads files and nothing else."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from sidecar.blueprint.descriptors import read_descriptors
+from sidecar.blueprint.environment import sidecar_settings
+from sidecar.blueprint.model import Pipeline, Topic
+from sidecar.blueprint.problems import BlueprintError, Report
+from sidecar.blueprint.sources import KNOWN_FORMATS, Sources, read_sources
+from sidecar.blueprint.spelling import Names
+from sidecar.blueprint.streamlets import read_streamlet
+from sidecar.blueprint.topics import read_topic
+from sidecar.blueprint.wiring import connect
+from sidecar.config import ConfigError
+from sidecar.descriptor import Descriptor
+from sidecar.descriptor.checks import refusal_of_builtin
+
+
+def load_pipeline(
+    blueprint: Path, descriptors: Path | None = None, confs: Sequence[Path] = ()
+) -> Pipeline:
+    """Verify and resolve, or raise `BlueprintError` with every problem.
+
+    `descriptors` is by default the folder of that name beside the blueprint.
+    """
+    report = Report()
+    folder = descriptors or blueprint.parent / "descriptors"
+    sources = read_sources(blueprint, confs, report)
+    available = read_descriptors(folder, sources.formats if sources else KNOWN_FORMATS, report)
+    if sources is None:
+        raise BlueprintError(report.problems)
+
+    running = _choose_descriptors(sources, available, folder, report)
+    topics = _read_topics(sources)
+    bound = connect(sources, running, topics, report)
+    streamlets = {
+        name: streamlet
+        for name, block in sources.streamlets.items()
+        if (streamlet := read_streamlet(name, running.get(name), bound[name], block))
+    }
+    pipeline = Pipeline(
+        name=sources.name,
+        path=blueprint,
+        formats=sources.formats,
+        streamlets=streamlets,
+        topics=topics,
+        notes=tuple(report.notes),
+    )
+    if not report.problems:
+        _check_settings_together(pipeline, sources, report)
+    report.raise_problems()
+    return pipeline
+
+
+def load_topics(blueprint: Path, confs: Sequence[Path] = ()) -> Mapping[str, Topic]:
+    """The topics alone, by id, for commands that have no use for descriptors."""
+    report = Report()
+    sources = read_sources(blueprint, confs, report)
+    topics = _read_topics(sources) if sources else {}
+    report.raise_problems()
+    return topics
+
+
+def _read_topics(sources: Sources) -> dict[str, Topic]:
+    return {
+        topic_id: topic
+        for topic_id, block in sources.topics.items()
+        if (topic := read_topic(sources.name, topic_id, block))
+    }
+
+
+def _choose_descriptors(
+    sources: Sources, available: Mapping[str, Descriptor], folder: Path, report: Report
+) -> dict[str, Descriptor]:
+    """Each streamlet's descriptor, for those that have one."""
+    running = {}
+    names = Names(available)
+    for streamlet, wanted in sources.descriptor_names.items():
+        place = sources.streamlets[streamlet].place
+        if wanted is None:
+            continue
+        if wanted in available:
+            running[streamlet] = available[wanted]
+        elif wanted.startswith("builtin/"):
+            report.refuse(place, refusal_of_builtin(wanted))
+        # With no descriptors at all, one line has said so.
+        elif available:
+            report.refuse(
+                place, f"no valid descriptor in {folder} is named {wanted!r}{names.hint(wanted)}"
+            )
+    return running
+
+
+def _check_settings_together(pipeline: Pipeline, sources: Sources, report: Report) -> None:
+    """Each setting is legal by now, but a heartbeat may still be longer than its session."""
+    accepted = set()
+    for name, streamlet in pipeline.streamlets.items():
+        topics = [(port, pipeline.topics[id]) for port, id in streamlet.topics.items()]
+        tuning = [
+            (port, t.connection_config, t.consumer_config, t.producer_config, t.batch)
+            for port, t in topics
+        ]
+        # Most streamlets are tuned alike, and trying the settings is the slow part.
+        likeness = repr((streamlet.sidecar_settings, [each for each in tuning if any(each[1:])]))
+        if likeness in accepted:
+            continue
+        try:
+            sidecar_settings(pipeline, name)
+            accepted.add(likeness)
+        except ConfigError as error:
+            for problem in error.problems:
+                report.refuse(sources.streamlets[name].place, f"its sidecar would refuse {problem}")

@@ -1,0 +1,68 @@
+"""The Jobs that create the managed topics: one for each cluster, so nearly always one."""
+
+import json
+from collections import defaultdict
+
+from sidecar.blueprint import Pipeline, SecretKey, Topic
+from sidecar.blueprint.environment import cluster_secret
+from sidecar.config.variables import property_variable
+from sidecar.manifests import parts
+from sidecar.manifests.parts import Object, Options, Volumes
+
+_RESOURCES = {"requests.cpu": "50m", "requests.memory": "64Mi", "limits.memory": "256Mi"}
+_FROM_CLUSTER = {
+    "FLOW_BOOTSTRAP_SERVERS": "bootstrap.servers",
+    "FLOW_CONNECTION_CONFIG": "connection-config",
+    "DEFAULT_PARTITIONS": "partitions",
+    "DEFAULT_REPLICAS": "replicas",
+}
+
+
+def topics_jobs(pipeline: Pipeline, options: Options) -> list[Object]:
+    by_connection = defaultdict(list)
+    for topic in pipeline.topics.values():
+        if topic.managed:
+            properties = frozenset(topic.connection_config.items())
+            by_connection[topic.cluster, topic.bootstrap_servers, properties].append(topic)
+    return [_job(pipeline, topics, options) for topics in by_connection.values()]
+
+
+def _job(pipeline: Pipeline, topics: list[Topic], options: Options) -> Object:
+    first, volumes = topics[0], Volumes()
+    values = {property_variable(name): text for name, text in first.connection_config.items()}
+    if first.bootstrap_servers:
+        values["FLOW_BOOTSTRAP_SERVERS"] = first.bootstrap_servers
+    from_cluster = {
+        variable: SecretKey(cluster_secret(first.cluster), key)
+        for variable, key in _FROM_CLUSTER.items()
+        if first.cluster and variable not in values
+    }
+    container = parts.restricted_container(
+        "create-topics",
+        options.sidecar_image,
+        command=["python", "-m", "sidecar.manifests.create_topics"],
+        args=sorted({parts.literal(_as_json(topic)) for topic in topics}),
+        env=parts.variables(values, {}) + parts.cluster_references(from_cluster),
+        resources=parts.resources(_RESOURCES, {}),
+        volumeMounts=[volumes.scratch("create-topics"), *volumes.clusters([first.cluster])],
+    )
+    labels = parts.labels(pipeline, "topics")
+    pod = parts.restricted_pod(restartPolicy="Never", containers=[container], volumes=volumes.all)
+    spec = {
+        "backoffLimit": 10,
+        "ttlSecondsAfterFinished": 24 * 60 * 60,
+        "template": {"metadata": {"labels": labels}, "spec": pod},
+    }
+    # A Job cannot be changed, so a different one needs a different name.
+    name = parts.object_name(pipeline, f"topics-{parts.digest(spec)}")
+    return parts.kubernetes_object("batch/v1", "Job", name, labels, options, spec=spec)
+
+
+def _as_json(topic: Topic) -> str:
+    fields = {
+        "name": topic.name,
+        "partitions": topic.partitions,
+        "replicas": topic.replicas,
+        "settings": dict(sorted(topic.settings.items())),
+    }
+    return json.dumps({key: value for key, value in fields.items() if value})
