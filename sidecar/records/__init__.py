@@ -1,7 +1,7 @@
 """Batches of records as columns, and Kafka's batch format in and out.
 
 Everything here is plain Python except the loops that run once per record. Those exist twice, in
-`_kernel.pyx` and in `_twin.py`, and `_loops.py` picks one.
+`_kernel.pyx` and in `_twin/`, and `_loops.py` picks one.
 """
 
 from sidecar.records._loops import KERNEL, pack_column, split_column

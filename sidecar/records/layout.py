@@ -26,6 +26,8 @@ CRC_END: Final = 21
 MAGIC: Final = 2
 # Far beyond any real log, and low enough that sums of offsets cannot overflow.
 MAX_OFFSET: Final = 1 << 62
+# In one record. Twice what fits in a message of the default size; more is a memory bomb.
+MAX_HEADERS: Final = 1 << 20
 
 # The bits of a batch's attributes.
 CODEC_MASK: Final = 0x07

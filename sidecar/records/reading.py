@@ -173,7 +173,7 @@ def _compression() -> ModuleType:
 def _drain(batch: OpenBatch, collector: loops.Collector, before: int) -> bool:
     """Collects what may be taken from the batch, and says whether that finished it."""
     if not collector.add_records(batch):
-        raise CorruptBatch(collector.position, "a record's lengths or offset do not fit its batch")
+        raise CorruptBatch(collector.position, "a record has an impossible length, count or offset")
     if batch.remaining:
         return False
     # Compaction removes records but leaves the batch its range of offsets.

@@ -13,6 +13,7 @@ from sidecar.records.layout import (
     LOG_APPEND_TIME,
     MAGIC,
     MAGIC_AT,
+    MAX_HEADERS,
     MAX_OFFSET,
     BatchHeader,
     Fields,
@@ -42,7 +43,7 @@ def scan(data: bytes) -> tuple[int, int, int, str]:
     while len(data) - at > MAGIC_AT:
         base_offset, length, magic = _PREFIX.unpack_from(data, at)
         size = LENGTH_END + length
-        if magic != MAGIC:
+        if magic != MAGIC and size > MAGIC_AT:
             return at, next_offset, largest, "magic"
         if size < BATCH_HEADER.size:
             return at, next_offset, largest, "length"
@@ -120,6 +121,8 @@ def _read_record(batch: OpenBatch) -> tuple[Record, int, int]:
     key, at = _read_bytes(data, at)
     value, at = _read_bytes(data, at)
     header_count, at = _read_varint(data, at)
+    if not 0 <= header_count <= MAX_HEADERS:
+        raise _BadRecord
     headers = []
     repaired = 0
     for _ in range(header_count):
@@ -129,7 +132,7 @@ def _read_record(batch: OpenBatch) -> tuple[Record, int, int]:
         repaired += text != name
         headers.append((text, header_value))
     in_range = batch.next_delta <= offset_delta <= header.last_offset_delta
-    if header_count < 0 or at != length or not in_range:
+    if at != length or not in_range:
         raise _BadRecord
     if header.attributes & LOG_APPEND_TIME:
         timestamp = header.max_timestamp
