@@ -54,10 +54,16 @@ class Parameter:
             case ParameterType.BOOLEAN:
                 return _boolean(text)
             case ParameterType.DURATION:
-                parse_duration(text)
+                signed_duration(text)
             case ParameterType.MEMORY_SIZE:
                 parse_size(text)
         return text
+
+
+def signed_duration(text: str) -> float:
+    """Seconds. Unlike a setting, a streamlet's parameter may be negative, as a clock skew is."""
+    negative = re.match(r"-[0-9.]", text)
+    return -parse_duration(text[1:]) if negative else parse_duration(text)
 
 
 def _scalar_text(value: object) -> str:

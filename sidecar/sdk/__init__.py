@@ -1,0 +1,46 @@
+"""Write a streamlet in Python. `sidecar.sdk.testing` runs one without Kafka or a network."""
+
+from sidecar.descriptor import PROTOCOL_VERSION
+from sidecar.sdk import json
+from sidecar.sdk._batch import Batch
+from sidecar.sdk._emit import Emit, Forward
+from sidecar.sdk._parameters import (
+    BooleanParameter,
+    Config,
+    DoubleParameter,
+    DurationParameter,
+    IntegerParameter,
+    MemorySizeParameter,
+    Parameter,
+    StringParameter,
+)
+from sidecar.sdk._ports import Inlet, JsonInlet, JsonOutlet, Outlet
+from sidecar.sdk._record import NULL, Record
+from sidecar.sdk._server import Server, serve
+from sidecar.sdk._streamlet import Streamlet, describe
+
+__all__ = [
+    "NULL",
+    "PROTOCOL_VERSION",
+    "Batch",
+    "BooleanParameter",
+    "Config",
+    "DoubleParameter",
+    "DurationParameter",
+    "Emit",
+    "Forward",
+    "Inlet",
+    "IntegerParameter",
+    "JsonInlet",
+    "JsonOutlet",
+    "MemorySizeParameter",
+    "Outlet",
+    "Parameter",
+    "Record",
+    "Server",
+    "Streamlet",
+    "StringParameter",
+    "describe",
+    "json",
+    "serve",
+]

@@ -1,0 +1,158 @@
+"""One conversation with a sidecar: a task that reads, a task for each batch, and one writer."""
+
+import asyncio
+import json
+import logging
+from typing import NoReturn
+
+import grpc
+
+from sidecar.protocol import MalformedMessage, packed
+from sidecar.protocol.generated.ankka_pb2 import Start, Stop
+from sidecar.records import MalformedColumns
+from sidecar.sdk._answer import BadEmit
+from sidecar.sdk._batch import Batch
+from sidecar.sdk._dialects import Dialect, Incoming
+from sidecar.sdk._failure_log import FailureLog
+from sidecar.sdk._runner import Failure, Outcome, Runner
+from sidecar.sdk._threads import Workers
+from sidecar.text.terminal import printable
+from sidecar.text.units import format_size
+
+log = logging.getLogger("sidecar.sdk")
+
+_DEFAULT_MAX_MESSAGE_BYTES = 4 * 1024 * 1024
+
+
+class Conversation:
+    def __init__(
+        self,
+        call: "grpc.aio.ServicerContext[bytes, bytes]",
+        dialect: Dialect,
+        runner: Runner,
+        workers: Workers,
+        failures: FailureLog,
+    ) -> None:
+        self._call = call
+        self._dialect = dialect
+        self._runner = runner
+        self._workers = workers
+        self._failures = failures
+        self._max_bytes = _DEFAULT_MAX_MESSAGE_BYTES
+        # The messages of one answer at a time. None ends the call.
+        self._outbox: asyncio.Queue[list[bytes] | None] = asyncio.Queue()
+        self._running: set[asyncio.Task[None]] = set()
+        self._draining = False
+        self._over = False
+        self._violation: str | None = None
+
+    def drain(self) -> None:
+        """Answer the batches that are running, take no more, and end."""
+        self._draining = True
+        if not self._running:
+            self.end()
+
+    def end(self) -> None:
+        """End without waiting for batches. The sidecar delivers them again."""
+        self._draining = True
+        self._outbox.put_nowait(None)
+
+    async def run(self) -> None:
+        await self._accept_start()
+        async with asyncio.TaskGroup() as tasks:
+            reader = tasks.create_task(self._read(tasks))
+            try:
+                # grpc.aio breaks the stream if two writes overlap, so they are all made here.
+                while (messages := await self._outbox.get()) is not None:
+                    for message in messages:
+                        await self._call.write(message)
+            except grpc.aio.BaseError:
+                log.info("the sidecar has gone")
+            finally:
+                self._over = True
+                for task in (reader, *self._running):
+                    task.cancel()
+        if self._violation:
+            await self._refuse(self._violation)
+
+    async def _accept_start(self) -> None:
+        try:
+            start = await self._receive()
+        except MalformedMessage as error:
+            await self._refuse(f"the sidecar sent {error}")
+        if not isinstance(start, Start):
+            await self._refuse("the conversation did not begin with Start")
+        # Not on a worker: batches of an earlier conversation may be holding them all.
+        if failure := await asyncio.to_thread(self._configure, start.config_json):
+            await self._refuse(f"the parameters were refused: {failure.message}", failure.error)
+        self._max_bytes = start.max_message_bytes or _DEFAULT_MAX_MESSAGE_BYTES
+        self._outbox.put_nowait(self._dialect.ready())
+        log.info("a sidecar of pipeline %r connected over %s", start.pipeline, self._dialect.name)
+
+    def _configure(self, config_json: str) -> Failure | None:
+        try:
+            values = json.loads(config_json or "{}")
+            if not isinstance(values, dict):
+                raise ValueError("config_json is not a JSON object")
+            self._runner.configure(values)
+        except BaseException as error:
+            return Failure(error)
+        return None
+
+    async def _refuse(self, reason: str, error: BaseException | None = None) -> NoReturn:
+        log.error("%s", printable(reason), exc_info=error)
+        await self._call.abort(grpc.StatusCode.INVALID_ARGUMENT, reason)
+
+    async def _receive(self) -> Incoming:
+        data = await self._call.read()
+        # The end of the sidecar's half of the stream means what `Stop` means.
+        return self._dialect.decode(data) if isinstance(data, bytes) else Stop()
+
+    async def _read(self, tasks: asyncio.TaskGroup) -> None:
+        try:
+            while isinstance(message := await self._receive(), packed.Batch):
+                if not self._draining:
+                    message.records.validate()
+                    self._running.add(tasks.create_task(self._answer(message)))
+            if isinstance(message, Start):
+                raise MalformedMessage("a second Start")
+            self.drain()
+        except (MalformedMessage, MalformedColumns) as error:
+            self._violation = f"the sidecar broke the protocol: {error}"
+            self.end()
+
+    async def _answer(self, message: packed.Batch) -> None:
+        def process() -> list[bytes] | Failure:
+            return self._encode(message, self._runner.process(batch))
+
+        batch = Batch.from_columns(message.inlet, message.partition, message.records)
+        if self._runner.is_async:
+            reply = self._encode(message, await self._runner.process_async(batch))
+        else:
+            reply = await self._workers.run(process)
+        if self._over:
+            raise asyncio.CancelledError
+        if isinstance(reply, Failure):
+            self._failures.failed(message, reply)
+            reply = [self._dialect.fail(message.batch_id, reply)]
+        else:
+            self._failures.acknowledged(message)
+        self._outbox.put_nowait(reply)
+        self._running.discard(asyncio.current_task())
+        if self._draining:
+            self.drain()
+
+    def _encode(self, message: packed.Batch, outcome: Outcome) -> list[bytes] | Failure:
+        if isinstance(outcome, Failure):
+            return outcome
+        try:
+            messages = self._dialect.acknowledge(message, outcome, self._max_bytes)
+            # Sent as it is, an oversized message would end the conversation for every partition.
+            if (largest := max(map(len, messages))) > self._max_bytes:
+                raise BadEmit(
+                    f"an emit of {format_size(largest)} is over the sidecar's limit of "
+                    f"{format_size(self._max_bytes)} for one message (FLOW_MESSAGE_MAX_BYTES)"
+                )
+        except Exception as error:
+            return Failure(error)
+        return messages

@@ -1,0 +1,52 @@
+"""Logging failed batches. A stalled batch fails for ever, so repeats are mostly left out."""
+
+import logging
+from dataclasses import dataclass, field
+
+from sidecar.protocol.packed import Batch
+from sidecar.sdk._runner import Failure
+from sidecar.text.terminal import printable
+
+log = logging.getLogger("sidecar.sdk")
+
+
+@dataclass
+class _Stall:
+    attempts: int = 0
+    # Not messages, which may differ each time by a timestamp or a request id.
+    kinds_seen: set[type[BaseException]] = field(default_factory=set)
+
+
+class FailureLog:
+    """The traceback for each new kind of error, then one line at attempts 2, 4, 8 and so on."""
+
+    def __init__(self) -> None:
+        self._stalls: dict[tuple[str, int], _Stall] = {}
+
+    def failed(self, batch: Batch, failure: Failure) -> None:
+        stall = self._stalls.setdefault((batch.inlet, batch.partition), _Stall())
+        stall.attempts += 1
+        where = f"{_partition(batch)} {_offsets(batch, failure)}"
+        if type(failure.error) not in stall.kinds_seen:
+            stall.kinds_seen.add(type(failure.error))
+            trace = "\n".join(map(printable, failure.trace.rstrip().split("\n")))
+            log.error("batch failed: %s\n%s", where, trace)
+        elif stall.attempts.bit_count() == 1:
+            message = printable(failure.message)
+            log.error("batch failed %d times: %s: %s", stall.attempts, where, message)
+
+    def acknowledged(self, batch: Batch) -> None:
+        if stall := self._stalls.pop((batch.inlet, batch.partition), None):
+            log.info("%s succeeded at attempt %d", _partition(batch), stall.attempts + 1)
+
+
+def _partition(batch: Batch) -> str:
+    return f"inlet {batch.inlet!r} partition {batch.partition}"
+
+
+def _offsets(batch: Batch, failure: Failure) -> str:
+    if failure.offset is not None:
+        return f"at offset {failure.offset}"
+    if not batch.records.count:
+        return "with no records"
+    return f"in offsets {batch.records.offset_at(0)} to {batch.records.offset_at(-1)}"

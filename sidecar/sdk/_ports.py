@@ -1,0 +1,155 @@
+"""Inlets and outlets. A format is a subclass of each, which may add its own decoding."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from itertools import repeat
+from typing import ClassVar
+
+from sidecar.descriptor import fingerprint
+from sidecar.sdk._batch import Batch
+from sidecar.sdk._emit import (
+    KEEP,
+    UNCHANGED,
+    Changes,
+    Emit,
+    Forward,
+    Keep,
+    changes_to,
+    checked_bytes,
+    checked_record,
+)
+from sidecar.sdk._record import Record
+
+_allocate = object.__new__
+
+
+class Port:
+    format: ClassVar[str]
+
+    def __init__(self, name: str, *, schema_name: str) -> None:
+        if not isinstance(name, str):
+            raise TypeError(f"a port's name must be a str, not {type(name).__name__}")
+        if not schema_name or not isinstance(schema_name, str):
+            raise ValueError(f"port {name!r} needs a schema_name, such as 'orders.v1'")
+        self.name = name
+        self.schema_name = schema_name
+
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint(self.schema_name)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r}, schema_name={self.schema_name!r})"
+
+
+class Inlet(Port):
+    """Where batches come from. `batch.inlet` is its `name`."""
+
+
+class Outlet(Port):
+    """Where emits go."""
+
+    def emit(
+        self,
+        record: Record | None = None,
+        *,
+        value: bytes | None = None,
+        key: bytes | Keep | None = KEEP,
+        headers: Iterable[tuple[str, bytes | None]] | None = None,
+        timestamp_ms: int | None = None,
+        tombstone: bool = False,
+    ) -> Emit:
+        """`record` with the given parts replaced, or a new record. Yield the result.
+
+        `key=None` clears the key, while `value=None` keeps the value. `tombstone=True` writes a
+        null value.
+        """
+        emit = _allocate(Emit)
+        emit.outlet = self.name
+        emit._source = record
+        # This runs for every record, so the two commonest cases make no further call: a delivered
+        # record as it is, and one with a new value.
+        if (
+            type(record) is Record
+            and record._headers is None
+            and key is KEEP
+            and headers is None
+            and timestamp_ms is None
+            and not tombstone
+        ):
+            if value is None:
+                emit._changes = UNCHANGED
+                return emit
+            if type(value) is bytes:
+                emit._changes = (KEEP, value, KEEP, KEEP)
+                return emit
+        if record is not None:
+            checked_record(record)
+        elif value is None and not tombstone:
+            raise ValueError("emit needs a record, a value or tombstone=True")
+        if tombstone and value is not None:
+            raise ValueError("a tombstone has no value: give value or tombstone=True, not both")
+        new_value = KEEP if value is None and not tombstone else value
+        emit._changes = changes_to(record, key, new_value, headers, timestamp_ms)
+        return emit
+
+    def forward(
+        self,
+        batch: Batch,
+        indexes: Iterable[int] | None = None,
+        *,
+        keys: Iterable[bytes | None] | None = None,
+        values: Iterable[bytes | None] | None = None,
+    ) -> Forward:
+        """The whole batch, or its records at `indexes`, with no object for each. Yield the result.
+
+        `keys` and `values` replace those parts, one for each record forwarded. None is a null.
+        """
+        if not isinstance(batch, Batch):
+            raise TypeError(f"forward takes a Batch, not {type(batch).__name__}")
+        count = batch.columns.count
+        chosen = range(count) if indexes is None else _checked_indexes(indexes, count)
+        new_keys = _checked_column("key", keys, len(chosen))
+        new_values = _checked_column("value", values, len(chosen))
+        changes: list[Changes] = []
+        if batch._delivery is None or batch._delivery.headers_were_read:
+            records = [batch._in_order[index] for index in chosen]
+            changes = list(map(changes_to, records, new_keys, new_values))
+        elif keys is not None or values is not None:
+            changes = list(zip(new_keys, new_values, repeat(KEEP), repeat(KEEP)))
+        return Forward(self.name, batch, chosen, changes)
+
+
+class JsonInlet(Inlet):
+    format = "json"
+
+
+class JsonOutlet(Outlet):
+    format = "json"
+
+
+def _checked_indexes(indexes: Iterable[int], count: int) -> Sequence[int]:
+    chosen = list(indexes)
+    kinds = set(map(type, chosen))
+    if bool in kinds:
+        # A mask would otherwise forward records 0 and 1 over and over.
+        raise TypeError("forward takes the indexes of records, not a True or False for each")
+    if kinds != {int}:
+        chosen = list(map(operator.index, chosen))
+    if chosen and not 0 <= min(chosen) <= max(chosen) < count:
+        raise IndexError(f"an index into this batch must be from 0 to {count - 1}")
+    return chosen
+
+
+def _checked_column(
+    part: str, column: Iterable[bytes | None] | None, count: int
+) -> Iterable[bytes | Keep | None]:
+    if column is None:
+        return repeat(KEEP, count)
+    checked = [
+        each if type(each) is bytes or each is None else checked_bytes(part, each)
+        for each in column
+    ]
+    if len(checked) != count:
+        raise ValueError(f"got {len(checked)} {part}s for {count} records")
+    return checked

@@ -1,0 +1,78 @@
+"""Which record was being processed when `process` raised?
+
+The answer sends someone to look at one record, so a wrong one is worse than none. A record is
+a suspect when the exception ended a loop over the batch that had it in a variable, or when it
+is an argument of a call in the traceback. The offset is known if there is exactly one suspect.
+"""
+
+import inspect
+import sys
+import traceback
+from collections.abc import Iterator
+from types import CodeType, FrameType
+
+from sidecar.sdk._record import Delivery, Record
+
+
+class WatchedRecords(list[Record]):
+    """A list that notes where each loop over it was left early."""
+
+    __slots__ = ("left_at",)
+    left_at: dict[tuple[CodeType, int], Record]
+
+    def __iter__(self) -> Iterator[Record]:
+        try:
+            for record in super().__iter__():
+                yield record
+        except GeneratorExit:
+            # Python drops a loop's iterator on the line that leaves the loop. That is a `break`,
+            # a `return` or the line that raised, and only the last will be in the traceback.
+            caller = sys._getframe().f_back
+            if caller is not None and any(each is record for each in caller.f_locals.values()):
+                self.left_at[caller.f_code, caller.f_lineno] = record
+            raise
+
+    def __reduce__(self) -> tuple[type[list[Record]], tuple[list[Record]]]:
+        return list, (self.copy(),)
+
+
+def watched(records: list[Record]) -> WatchedRecords:
+    result = WatchedRecords(records)
+    result.left_at = {}
+    return result
+
+
+def offset_being_processed(
+    error: BaseException, records: WatchedRecords, delivery: Delivery
+) -> int | None:
+    suspects = {
+        suspect.offset
+        for frame, line in _frames(error)
+        for suspect in (records.left_at.get((frame.f_code, line)), *_arguments(frame))
+        if type(suspect) is Record and suspect._delivery is delivery
+    }
+    return suspects.pop() if len(suspects) == 1 else None
+
+
+def _frames(error: BaseException) -> Iterator[tuple[FrameType, int]]:
+    """The frames of `error`, and of the exceptions that led to it or that it groups."""
+    waiting: list[BaseException | None] = [error]
+    seen = set()
+    while waiting:
+        current = waiting.pop()
+        if current is not None and id(current) not in seen:
+            seen.add(id(current))
+            yield from traceback.walk_tb(current.__traceback__)
+            waiting += (current.__cause__, current.__context__)
+            if isinstance(current, BaseExceptionGroup):
+                waiting += current.exceptions
+
+
+def _arguments(frame: FrameType) -> list[object]:
+    code = frame.f_code
+    # A generator expression is a frame whose own variables are all loop variables. So is a
+    # comprehension, before Python 3.12.
+    is_loop = code.co_varnames[:1] == (".0",)
+    names = code.co_varnames + code.co_cellvars if is_loop else inspect.getargs(code).args
+    variables = frame.f_locals
+    return [variables.get(name) for name in names]

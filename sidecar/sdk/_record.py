@@ -1,0 +1,156 @@
+"""A record, and how a batch's columns become records."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from sidecar.records import Columns, Row, split_column
+from sidecar.records.layout import read_int32s, read_int64s
+
+Header = tuple[str, bytes]
+
+
+class _Null(bytes):
+    def __repr__(self) -> str:
+        return "NULL"
+
+    def __reduce__(self) -> str:
+        return "NULL"
+
+
+# A null header value. It is empty bytes to code that does not know about nulls, and stays null
+# when that code passes it on.
+NULL: bytes = _Null()
+
+
+class Delivery:
+    """What the records of one delivered batch share: their headers, decoded on first use.
+
+    It holds no keys or values, so a record that the streamlet keeps does not keep those alive.
+    """
+
+    def __init__(self, columns: Columns) -> None:
+        self._counts = columns.header_counts
+        self._keys = columns.header_key_lengths, columns.header_keys
+        self._values = columns.header_value_lengths, columns.header_values
+        self._decoded: list[tuple[Header, ...]] | None = None
+        # Until a record's headers are read, none of them can have been changed.
+        self.headers_were_read = False
+
+    def headers(self, index: int) -> tuple[Header, ...]:
+        self.headers_were_read = True
+        if not self._keys[0]:
+            return ()
+        if self._decoded is None:
+            names = [(name or b"").decode() for name in split_column(*self._keys)]
+            values = [NULL if value is None else value for value in split_column(*self._values)]
+            pairs = zip(names, values, strict=True)
+            self._decoded = [tuple(islice(pairs, count)) for count in read_int32s(self._counts)]
+        return self._decoded[index]
+
+
+class _Slots:
+    """A record that can still be written to. See `delivered_records`."""
+
+    __slots__ = (
+        "_delivery",
+        "_headers",
+        "_index",
+        "key",
+        "offset",
+        "timestamp_ms",
+        "tombstone",
+        "value",
+    )
+    # Where the record came from, or None if the streamlet built it.
+    _delivery: Delivery | None
+    _index: int
+    # None until the headers of a delivered record are read.
+    _headers: list[Header] | None
+
+    @property
+    def headers(self) -> list[Header]:
+        headers = self._headers
+        if headers is None:
+            assert self._delivery is not None
+            headers = list(self._delivery.headers(self._index))
+            object.__setattr__(self, "_headers", headers)
+        return headers
+
+
+@dataclass(frozen=True, init=False)
+class Record(_Slots):
+    """One Kafka record. A tombstone has `tombstone` set, and an empty `value`."""
+
+    __slots__ = ()
+    value: bytes
+    key: bytes | None
+    headers: list[Header]
+    offset: int
+    timestamp_ms: int
+    tombstone: bool
+
+    def __init__(
+        self,
+        value: bytes = b"",
+        key: bytes | None = None,
+        headers: Iterable[Header] = (),
+        offset: int = -1,
+        timestamp_ms: int = 0,
+        tombstone: bool = False,
+    ) -> None:
+        write = object.__setattr__
+        write(self, "value", value)
+        write(self, "key", key)
+        write(self, "_headers", headers if isinstance(headers, list) else header_list(headers))
+        write(self, "offset", offset)
+        write(self, "timestamp_ms", timestamp_ms)
+        # `dataclasses.replace(a_tombstone, value=...)` passes both, and means the value.
+        write(self, "tombstone", tombstone and not value)
+        write(self, "_delivery", None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        parts = self.value, self.key, self.headers, self.offset, self.timestamp_ms, self.tombstone
+        return type(self), parts
+
+
+def header_list(headers: Iterable[Any]) -> list[Any]:
+    return list(headers.items() if isinstance(headers, dict) else headers)
+
+
+def delivered_records(columns: Columns, delivery: Delivery) -> list[Record]:
+    records = []
+    for index, offset, timestamp, key, value in zip(
+        range(columns.count),
+        read_int64s(columns.offsets),
+        read_int64s(columns.timestamps),
+        split_column(columns.key_lengths, columns.keys),
+        split_column(columns.value_lengths, columns.values),
+        strict=True,
+    ):
+        # Filling in the writable class and then freezing it is several times faster than
+        # `Record(...)`, which has to get round its own `__setattr__` for each field.
+        record: Any = _Slots()
+        record.key = key
+        record.value = value or b""
+        record.tombstone = value is None
+        record.offset = offset
+        record.timestamp_ms = timestamp
+        record._delivery = delivery
+        record._index = index
+        record._headers = None
+        record.__class__ = Record
+        records.append(record)
+    return records
+
+
+def to_row(record: Record) -> Row:
+    headers = [(name, None if value is NULL else value) for name, value in record.headers]
+    value = None if record.tombstone else record.value
+    return Row(record.offset, record.timestamp_ms, record.key, value, headers)
+
+
+def from_row(row: Row) -> Record:
+    headers = [(name, NULL if value is None else value) for name, value in row.headers]
+    return Record(row.value or b"", row.key, headers, row.offset, row.timestamp, row.value is None)

@@ -1,0 +1,101 @@
+"""The class that a streamlet's author extends, and the descriptor that it declares."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterable, Awaitable, Iterable, Mapping
+from typing import Any, ClassVar, TypeVar
+
+from sidecar import __version__, descriptor
+from sidecar.sdk._batch import Batch
+from sidecar.sdk._emit import Emit, Forward
+from sidecar.sdk._parameters import Config, Parameter, resolve
+from sidecar.sdk._ports import Inlet, Outlet, Port
+
+SDK_NAME = "streamlet-sidecar-python"
+
+_Emits = Iterable[Emit | Forward] | None
+_Member = TypeVar("_Member")
+
+
+class Streamlet(ABC):
+    """One stage of a pipeline. Its ports and parameters are class attributes."""
+
+    name: ClassVar[str] = ""
+    description: ClassVar[str] = ""
+
+    @abstractmethod
+    def process(self, batch: Batch) -> _Emits | Awaitable[_Emits] | AsyncIterable[Emit | Forward]:
+        """Yield emits, or return a list of them or None. It may be `async def`.
+
+        Returning acknowledges the batch. Raising fails it: nothing is written, and it comes again.
+        Batches of different partitions run at the same time, on threads or as asyncio tasks.
+        """
+
+    def on_start(self) -> Awaitable[None] | None:
+        """Runs once, before the server listens. It may be `async def`."""
+        return None
+
+    def on_stop(self) -> Awaitable[None] | None:
+        """Runs once, after the last batch, if `on_start` succeeded. It may be `async def`."""
+        return None
+
+    def configure(self, values: Mapping[str, object]) -> None:
+        """Runs each time the sidecar connects, before its first batch, and sets `config`."""
+        self.config = resolve(members(type(self), Parameter), values)
+
+    @functools.cached_property
+    def config(self) -> Config:
+        """The parameters' values. Until `configure` has run, only the defaults."""
+        return resolve(members(type(self), Parameter), {})
+
+    @classmethod
+    def inlets(cls) -> list[Inlet]:
+        return members(cls, Inlet)
+
+    @classmethod
+    def outlets(cls) -> list[Outlet]:
+        return members(cls, Outlet)
+
+    @classmethod
+    def parameters(cls) -> list[Parameter[Any]]:
+        return members(cls, Parameter)
+
+
+def members(cls: type, kind: type[_Member]) -> list[_Member]:
+    by_attribute = {
+        attribute: member
+        for base in reversed(cls.__mro__)
+        for attribute, member in vars(base).items()
+        if isinstance(member, Port | Parameter)
+    }
+    return [member for member in by_attribute.values() if isinstance(member, kind)]
+
+
+def describe(streamlet: Streamlet | type[Streamlet]) -> descriptor.Descriptor:
+    """What the class declares. Raises `sidecar.descriptor.DescriptorError` if that is illegal."""
+    cls = streamlet if isinstance(streamlet, type) else type(streamlet)
+    problems = [
+        f"{attribute} must be a class attribute that is a str"
+        for attribute in ("name", "description")
+        if not isinstance(getattr(cls, attribute), str)
+    ]
+    if not problems:
+        declared = descriptor.Descriptor(
+            name=cls.name,
+            description=cls.description,
+            inlets=tuple(map(_declared, members(cls, Inlet))),
+            outlets=tuple(map(_declared, members(cls, Outlet))),
+            parameters=tuple(each._declared() for each in members(cls, Parameter)),
+            sdk_name=SDK_NAME,
+            sdk_version=__version__,
+        )
+        # Which formats a pipeline accepts is the sidecar's to say.
+        problems = descriptor.validate(declared, {port.format for port in members(cls, Port)})
+    if problems:
+        raise descriptor.DescriptorError([f"{cls.__name__}: {problem}" for problem in problems])
+    return declared
+
+
+def _declared(port: Port) -> descriptor.Port:
+    contract = descriptor.Contract(port.format, port.schema_name, port.fingerprint)
+    return descriptor.Port(port.name, contract)

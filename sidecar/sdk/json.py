@@ -1,0 +1,29 @@
+"""JSON on bytes, which is what a record holds."""
+
+import json
+from typing import Any
+
+__all__ = ["dumps", "loads"]
+
+_decode_prefix = json.JSONDecoder().raw_decode
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+def loads(data: bytes | str) -> Any:
+    """The same results and errors as the standard library's `json.loads`."""
+    if type(data) is bytes:
+        # Nearly every value is bare UTF-8. Not looking for other encodings, or for white space
+        # around the value, saves a third of the time on a small one.
+        try:
+            text = data.decode()
+            value, end = _decode_prefix(text)
+            if end == len(text):
+                return value
+        except ValueError:
+            pass
+    return json.loads(data)
+
+
+def dumps(obj: Any) -> bytes:
+    """Compact UTF-8."""
+    return _encode(obj).encode()

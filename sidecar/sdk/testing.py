@@ -1,0 +1,138 @@
+"""Run a streamlet in a test, with no Kafka and no network."""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from typing import Self
+
+from sidecar.records import Columns, Row, resolve_emits
+from sidecar.sdk._batch import Batch
+from sidecar.sdk._emit import changes_to, filled_in
+from sidecar.sdk._parameters import Parameter, resolve
+from sidecar.sdk._ports import Inlet
+from sidecar.sdk._record import Record, from_row, to_row
+from sidecar.sdk._runner import Failure, Runner
+from sidecar.sdk._streamlet import Streamlet, members
+from sidecar.sdk.saved import read_batches
+
+__all__ = ["BatchFailed", "Harness"]
+
+
+class BatchFailed(Exception):
+    """In production this batch would stall its partition. `__cause__` is what was raised."""
+
+    def __init__(self, message: str, inlet: str, partition: int, offset: int | None) -> None:
+        where = "" if offset is None else f" at offset {offset}"
+        super().__init__(f"inlet {inlet!r} partition {partition} failed{where}: {message}")
+        self.inlet = inlet
+        self.partition = partition
+        self.offset = offset
+
+
+class Harness:
+    """Starts and configures a streamlet as the server would. `close`, or `with`, stops it."""
+
+    def __init__(
+        self, streamlet: Streamlet, parameters: Mapping[str, object] | None = None
+    ) -> None:
+        self._runner = Runner(streamlet)
+        self._next_offsets: dict[tuple[str, int], int] = {}
+        self._closed = False
+        values = self._as_the_sidecar_sends(parameters or {})
+        self._runner.start()
+        try:
+            self._runner.configure(values)
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._runner.stop()
+
+    def run(
+        self,
+        records: Iterable[Record | bytes],
+        *,
+        inlet: Inlet | str | None = None,
+        partition: int = 0,
+    ) -> dict[str, list[Record]]:
+        """Deliver one batch, and return what would be written to each outlet, by its name.
+
+        Bytes stand for a record with that value, and records without an offset are numbered.
+        `inlet` is needed when there are several. Raises `BatchFailed`.
+        """
+        if isinstance(records, Record | bytes | str):
+            raise TypeError("run takes a list of records")
+        place = self._inlet_name(inlet), partition
+        offset = self._next_offsets.get(place, 0)
+        rows = []
+        for row in map(_checked_row, records):
+            offset = offset if row.offset < 0 else row.offset
+            rows.append(row._replace(offset=offset))
+            offset += 1
+        written = self._deliver([Batch.from_columns(*place, Columns.from_rows(rows))])
+        self._next_offsets[place] = offset
+        return written
+
+    def replay(self, path: str | os.PathLike[str]) -> dict[str, list[Record]]:
+        """Deliver the records in a file from `flow inspect --save`, as `run` would."""
+        return self._deliver(read_batches(path))
+
+    def _deliver(self, batches: list[Batch]) -> dict[str, list[Record]]:
+        if self._closed:
+            raise RuntimeError("this harness is closed")
+        written: dict[str, list[Record]] = {
+            port.name: [] for port in self._runner.descriptor.outlets
+        }
+        for batch in batches:
+            self._inlet_name(batch.inlet)
+            outcome = self._runner.process(batch)
+            if isinstance(outcome, Failure):
+                if isinstance(outcome.error, KeyboardInterrupt):
+                    raise outcome.error  # Here it is someone stopping the tests.
+                failed = BatchFailed(outcome.message, batch.inlet, batch.partition, outcome.offset)
+                raise failed from outcome.error
+            for outlet, sources, parts in outcome:
+                rows = resolve_emits(batch.columns, sources, parts, sys.maxsize).rows()
+                # "When written" reads as 0, as it does in a record built without a timestamp.
+                written[outlet] += [
+                    from_row(row._replace(timestamp=max(row.timestamp, 0))) for row in rows
+                ]
+        return written
+
+    def _inlet_name(self, inlet: Inlet | str | None) -> str:
+        names = [port.name for port in self._runner.descriptor.inlets]
+        if inlet is None and len(names) == 1:
+            return names[0]
+        name = inlet.name if isinstance(inlet, Inlet) else inlet
+        if name is None or name not in names:
+            problem = "say which inlet to use" if name is None else f"there is no inlet {name!r}"
+            raise ValueError(f"{problem}; the streamlet has: {', '.join(names) or 'none'}")
+        return name
+
+    def _as_the_sidecar_sends(self, given: Mapping[str, object]) -> dict[str, object]:
+        """Every declared parameter, in its JSON form."""
+        declared = members(type(self._runner.streamlet), Parameter)
+        resolve(declared, given)
+        values: dict[str, object] = {}
+        for parameter in declared:
+            if parameter.key not in given and not parameter.default_value:
+                raise ValueError(f"parameter {parameter.key!r} has no default, so it must be given")
+            values[parameter.key] = parameter._plain(
+                given.get(parameter.key, parameter.default_value)
+            )
+        return values
+
+
+def _checked_row(given: Record | bytes) -> Row:
+    record = given if isinstance(given, Record) else Record(given)
+    key, value, headers, _ = filled_in(record, changes_to(record))
+    return to_row(from_row(Row(record.offset, record.timestamp_ms, key, value, headers)))

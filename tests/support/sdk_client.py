@@ -1,0 +1,126 @@
+"""The sidecar's end of a conversation, for talking to an SDK's server directly."""
+
+import json
+import queue
+from dataclasses import dataclass, field
+
+import grpc
+
+from sidecar.protocol import ANKKA, ANKKA_RUN, DISCOVER, PACKED, PACKED_RUN, packed
+from sidecar.protocol.generated import ankka_pb2
+from sidecar.records import Columns, Row, resolve_emits
+
+PROTOCOLS = [ANKKA, PACKED]
+TIMEOUT = 60
+
+
+@dataclass
+class Reply:
+    batch_id: int
+    # Each is (outlet, Row).
+    emits: list = field(default_factory=list)
+    failure: packed.Fail | None = None
+    message_sizes: list = field(default_factory=list)
+
+    @property
+    def written(self):
+        return [(outlet, row.key, row.value, list(row.headers)) for outlet, row in self.emits]
+
+
+def open_channel(address):
+    options = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
+    return grpc.insecure_channel(address, [*options, ("grpc.initial_reconnect_backoff_ms", 100)])
+
+
+def discover(address):
+    with open_channel(address) as channel:
+        call = channel.unary_unary(DISCOVER, response_deserializer=ankka_pb2.Spec.FromString)
+        return call(b"", timeout=TIMEOUT, wait_for_ready=True)
+
+
+class Client:
+    def __init__(self, address, protocol=PACKED, config=None, max_bytes=4 * 1024 * 1024):
+        self._packed = protocol == PACKED
+        self._channel = open_channel(address)
+        self._outgoing = queue.SimpleQueue()
+        self._batches = {}
+        self._replies = {}
+        run = self._channel.stream_stream(PACKED_RUN if self._packed else ANKKA_RUN)
+        self.call = run(iter(self._outgoing.get, None), timeout=TIMEOUT, wait_for_ready=True)
+        config_json = config if isinstance(config, str) else json.dumps(config or {})
+        start = ankka_pb2.Start(pipeline="p", config_json=config_json, max_message_bytes=max_bytes)
+        # Start and Stop have the same encoding in both protocols.
+        self.send_bytes(ankka_pb2.ToProcess(start=start).SerializeToString())
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def close(self):
+        self._outgoing.put(None)
+        self._channel.close()
+
+    def send_bytes(self, data):
+        self._outgoing.put(data)
+
+    def stop(self):
+        self.send_bytes(ankka_pb2.ToProcess(stop=ankka_pb2.Stop()).SerializeToString())
+
+    def send(self, rows, inlet="in", partition=0):
+        batch_id = len(self._batches) + 1
+        columns = self._batches[batch_id] = Columns.from_rows(rows)
+        self._replies[batch_id] = Reply(batch_id)
+        if self._packed:
+            self.send_bytes(packed.encode_batch(batch_id, inlet, partition, columns))
+        else:
+            batch = ankka_pb2.Batch(batch_id=batch_id, inlet=inlet, partition=partition)
+            for row in rows:
+                headers = [ankka_pb2.Header(key=key, value=value) for key, value in row.headers]
+                record = ankka_pb2.Record(key=row.key, value=row.value, headers=headers)
+                batch.records.add(offset=row.offset, timestamp_ms=row.timestamp, record=record)
+            self.send_bytes(ankka_pb2.ToProcess(batch=batch).SerializeToString())
+        return batch_id
+
+    def receive(self):
+        """The next batch to end, or None if the call ends with status OK."""
+        for data in self.call:
+            if reply := (self._read_packed if self._packed else self._read_ankka)(data):
+                return self._replies.pop(reply.batch_id)
+        return None
+
+    def ask(self, rows, **place):
+        batch_id = self.send(rows, **place)
+        reply = self.receive()
+        assert reply.batch_id == batch_id
+        return reply
+
+    def _read_packed(self, data):
+        message = packed.decode_from_process(data)
+        if isinstance(message, packed.Ready):
+            return None
+        reply = self._replies[message.batch_id]
+        reply.message_sizes.append(len(data))
+        if isinstance(message, packed.Fail):
+            reply.failure = message
+            return reply
+        for outlet, sources, parts in message.emits:
+            records = resolve_emits(self._batches[reply.batch_id], sources, parts, 1 << 30)
+            reply.emits += [(outlet, row) for row in records.rows()]
+        return reply if message.ack else None
+
+    def _read_ankka(self, data):
+        message = ankka_pb2.FromProcess.FromString(data)
+        kind = message.WhichOneof("message")
+        reply = self._replies[getattr(message, kind).batch_id]
+        reply.message_sizes.append(len(data))
+        if kind == "emit":
+            record = message.emit.record
+            key = record.key if record.HasField("key") else None
+            headers = tuple((header.key, header.value) for header in record.headers)
+            reply.emits.append((message.emit.outlet, Row(-1, -1, key, record.value, headers)))
+            return None
+        if kind == "fail":
+            reply.failure = packed.Fail(reply.batch_id, message.fail.error.message)
+        return reply
