@@ -1,0 +1,144 @@
+"""Sidecars' statuses as a table, or as plain lines."""
+
+import itertools
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+
+from rich import box
+from rich.console import Group
+from rich.table import Table
+from rich.text import Text
+
+from sidecar.local.status import PartitionStatus, Stall, Status
+from sidecar.local.words import counted
+from sidecar.text.terminal import printable
+
+# By label. None is a sidecar that does not answer.
+Statuses = Mapping[str, Status | None]
+_Key = tuple[str, str, int]
+
+_RATE_WINDOW = 2.0
+_STALLS_SHOWN = 5
+_STYLES = {"stalled": "bold red", "running": "green", "idle": "dim", "waiting": "yellow"}
+
+
+class Rates:
+    """How fast each partition's commit has moved lately. A redelivery is no progress."""
+
+    def __init__(self) -> None:
+        self._samples: deque[tuple[float, dict[_Key, int]]] = deque()
+
+    def add(self, now: float, statuses: Statuses) -> None:
+        offsets = {
+            (label, each.inlet, each.partition): each.committed_offset
+            for label, each in _partitions(statuses)
+            if each.committed_offset is not None
+        }
+        self._samples.append((now, offsets))
+        while len(self._samples) > 2 and now - self._samples[1][0] >= _RATE_WINDOW:
+            self._samples.popleft()
+
+    def of(self, label: str, partition: PartitionStatus) -> float:
+        key = (label, partition.inlet, partition.partition)
+        seen = [(at, offsets[key]) for at, offsets in self._samples if key in offsets]
+        if len(seen) < 2:
+            return 0.0
+        (then, before), (now, after) = seen[0], seen[-1]
+        return max(0, after - before) / (now - then)
+
+
+def status_table(statuses: Statuses, rates: Rates | None = None, max_rows: int = 1000) -> Group:
+    """A row for each partition or, if those are too many, for each inlet. Stalls follow it."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in ("streamlet", "inlet", "partition", "state"):
+        table.add_column(heading, no_wrap=True)
+    for heading in ("committed", "lag", *(["records/s"] if rates else [])):
+        table.add_column(heading, justify="right", no_wrap=True)
+    by_inlet = sum(1 for _ in _partitions(statuses)) > max_rows
+    for label, status in statuses.items():
+        name = Text(printable(label))
+        if status is None or not status.partitions:
+            state = "idle" if status and status.ready else "waiting"
+            table.add_row(name, "", "none", Text(state, _STYLES[state]))
+        for group in _groups(status.partitions if status else (), by_inlet):
+            rate = [f"{sum(rates.of(label, each) for each in group):,.0f}"] if rates else []
+            table.add_row(name, *_cells(group), *rate)
+
+    stalls = [Text(line, "red") for line in _stall_lines(statuses)]
+    if len(stalls) > _STALLS_SHOWN:
+        stalls[_STALLS_SHOWN:] = [Text(f"and {len(stalls) - _STALLS_SHOWN} more stalls", "red")]
+    waits = [Text(line, "yellow") for line in _waiting_lines(statuses)]
+    return Group(table, *stalls, *waits)
+
+
+def status_lines(
+    statuses: Statuses, rates: Rates | None = None, *, by_inlet: bool = True
+) -> list[str]:
+    """The same for a log: a line for each inlet or partition, then the stalls."""
+    lines = []
+    for label, status in statuses.items():
+        for group in _groups(status.partitions if status else (), by_inlet):
+            committed, lag = _totals(group)
+            place = f"{label}.{group[0].inlet}" + (
+                "" if by_inlet else f" partition {group[0].partition}"
+            )
+            line = f"{place}: {_state(group)}, committed {committed}, lag {lag}"
+            if rates:
+                line += f", {sum(rates.of(label, each) for each in group):,.0f} records/s"
+            lines.append(printable(line))
+    return [*lines, *_stall_lines(statuses), *_waiting_lines(statuses)]
+
+
+def describe_stall(stall: Stall) -> str:
+    where = ""
+    if stall.offset is not None:
+        where = f" at offset {stall.offset}"
+    elif stall.first_offset is not None and stall.last_offset is not None:
+        where = f" in offsets {stall.first_offset} to {stall.last_offset}"
+    tries = f"{stall.seconds:.0f} s, {counted(stall.attempts, 'attempt')}"
+    return printable(f"stalled{where} ({tries}): {stall.error}")
+
+
+def _partitions(statuses: Statuses) -> Iterator[tuple[str, PartitionStatus]]:
+    for label, status in statuses.items():
+        for partition in status.partitions if status else ():
+            yield label, partition
+
+
+def _groups(partitions: Sequence[PartitionStatus], by_inlet: bool) -> list[list[PartitionStatus]]:
+    ordered = sorted(partitions, key=lambda each: (each.inlet, each.partition))
+    if not by_inlet:
+        return [[each] for each in ordered]
+    return [list(group) for _, group in itertools.groupby(ordered, lambda each: each.inlet)]
+
+
+def _cells(group: Sequence[PartitionStatus]) -> list[Text | str]:
+    which = str(group[0].partition) if len(group) == 1 else f"{len(group)} in all"
+    state = _state(group)
+    return [Text(printable(group[0].inlet)), which, Text(state, _STYLES[state]), *_totals(group)]
+
+
+def _state(group: Sequence[PartitionStatus]) -> str:
+    states = {each.state for each in group}
+    return next((state for state in ("stalled", "running") if state in states), "idle")
+
+
+def _totals(group: Sequence[PartitionStatus]) -> list[str]:
+    columns = [each.committed_offset for each in group], [each.lag for each in group]
+    known = [[number for number in column if number is not None] for column in columns]
+    return [f"{sum(numbers):,}" if numbers else "?" for numbers in known]
+
+
+def _stall_lines(statuses: Statuses) -> Iterator[str]:
+    for label, each in _partitions(statuses):
+        if each.stall:
+            place = printable(f"{label}.{each.inlet} partition {each.partition}")
+            yield f"{place} is {describe_stall(each.stall)}"
+
+
+def _waiting_lines(statuses: Statuses) -> Iterator[str]:
+    for label, status in statuses.items():
+        if status is None:
+            yield printable(f"{label}: no answer from its sidecar yet")
+        elif not status.ready:
+            yield printable(f"{label} is not ready: {'; '.join(status.not_ready)}")

@@ -1,0 +1,22 @@
+from sidecar.sdk import IntegerParameter, JsonInlet, JsonOutlet, Streamlet, json, serve
+
+
+class Pricer(Streamlet):
+    name = "pricer"
+    description = "Adds a total to each order."
+
+    orders = JsonInlet("in", schema_name="orders.v1")
+    priced = JsonOutlet("out", schema_name="priced-orders.v1")
+    shipping = IntegerParameter("shipping-cents", default=500, description="Added to each total.")
+
+    def process(self, batch):
+        """Returning acknowledges the batch. Raising fails it, and it is delivered again."""
+        for record in batch:
+            order = json.loads(record.value)
+            order["total_cents"] = order["quantity"] * order["cents"] + self.config[self.shipping]
+            # The new record keeps the key and headers of the old one.
+            yield self.priced.emit(record, value=json.dumps(order))
+
+
+if __name__ == "__main__":
+    serve(Pricer())

@@ -1,0 +1,148 @@
+"""A blocking Kafka client for commands, on the daemon's own connections and aiokafka's admin.
+
+Every call has a deadline, fails with one line that names the cause, and creates no topic unless
+that is its purpose.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, Self, TypeVar
+
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import KafkaError
+
+from sidecar.config.settings import Connection
+from sidecar.kafka import errors, wire
+from sidecar.kafka.channel import Channel
+from sidecar.kafka.cluster import Cluster
+from sidecar.kafka.credentials import Credentials, CredentialsError
+from sidecar.kafka.errors import KafkaTrouble
+from sidecar.local.errors import LocalError
+from sidecar.text.names import did_you_mean
+
+T = TypeVar("T")
+
+_RETRY_EVERY = 0.1
+# A topic that has just been created takes a moment to reach every broker.
+_PATIENCE_WITH_CLUSTER = 2.0
+
+
+class Client:
+    """Connects on entering `with`. Pass whatever else is asked of `admin` through `call`."""
+
+    admin: AIOKafkaAdminClient
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.address = ",".join(
+            f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+            for host, port in connection.bootstrap_servers
+        )
+        self._loop = asyncio.Runner()
+        self._cleanup = contextlib.ExitStack()
+
+    def __enter__(self) -> Self:
+        # Its lines would only repeat our errors.
+        logging.getLogger("aiokafka").setLevel(logging.CRITICAL + 1)
+        with contextlib.ExitStack() as cleanup:
+            cleanup.enter_context(self._loop)
+            self.admin = self.call(self._connect(), "reach Kafka")
+            cleanup.callback(lambda: self._loop.run(self.admin.close()))
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def call(self, work: Coroutine[Any, Any, T], purpose: str) -> T:
+        """Wait for `work`. `purpose` completes "cannot ..." in the error."""
+        try:
+            return self._loop.run(work)
+        except KafkaTrouble as trouble:
+            raise LocalError(str(trouble)) from trouble
+        except (KafkaError, OSError, CredentialsError) as error:
+            cause = "no answer in time" if isinstance(error, TimeoutError) else error
+            raise LocalError(f"cannot {purpose} at {self.address}: {cause}") from error
+
+    def topics(self) -> dict[str, list[dict[str, Any]]]:
+        """The partitions of every topic. Asking `admin` for one by name would create it."""
+        described = self.call(self.admin.describe_topics(), "list the topics")
+        return {topic["topic"]: topic["partitions"] for topic in described}
+
+    def open(self, topic: str) -> "OpenTopic":
+        if topic not in (known := self.topics()):
+            hint = did_you_mean(topic, known)
+            raise LocalError(f"there is no topic '{topic}' at {self.address}{hint}")
+        cluster = Cluster(self.connection, topic)
+        self._cleanup.callback(cluster.close)
+        opened = OpenTopic(self, cluster)
+        opened.refresh()
+        return opened
+
+    async def _connect(self) -> AIOKafkaAdminClient:
+        # aiokafka's bootstrap gives one error for every cause, a wrong password included.
+        with contextlib.closing(Cluster(self.connection, "")) as cluster:
+            await cluster.ask_any(lambda link: wire.describe_topics(link, [], False))
+        admin = AIOKafkaAdminClient(
+            bootstrap_servers=self.address.split(","),
+            client_id=self.connection.client_id,
+            request_timeout_ms=int(self.connection.request_timeout * 1000),
+            **await Credentials(self.connection.security).connection_arguments(),
+        )
+        await admin.start()
+        return admin
+
+
+class OpenTopic:
+    """One topic, and a connection to each broker that leads a partition of it."""
+
+    def __init__(self, client: Client, cluster: Cluster) -> None:
+        self.name = cluster.topic
+        self.cluster = cluster
+        self._client = client
+        self._channels: dict[int, Channel] = {}
+
+    @property
+    def partitions(self) -> range:
+        return range(len(self.cluster.leaders))
+
+    def require_partition(self, wanted: int | None) -> None:
+        if wanted is not None and wanted not in self.partitions:
+            last = self.partitions[-1]
+            raise LocalError(f"topic '{self.name}' has partitions 0 to {last}, and not {wanted}")
+
+    def link(self, node: int) -> wire.Link:
+        if node not in self._channels:
+            self._channels[node] = self.cluster.channel()
+        return self.cluster.link(self._channels[node], node)
+
+    def refresh(self) -> None:
+        async def look_up() -> None:
+            await self.cluster.refresh()
+            if self.cluster.problem:
+                raise KafkaTrouble(self.cluster.problem)
+
+        self.call(look_up)
+
+    def call(self, request: Callable[[], Awaitable[T]]) -> T:
+        """Make a request, again and again while a leader moves. It must be safe to repeat."""
+        return self._client.call(self._retrying(request), f"use topic '{self.name}'")
+
+    async def _retrying(self, request: Callable[[], Awaitable[T]]) -> T:
+        started = time.monotonic()
+        while True:
+            try:
+                return await request()
+            except KafkaTrouble as trouble:
+                if trouble.code in errors.REFUSED:
+                    raise
+                await asyncio.sleep(_RETRY_EVERY)
+                await self.cluster.refresh()
+                waited = time.monotonic() - started
+                if self.cluster.problem and waited > _PATIENCE_WITH_CLUSTER:
+                    raise KafkaTrouble(self.cluster.problem) from None
+                if waited > self.cluster.settings.request_timeout:
+                    raise

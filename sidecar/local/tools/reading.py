@@ -1,0 +1,95 @@
+"""Reading a topic as an inlet would, without aborted records, but outside any consumer group."""
+
+import heapq
+import sys
+import time
+from collections.abc import Iterator, Mapping
+
+from sidecar.config.settings import MIB, Inlet
+from sidecar.kafka import errors, wire
+from sidecar.kafka.offsets import Offsets
+from sidecar.local.errors import LocalError
+from sidecar.local.tools.client import OpenTopic
+from sidecar.local.tools.message import Message
+from sidecar.records import RecordQueue, UnreadableBatch
+
+FOR_EVER = sys.maxsize
+
+_FETCH_WAIT = 0.2
+_FETCH_BYTES = MIB
+_DECOMPRESS_MAX_BYTES = 256 * MIB
+_TAKE_RECORDS = 5000
+_REFRESH_EVERY = 2.0
+
+
+class Reader:
+    def __init__(self, topic: OpenTopic) -> None:
+        self._topic = topic
+        self._offsets = Offsets(topic.cluster)
+        self._inlet = Inlet(name="", topic=topic.name, group="", connection=topic.cluster.settings)
+        self._queues: dict[int, RecordQueue] = {}
+
+    def offsets(self) -> dict[int, range]:
+        """The offsets that each partition holds now."""
+        topic = self._topic
+        first = topic.call(lambda: self._offsets.at(wire.EARLIEST, topic.partitions))
+        end = topic.call(lambda: self._offsets.at(wire.LATEST, first, read_committed=True))
+        return {partition: range(first[partition], end[partition]) for partition in sorted(first)}
+
+    def read(
+        self, offsets: Mapping[int, range], *, new_partitions: bool = False
+    ) -> Iterator[list[Message]]:
+        """The records at these offsets, as they arrive. A range may stop at `FOR_EVER`."""
+        stops = {partition: each.stop for partition, each in offsets.items()}
+        self._queues = {p: _queue(each.start) for p, each in offsets.items() if each}
+        refreshed = time.monotonic()
+        while self._queues:
+            self._topic.call(self._fetch)
+            self._drop_finished(stops)
+            while any(self._queues.values()):
+                taken = [self._take(p, stops[p]) for p, queue in self._queues.items() if queue]
+                self._drop_finished(stops)
+                # A merge keeps each partition's order, whatever its timestamps.
+                yield list(heapq.merge(*taken, key=lambda message: message.timestamp))
+            if time.monotonic() - refreshed > _REFRESH_EVERY:
+                self._topic.refresh()
+                refreshed = time.monotonic()
+            if self._topic.cluster.recreations:
+                raise LocalError(f"topic '{self._topic.name}' was deleted and created again")
+            for partition in self._topic.partitions if new_partitions else ():
+                if partition not in stops:
+                    stops[partition], self._queues[partition] = FOR_EVER, _queue(0)
+
+    def _drop_finished(self, stops: Mapping[int, int]) -> None:
+        self._queues = {p: queue for p, queue in self._queues.items() if queue.position < stops[p]}
+
+    def _take(self, partition: int, stop: int) -> list[Message]:
+        queue = self._queues[partition]
+        try:
+            rows = queue.take(_TAKE_RECORDS, _FETCH_BYTES, stop).rows()
+        except UnreadableBatch as error:
+            raise LocalError(f"partition {partition} of '{self._topic.name}': {error}") from None
+        return [Message(r.value, r.key, r.headers, partition, r.offset, r.timestamp) for r in rows]
+
+    async def _fetch(self) -> None:
+        for node, led in self._topic.cluster.by_leader(self._queues).items():
+            wanted = [(p, self._queues[p].fetch_offset, _FETCH_BYTES) for p in led]
+            link = self._topic.link(node)
+            answers, _ = await wire.fetch_records(link, self._inlet, wanted, _FETCH_WAIT)
+            for answer in answers:
+                if answer.error_code == errors.OFFSET_OUT_OF_RANGE:
+                    await self._move_to_start(answer.number)
+                    continue
+                errors.raise_for(answer.error_code, f"cannot read {self._topic.name}")
+                self._queues[answer.number].append(answer.data, answer.aborted)
+
+    async def _move_to_start(self, partition: int) -> None:
+        """Retention has removed what we were about to read."""
+        start = (await self._offsets.at(wire.EARLIEST, [partition]))[partition]
+        if start <= self._queues[partition].position:
+            raise errors.from_code(errors.OFFSET_OUT_OF_RANGE, f"cannot read {self._topic.name}")
+        self._queues[partition] = _queue(start)
+
+
+def _queue(position: int) -> RecordQueue:
+    return RecordQueue(position, _DECOMPRESS_MAX_BYTES)

@@ -1,0 +1,80 @@
+"""Which topic a command means, and on which brokers."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from sidecar.blueprint import BlueprintError, Topic, load_topics
+from sidecar.config import ConfigError, load_connection
+from sidecar.config.settings import Connection
+from sidecar.config.variables import property_variable
+from sidecar.local import sessions
+from sidecar.local.errors import LocalError
+
+DEFAULT_BLUEPRINT = Path("blueprint.conf")
+_CLIENT_ID = "flow"
+_SERVERS = "FLOW_BOOTSTRAP_SERVERS"
+
+
+def blueprint_topics(blueprint: Path, confs: Sequence[Path]) -> Mapping[str, Topic]:
+    try:
+        return load_topics(blueprint, confs)
+    except BlueprintError as error:
+        raise LocalError(*error.problems) from None
+
+
+def find_topic(
+    wanted: str, blueprint: Path | None, confs: Sequence[Path], kafka: str | None
+) -> tuple[Topic, Connection]:
+    """`wanted` is an id in the blueprint, or else a topic's name in Kafka."""
+    if blueprint is None and (confs or DEFAULT_BLUEPRINT.exists()):
+        blueprint = DEFAULT_BLUEPRINT
+    topics = blueprint_topics(blueprint, confs) if blueprint else {}
+    by_name = {topic.name: topic for topic in topics.values()}
+    topic = topics.get(wanted) or by_name.get(wanted) or Topic(id=wanted, name=wanted)
+    return topic, connection_for(topic, blueprint, kafka)
+
+
+def connection_for(topic: Topic | None, blueprint: Path | None, kafka: str | None) -> Connection:
+    """`--kafka`, else the environment, else this blueprint's `flow run`, else the blueprint.
+
+    As in a sidecar, a topic's own address wins over the environment's. With none of these, it is
+    the local broker, if just one runs.
+    """
+    if kafka is not None:
+        return connection_to(kafka)
+    from_environment = os.environ.get(_SERVERS)
+    if not from_environment and blueprint and (runs := sessions.running_blueprint(blueprint)):
+        return _connection_of(runs)
+    if servers := (topic and topic.bootstrap_servers) or from_environment:
+        properties = topic.connection_config if topic else {}
+        own = {property_variable(name): value for name, value in properties.items()}
+        return _load({**os.environ, **own, _SERVERS: servers})
+    return _connection_of([session for session in sessions.running() if session.owns_brokers])
+
+
+def connection_to(brokers: str, *, local: bool = False) -> Connection:
+    """A `local` broker is one of ours, which takes no credentials."""
+    try:
+        return _load({**({} if local else os.environ), _SERVERS: brokers})
+    except LocalError as error:
+        raise LocalError(*(p.replace(_SERVERS, "--kafka") for p in error.problems)) from None
+
+
+def _connection_of(candidates: Sequence[sessions.Session]) -> Connection:
+    addresses = sorted({session.brokers for session in candidates})
+    if not addresses:
+        raise LocalError(
+            f"no Kafka to talk to: start flow run or flow kafka, give --kafka HOST:PORT, "
+            f"or set {_SERVERS}"
+        )
+    if len(addresses) > 1:
+        raise LocalError(f"choose a broker with --kafka: {' and '.join(addresses)} are running")
+    return connection_to(addresses[0], local=candidates[0].owns_brokers)
+
+
+def _load(environ: Mapping[str, str]) -> Connection:
+    try:
+        return load_connection(environ, _CLIENT_ID)
+    except ConfigError as error:
+        raise LocalError(*error.problems) from None

@@ -1,0 +1,109 @@
+"""Creating a blueprint's topics, and comparing those that exist with it."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from aiokafka.admin import NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.errors import TopicAlreadyExistsError, for_code
+
+from sidecar.blueprint import Topic
+from sidecar.local.errors import LocalError
+from sidecar.local.tools.client import Client
+
+_CLUSTER_DEFAULT = -1
+_APPEAR_TIMEOUT = 30.0
+
+
+def broker_count(client: Client) -> int:
+    return len(client.call(client.admin.describe_cluster(), "describe the cluster")["brokers"])
+
+
+def _is_in_memory(client: Client) -> bool:
+    cluster = client.call(client.admin.describe_cluster(), "describe the cluster")
+    return str(cluster.get("cluster_id")).startswith("mockCluster")
+
+
+def create(client: Client, topics: Sequence[Topic], *, dry_run: bool = False) -> dict[str, str]:
+    """Create topics, and give the reason for each that was refused, by its name."""
+    if not topics:
+        return {}
+    refused = {}
+    if not _is_in_memory(client):
+        request = client.admin.create_topics(list(map(_new, topics)), validate_only=dry_run)
+        answer: Any = client.call(request, "create topics")
+        for name, code, message in answer.topic_errors:
+            if code not in (0, TopicAlreadyExistsError.errno):
+                refused[name] = message or for_code(code).__name__
+    elif not dry_run:
+        # It has no request for creating a topic, but creates any that it is asked about.
+        client.call(client.admin.describe_topics([t.name for t in topics]), "create topics")
+    if not dry_run:
+        _wait_until_listed(client, {topic.name for topic in topics} - refused.keys())
+    return refused
+
+
+def create_missing(client: Client, topics: Sequence[Topic]) -> None:
+    known = client.topics()
+    missing = {topic.name: topic for topic in topics if topic.name not in known}
+    if refused := create(client, list(missing.values())):
+        raise LocalError(*(f"cannot create topic '{name}': {why}" for name, why in refused.items()))
+
+
+def _new(topic: Topic) -> NewTopic:
+    new = NewTopic(topic.name, 1, 1, topic_configs=dict(topic.settings))
+    # Set afterwards, because the constructor refuses the value that means the cluster's default.
+    new.num_partitions = topic.partitions or _CLUSTER_DEFAULT
+    new.replication_factor = topic.replicas or _CLUSTER_DEFAULT
+    return new
+
+
+def _wait_until_listed(client: Client, names: set[str]) -> None:
+    deadline = time.monotonic() + _APPEAR_TIMEOUT
+    while missing := names - client.topics().keys():
+        if time.monotonic() > deadline:
+            raise LocalError(f"topic '{min(missing)}' was created, but the brokers do not list it")
+        time.sleep(0.05)
+
+
+def drift(client: Client, topics: Sequence[Topic]) -> dict[str, list[str]]:
+    """How each existing topic differs from what the blueprint sets, by its name."""
+    existing = client.topics()
+    # The in-memory broker has no settings to report.
+    settings = {} if _is_in_memory(client) else _settings(client, topics)
+    differences = {}
+    for topic in topics:
+        partitions = existing[topic.name]
+        replicas = min((len(partition["replicas"]) for partition in partitions), default=0)
+        compared: list[tuple[str, object, object]] = [
+            ("partitions", len(partitions), topic.partitions),
+            ("replicas", replicas, topic.replicas),
+        ]
+        if (actual := settings.get(topic.name)) is not None:
+            compared += [(k, actual.get(k, "unknown"), v) for k, v in topic.settings.items()]
+        differences[topic.name] = [
+            f"{key} is {found}, and the blueprint says {wanted}"
+            for key, found, wanted in compared
+            if wanted is not None and _meaning(found) != _meaning(wanted)
+        ]
+    return differences
+
+
+def _settings(client: Client, topics: Sequence[Topic]) -> dict[str, dict[str, str]]:
+    asked = [ConfigResource(ConfigResourceType.TOPIC, t.name) for t in topics if t.settings]
+    settings = {}
+    answers: list[Any] = client.call(client.admin.describe_configs(asked), "read topic settings")
+    for answer in answers:
+        for code, message, _type, name, entries in answer.resources:
+            if code:
+                why = message or for_code(code).__name__
+                raise LocalError(f"cannot read the settings of topic '{name}': {why}")
+            settings[name] = {key: value for key, value, *_ in entries}
+    return settings
+
+
+def _meaning(value: object) -> set[str]:
+    """Kafka respells values: `compact, delete` loses its space, and `0.50` its zero."""
+    parts = [part.strip().lower() for part in str(value).split(",")]
+    return {part.rstrip("0").rstrip(".") if "." in part else part for part in parts}
