@@ -37,8 +37,6 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 def main() -> NoReturn:
-    for number in _STOP_SIGNALS:
-        signal.signal(number, lambda *_: _exit(STOPPED))
     arguments = _parse_arguments()
     try:
         settings, warnings = config.load_settings(os.environ)

@@ -1,5 +1,6 @@
 """Fixtures for every test: a real broker, and child processes."""
 
+import contextlib
 import functools
 import os
 
@@ -8,6 +9,7 @@ import pytest
 from tests.support.kafka import Kafka, SharedBroker
 from tests.support.pipeline import Stage
 from tests.support.processes import Processes
+from tests.support.scripted import Served
 
 _BROKER_SOCKET = pytest.StashKey[str]()
 _OUTPUT_SHOWN = 12_000
@@ -56,3 +58,9 @@ def processes(tmp_path_factory):
 def new_stage(kafka, processes, tmp_path):
     """Makes a `Stage`: `new_stage(inlets={"in": 3}, outlets={"out": 2})`."""
     return functools.partial(Stage, kafka, processes, tmp_path)
+
+
+@pytest.fixture
+def scripted():
+    with contextlib.closing(Served()) as served:
+        yield served
