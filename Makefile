@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip --disable-pip-version-check install --quiet --constraint constraints.txt
-SOURCES := pyproject.toml setup.py constraints.txt $(wildcard sidecar/records/*.pyx sidecar/records/*.h)
+SOURCES := pyproject.toml setup.py constraints.txt $(wildcard $(addprefix sidecar/records/*.,pyx pxi h))
 # The tests mostly wait on brokers and child processes, so more of them than cores can run at once.
 PYTEST := $(BIN)/pytest -n 4 --dist loadgroup
 
