@@ -62,7 +62,7 @@ class _Conversation(ABC):
         self._outbox.put_nowait(Stop(reason=reason))
 
     async def run(self, start: Start) -> None:
-        ending = "it closed the stream"
+        ending = "it closed the stream without an error; its own log may say why"
         try:
             # Iterating, unlike `read`, still gives the answers that came before a failed write.
             messages = aiter(self._call)
@@ -147,7 +147,7 @@ class AnkkaConversation(_Conversation):
         if isinstance(message, ankka_pb2.Emit):
             flights.check_outlet(flight, message.outlet)
             flights.check_message_size(flight, len(data))
-            flights.add_row(flight, message.outlet, ankka.emitted_row(message.record))
+            flights.add_record(flight, message.outlet, message.record)
             flights.keep_waiting(flight)
         elif isinstance(message, ankka_pb2.Ack):
             flights.acknowledge(flight)

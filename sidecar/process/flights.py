@@ -13,7 +13,8 @@ from dataclasses import dataclass, field
 from sidecar.config.settings import Settings
 from sidecar.delivery.terms import Failure, Fault
 from sidecar.process.untrusted import NAME_MAX_CHARACTERS, TRACE_MAX_CHARACTERS, clipped
-from sidecar.protocol import packed
+from sidecar.protocol import ankka, packed
+from sidecar.protocol.generated.ankka_pb2 import Record
 from sidecar.records import (
     HEADER_OVERHEAD,
     RECORD_OVERHEAD,
@@ -130,9 +131,10 @@ class Flights:
                 f"and FLOW_MESSAGE_MAX_BYTES is {format_size(limit)}",
             )
 
-    def add_row(self, flight: Flight, outlet: str, row: Row) -> None:
+    def add_record(self, flight: Flight, outlet: str, record: Record) -> None:
         if flight.doom:
             return
+        row = ankka.emitted_row(record)
         size = RECORD_OVERHEAD + len(row.key or b"") + len(row.value or b"")
         for name, value in row.headers:
             size += HEADER_OVERHEAD + len(name.encode()) + len(value or b"")

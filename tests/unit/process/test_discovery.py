@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 from dataclasses import replace
 
 import grpc
@@ -155,6 +156,14 @@ async def test_an_attempt_ends_when_nothing_listens(tmp_path):
     address = f"unix:{tmp_path}/s"
     async with Sidecar(settings_for(address, discovery_timeout=0.1)) as sidecar:
         with pytest.raises(ConversationLost, match=r"no streamlet answered .* in 100ms"):
+            await sidecar.task
+
+
+@asynchronous
+async def test_a_socket_path_that_is_too_long_is_named(tmp_path):
+    address = f"unix:{tmp_path}/{'s' * 200}"
+    async with Sidecar(settings_for(address, discovery_timeout=0.1)) as sidecar:
+        with pytest.raises(ConversationLost, match=re.escape(address)):
             await sidecar.task
 
 
