@@ -1,6 +1,6 @@
 // A streamlet that passes every record from its inlet "in" to its outlet "out".
 //
-// It is written from proto/ and docs/protocol.md, with no SDK. tests/support/go_streamlet.py
+// It needs only proto/ and what docs/protocol.md says, and no SDK. tests/support/go_streamlet.py
 // generates its stubs and builds it.
 package main
 
