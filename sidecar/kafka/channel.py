@@ -1,19 +1,24 @@
 """One connection to one broker, opened when needed and dropped at the first doubt."""
 
 import asyncio
+import re
 import ssl
 from typing import Any
 
 from aiokafka import errors as library
-from aiokafka.conn import AIOKafkaConnection, create_conn
+from aiokafka.conn import AIOKafkaConnection
 
 from sidecar.config.settings import Connection
 from sidecar.kafka.credentials import Credentials, CredentialsError
 from sidecar.kafka.errors import KafkaTrouble
+from sidecar.kafka.sign_in import open_connection
 
 Address = tuple[str, int]
 
 _CONNECT_TIMEOUT = 10.0
+# OpenSSL's X509_V_ERR_HOSTNAME_MISMATCH and X509_V_ERR_IP_ADDRESS_MISMATCH.
+_WRONG_HOST_NAME = (62, 64)
+_REFUSED_CERTIFICATE = re.compile("ALERT_.*(CERTIFICATE|UNKNOWN_CA)")
 _AUTHENTICATION_ERRORS = (
     library.SaslAuthenticationFailed,
     library.UnsupportedSaslMechanismError,
@@ -49,6 +54,8 @@ class Channel:
             except Exception as error:
                 # Even errors in parsing: the peer may not be a Kafka broker at all.
                 self.close()
+                if isinstance(error, library.SaslAuthenticationFailed):
+                    self._credentials.refused()
                 raise KafkaTrouble(self._explain(address, error)) from None
             except asyncio.CancelledError:
                 self.close()
@@ -63,7 +70,7 @@ class Channel:
         self.close()
         arguments = await self._credentials.connection_arguments()
         async with asyncio.timeout(min(_CONNECT_TIMEOUT, self._timeout)):
-            connection: AIOKafkaConnection = await create_conn(
+            connection = await open_connection(
                 *address,
                 client_id=self._settings.client_id,
                 request_timeout_ms=self._timeout * 1000,
@@ -81,7 +88,14 @@ class Channel:
         if isinstance(error, _AUTHENTICATION_ERRORS):
             return f"authentication failed at {broker}: {error}"
         if isinstance(error, ssl.SSLCertVerificationError):
-            return f"the certificate of {broker} is not trusted: {error.verify_message}"
+            if error.verify_code in _WRONG_HOST_NAME:
+                return f"the certificate of {broker} is for another host name"
+            return (
+                f"the certificate of {broker} is not trusted: {error.verify_message}; "
+                "ssl.truststore.location names the authorities to trust"
+            )
+        if isinstance(error, ssl.SSLError) and _REFUSED_CERTIFICATE.search(str(error.reason)):
+            return f"{broker} refused our client certificate, or wants one: {error.reason}"
         if isinstance(error, ssl.SSLError):
             return f"TLS with {broker} failed: {error.reason or error}"
         if isinstance(error, TimeoutError):
