@@ -25,6 +25,7 @@ from sidecar.observability.probes import Probes
 from sidecar.observability.server import PageServer
 from sidecar.process import GrpcStreamlet
 from sidecar.records import KERNEL
+from sidecar.records.allocator import reuse_large_buffers
 from sidecar.runtime.events import Event, Observer
 from sidecar.runtime.streamlet import StreamletRefused
 from sidecar.runtime.supervisor import Runtime
@@ -54,6 +55,7 @@ def main() -> NoReturn:
         logger.warning(warning)
     # What is loaded by now lives for ever, so the collector need not look at it again.
     gc.freeze()
+    reuse_large_buffers()
     uvloop.run(_run_and_exit(settings))
 
 

@@ -16,13 +16,13 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 class Sidecar:
     """One daemon. `child` is its process. `env` needs everything but where it listens."""
 
-    def __init__(self, processes, env, state_dir):
+    def __init__(self, processes, env, state_dir, command=SIDECAR):
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         self.state_dir = state_dir
         own = {"FLOW_METRICS_HOST": "127.0.0.1", "FLOW_METRICS_PORT": port}
         own["FLOW_STATE_DIR"] = state_dir
-        self.child = processes.start(SIDECAR, name="sidecar", env={**env, **own})
+        self.child = processes.start(command, name="sidecar", env={**env, **own})
 
     def get(self, path):
         """(status, text), once the daemon listens."""
