@@ -13,6 +13,9 @@ from sidecar.text.names import did_you_mean
 SECTIONS: dict[str, Side] = {"inlets": "inlet", "outlets": "outlet"}
 NO_BUILT_INS = "built-in stages, such as the graph sink, are not supported; run one as a streamlet"
 
+# Streamlets deployed with this file were sized for the JVM sidecar's default.
+_JVM_BATCH = Given(GLOBAL_OPTIONS["BATCH_MAX_RECORDS"], "streamlet.conf", "100")
+
 
 def read_conf_file(path: Path, report: Report) -> Source | None:
     """None when the file cannot be used at all."""
@@ -47,6 +50,10 @@ def read_conf_file(path: Path, report: Report) -> Source | None:
                 names = (f"flow.{name}" for name in ("pipeline", "streamlet", "config", *SECTIONS))
                 start = ".".join(parts[:2])
                 report.warn(f"{path}: {start}: is ignored{did_you_mean(start, names)}")
+    for (side, _), scope in source.ports.items():
+        if side == "inlet":
+            weakest = scope.blocks.setdefault("connection_config", {})
+            weakest.setdefault(_JVM_BATCH.option.field, _JVM_BATCH)
     return source
 
 
