@@ -133,12 +133,14 @@ class Block:
         return inner
 
     def refuse_the_rest(self, known: Collection[str]) -> None:
-        for key in self._values:
+        for key, value in self._values.items():
             # A misspelt block is one mistake, however many keys are in it.
             head = key.partition(".")[0]
             wrong = key if any(name.startswith(f"{head}.") for name in known) else head
             file, path = self.where(key)
             place = Place(file, path.removesuffix(key[len(wrong) :]))
+            if value is None and any(name.startswith(f"{key}.") for name in known):
+                continue
             if wrong in known:
                 self.report.refuse(place, "cannot be a block")
             else:

@@ -28,10 +28,14 @@ MAX_DEPTH = 64
 MAX_INCLUDES = 1000
 MAX_INCLUDE_DEPTH = 32
 
-_CHILD_MEMORY_BYTES = 2 * 1024**3
+# The library needs up to about 250 bytes for each character of an honest file.
+_CHILD_MEMORY_BYTES = 256 * 1024 * 1024
+_CHILD_MEMORY_PER_CHARACTER = 256
 _CHILD_CPU_SECONDS = 20
 _CHILD_WALL_SECONDS = 60
 _PLAIN_MAX_CHARACTERS = 64 * 1024
+# The child's exit code when its output is a message for the user.
+_REFUSED = 3
 
 _INCLUDE = re.compile(
     r"""include [\s\ufeff]*
@@ -226,12 +230,11 @@ def _resolve_in_child(text: str, file: Path) -> bytes:
     return child.stdout
 
 
-_REFUSED = 3
-
-
 def _child(file: Path) -> int:
+    text = sys.stdin.buffer.read().decode()
+    characters = MAX_BYTES if "include" in text else len(text)
     for kind, limit in (
-        (resource.RLIMIT_AS, _CHILD_MEMORY_BYTES),
+        (resource.RLIMIT_AS, _CHILD_MEMORY_BYTES + _CHILD_MEMORY_PER_CHARACTER * characters),
         (resource.RLIMIT_CPU, _CHILD_CPU_SECONDS),
         (resource.RLIMIT_CORE, 0),
     ):
@@ -239,7 +242,7 @@ def _child(file: Path) -> int:
         with contextlib.suppress(ValueError, OSError):
             resource.setrlimit(kind, (limit, limit))
     try:
-        sys.stdout.buffer.write(_resolve(sys.stdin.buffer.read().decode(), file))
+        sys.stdout.buffer.write(_resolve(text, file))
         return 0
     except UnreadableFile as error:
         refusal = error

@@ -1,0 +1,70 @@
+import importlib.util
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from sidecar import __version__
+from sidecar.cli._support import require_extra
+from sidecar.cli.main import app
+from tests.support.blueprints import Project
+from tests.support.processes import FLOW
+
+
+def test_version():
+    assert CliRunner().invoke(app, ["--version"]).stdout == f"flow {__version__}\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "says"), [(["verfy"], "Did you mean 'verify'"), (["verify"], "BLUEPRINT")]
+)
+def test_wrong_usage_exits_2(words, says):
+    result = CliRunner().invoke(app, words)
+    assert result.exit_code == 2
+    assert says in result.stderr
+
+
+def test_help_loads_no_command_and_no_help_needs_an_extra():
+    script = """
+import sys
+from typer.testing import CliRunner
+from sidecar.cli import _support, main
+sys.modules.update({name: None for names in _support._EXTRAS.values() for name in names})
+listing = CliRunner().invoke(main.app, ["--help"]).stdout
+assert "sidecar.blueprint" not in sys.modules and "Check that a blueprint" in listing
+for name in main._command_files():
+    assert name in listing
+    assert CliRunner().invoke(main.app, [name, "--help"], catch_exceptions=False).exit_code == 0
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_missing_extra_is_one_line(monkeypatch, capsys):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(typer.Exit):
+        require_extra("local")
+    [line] = capsys.readouterr().err.splitlines()
+    assert "pip install '.[local]'" in line
+
+
+def test_a_closed_pipe_is_quiet(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer) as closed:
+        command = [*FLOW, "verify", Project(tmp_path).blueprint]
+        result = subprocess.run(command, stdout=closed, stderr=subprocess.PIPE)
+    assert (result.returncode, result.stderr) == (1, b"")
+
+
+def test_an_interrupt_is_quiet(tmp_path):
+    os.mkfifo(tmp_path / "waits.conf")
+    child = subprocess.Popen([*FLOW, "verify", tmp_path / "waits.conf"], stderr=subprocess.PIPE)
+    # This opens once the command is reading.
+    with open(tmp_path / "waits.conf", "w"):
+        child.send_signal(signal.SIGINT)
+    assert child.communicate()[1] == b""
+    assert child.returncode == 130
