@@ -1,0 +1,66 @@
+"""Loading GraphQL SDL."""
+
+from typing import Any
+
+import graphql
+from graphql.validation.validate import validate_sdl
+
+from sidecar.contracts.schemas.documents import MAX_VALUES
+from sidecar.contracts.schemas.model import MAX_FIELDS, Field, Schema, SchemaError, SchemaKind
+from sidecar.contracts.schemas.sources import Sources
+
+_JSON_TYPES = {"Int": "integer", "Float": "number", "Boolean": "boolean"} | dict.fromkeys(
+    ("String", "ID"), "string"
+)
+
+
+def load(sources: Sources) -> Schema:
+    text, name = sources.text(sources.path), sources.name(sources.path)
+    try:
+        document = graphql.parse(text, max_tokens=MAX_VALUES)
+        errors = validate_sdl(document)
+        if not errors:
+            schema = graphql.build_ast_schema(document, assume_valid_sdl=True)
+            # A contract may describe only types, with no query to reach them.
+            errors = [e for e in graphql.validate_schema(schema) if "Query root" not in e.message]
+    except graphql.GraphQLError as error:
+        errors = [error]
+    except TypeError as error:
+        raise SchemaError(f"{name}: {error}") from None
+    if errors:
+        raise SchemaError(
+            f"{name}, line {error.locations[0].line if error.locations else 1}: {error.message}"
+            for error in errors
+        )
+    types = [one for key, one in schema.type_map.items() if not key.startswith("__")]
+    if all(map(graphql.is_specified_scalar_type, types)):
+        raise SchemaError(f"{name}: defines no type; is it a query, not a schema?")
+    fields = tuple(
+        Field(
+            f"{owner.name}.{key}",
+            str(field.type),
+            graphql.is_non_null_type(field.type),
+            field.description or "",
+            _json_type(graphql.get_nullable_type(field.type)),
+        )
+        for owner in types
+        for key, field in getattr(owner, "fields", {}).items()
+    )
+    description = schema.description or ""
+    return Schema(
+        SchemaKind.GRAPHQL,
+        sources.path,
+        sources.files,
+        fields[:MAX_FIELDS],
+        schema,
+        "",
+        description,
+    )
+
+
+def _json_type(one: Any) -> str:
+    if graphql.is_list_type(one):
+        return "array"
+    if graphql.is_scalar_type(one):
+        return _JSON_TYPES.get(one.name, "any")
+    return "string" if graphql.is_enum_type(one) else "object"

@@ -1,0 +1,166 @@
+"""Loading OpenAPI. The files it refers to are copied in first, so the validator opens nothing."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import openapi_spec_validator as spec_validator
+from jsonschema_path import SchemaPath
+
+from sidecar.contracts.schemas.documents import Location
+from sidecar.contracts.schemas.json_validator import closest_error
+from sidecar.contracts.schemas.model import (
+    Field,
+    Schema,
+    SchemaError,
+    SchemaKind,
+    Step,
+    join_path,
+    list_fields,
+)
+from sidecar.contracts.schemas.sources import Sources
+from sidecar.text.files import UnreadableFile
+
+OTHER_FILES = "x-flow-files"
+# In these objects the keys are the author's own names, so "description" there is no keyword.
+NAME_MAPS = frozenset(
+    {"properties", "patternProperties", "dependentSchemas", "dependentRequired", "definitions"}
+    | {"$defs", "schemas", "parameters", "responses", "requestBodies", "headers", "content"}
+    | {"securitySchemes", "securityDefinitions", "links", "callbacks", "pathItems", "paths"}
+    | {"webhooks", "variables", "encoding", "mapping", "scopes", "examples", OTHER_FILES}
+)
+# These hold data, in which nothing is a keyword.
+DATA = frozenset({"example", "value", "default", "enum", "const", "security"})
+
+_VALIDATORS = {
+    "2.0": "OpenAPIV2SpecValidator",
+    "3.0": "OpenAPIV30SpecValidator",
+    "3.1": "OpenAPIV31SpecValidator",
+    "3.2": "OpenAPIV32SpecValidator",
+}
+
+
+def load(sources: Sources) -> Schema:
+    document = sources.document(sources.path)
+    if not isinstance(document.value, dict):
+        raise SchemaError(f"{document.source}: an OpenAPI document must be an object")
+    bundle = _bundle(sources)
+    # YAML reads `version: 1.0` as a number, where OpenAPI wants the text.
+    for owner, key in ((bundle, "openapi"), (bundle, "swagger"), (bundle.get("info"), "version")):
+        if isinstance(owner, dict) and isinstance(owner.get(key), int | float):
+            owner[key] = str(owner[key])
+    version = str(bundle.get("openapi", bundle.get("swagger")))
+    validator = getattr(spec_validator, _VALIDATORS.get(version[:3], ""), None)
+    if validator is None:
+        raise SchemaError(f"{document.source}: OpenAPI {version} is not a version we know")
+    problems = []
+    try:
+        for error in validator(SchemaPath.from_dict(bundle, handlers={})).iter_errors():
+            error = closest_error(error)
+            at = tuple(error.absolute_path)
+            where = f", line {document.line(*at)}: {join_path(at)}" if at in document.lines else ""
+            problems.append(f"{document.source}{where.removesuffix(': ')}: {error.message[-200:]}")
+    except Exception as error:  # After a first fault, the validator trips over what follows.
+        problems = problems or [f"{document.source}: not valid OpenAPI: {str(error)[:200]}"]
+    if problems:
+        raise SchemaError(list(dict.fromkeys(problems))[:50])
+    info = bundle["info"]
+    return Schema(
+        SchemaKind.OPENAPI,
+        sources.path,
+        sources.files,
+        _fields(bundle),
+        bundle,
+        title=info["title"],
+        description=info.get("description", ""),
+    )
+
+
+def _bundle(sources: Sources) -> dict[str, Any]:
+    paths = [sources.path]
+
+    def local(reference: str, origin: Path) -> str:
+        file, _, pointer = reference.partition("#")
+        path = sources.follow(unquote(file), origin) if file else origin
+        if pointer[:1] in ("", "/") and _at(sources.document(path).value, pointer) is None:
+            raise UnreadableFile("there is nothing there")
+        if path not in paths:
+            paths.append(path)
+        prefix = "" if path == sources.path else f"/{OTHER_FILES}/file{paths.index(path)}"
+        return f"#{prefix}{pointer}"
+
+    def copy(value: Any, path: Path, at: Location, names: bool) -> Any:
+        if isinstance(value, list):
+            return [copy(item, path, (*at, index), False) for index, item in enumerate(value)]
+        if not isinstance(value, dict):
+            return value
+        result = {}
+        for key, item in value.items():
+            if key in ("$ref", "$dynamicRef") and isinstance(item, str):
+                try:
+                    result[key] = local(item, path)
+                except (UnreadableFile, ValueError) as error:
+                    where = f"{sources.name(path)}, line {sources.document(path).line(*at, key)}"
+                    raise SchemaError(f"{where}: cannot follow {item!r}: {error}") from None
+            elif key in DATA and not names and at:
+                result[key] = item
+            else:
+                result[key] = copy(item, path, (*at, key), not names and key in NAME_MAPS)
+        return result
+
+    # `paths` grows while this runs, as references are met.
+    main, *others = (copy(sources.document(path).value, path, (), False) for path in paths)
+    bundle: dict[str, Any] = main
+    if others:
+        bundle[OTHER_FILES] = {f"file{index}": one for index, one in enumerate(others, 1)}
+    return bundle
+
+
+def _at(value: Any, pointer: str) -> Any:
+    for part in unquote(pointer).split("/")[1:]:
+        if isinstance(value, list):
+            value = {str(index): item for index, item in enumerate(value)}
+        key = part.replace("~1", "/").replace("~0", "~")
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _fields(bundle: dict[str, Any]) -> tuple[Field, ...]:
+    """The named schemas and their properties, as `Order` and `Order.id`."""
+
+    def parts(node: Any) -> list[dict[str, Any]]:
+        found: dict[int, dict[str, Any]] = {}
+        waiting = [node]
+        while waiting:
+            part = waiting.pop(0)
+            if isinstance(part, dict) and id(part) not in found:
+                found[id(part)] = part
+                waiting += part.get("allOf", ())
+                if "$ref" in part:
+                    waiting.append(_at(bundle, part["$ref"]))
+        return list(found.values())
+
+    def first(node: Any, keyword: str) -> Any:
+        return next((part[keyword] for part in parts(node) if keyword in part), None)
+
+    def children(node: Any) -> Iterator[Step[Any]]:
+        required = {name for part in parts(node) for name in part.get("required", ())}
+        members = {k: v for part in parts(node) for k, v in part.get("properties", {}).items()}
+        for name, child in members.items():
+            declared = first(child, "type") or "any"
+            types = [declared] if isinstance(declared, str) else declared
+            present = [one for one in types if one != "null"]
+            always = name in required and present == types and not first(child, "nullable")
+            json_type = present[0] if len(present) == 1 else "any"
+            description = first(child, "description") or ""
+            yield Step(name, child, Field(name, " | ".join(types), always, description, json_type))
+        if items := first(node, "items"):
+            yield Step("[]", items)
+
+    named = bundle.get("components", {}).get("schemas", bundle.get("definitions", {}))
+    return list_fields(
+        {"properties": named},
+        children,
+        lambda node: [id(p) for p in parts(node) if "$ref" not in p],
+    )
