@@ -5,17 +5,20 @@ from glob import glob
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
-kernel = Extension(
-    "sidecar.records._kernel",
-    ["sidecar/records/_kernel.pyx"],
-    include_dirs=["sidecar/records"],
-    depends=sorted(glob("sidecar/records/*.pxi") + glob("sidecar/records/*.h")),
-    # Debug symbols would make the module five times larger.
-    extra_compile_args=["-g0"],
+[kernel] = cythonize(
+    Extension(
+        "sidecar.records._kernel",
+        ["sidecar/records/_kernel.pyx"],
+        include_dirs=["sidecar/records"],
+        extra_compile_args=["-g0"],
+    ),
+    quiet=True,
 )
-extensions = cythonize([kernel], quiet=True)
-# Set afterwards, because cythonize makes new Extension objects and does not copy this.
-for extension in extensions:
-    extension.optional = True
+# Set afterwards, because cythonize makes a new Extension that has only the generated C.
+kernel.optional = True
+# These reach the source distribution by being named here.
+kernel.depends = sorted(
+    path for suffix in ("pyx", "pxi", "h") for path in glob(f"sidecar/records/*.{suffix}")
+)
 
-setup(ext_modules=extensions)
+setup(ext_modules=[kernel])

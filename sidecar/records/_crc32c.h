@@ -10,11 +10,16 @@
 
 /* Only the functions marked CRC_TARGET may use the instruction, so one build runs on any CPU. */
 #if defined(__GNUC__) && defined(__x86_64__)
+#include <cpuid.h>
 #include <nmmintrin.h>
-#define CRC_TARGET __attribute__((target("sse4.2")))
+#define CRC_TARGET __attribute__((target("sse4.2,crc32")))
 #define CRC_WORD(crc, word) ((uint32_t)_mm_crc32_u64(crc, word))
 #define CRC_BYTE(crc, byte) _mm_crc32_u8(crc, byte)
-#define CRC_PRESENT() __builtin_cpu_supports("sse4.2")
+#define CRC_PRESENT() has_sse42()
+static int has_sse42(void) {
+    unsigned a, b, c, d;
+    return __get_cpuid(1, &a, &b, &c, &d) && (c & bit_SSE4_2);
+}
 #elif defined(__GNUC__) && defined(__aarch64__) && (defined(__linux__) || defined(__APPLE__))
 #ifdef __clang__
 #define CRC_TARGET __attribute__((target("crc")))

@@ -115,9 +115,9 @@ def test_murmur2_gives_the_java_clients_answers(loops, key, java_hash):
 
 def test_crc32c_at_every_kind_of_length(loops):
     ways = [loops.crc32c] if loops is _twin else [loops.crc32c, loops.portable_crc32c]
-    data = random.Random(0).randbytes(5000)
+    data = random.Random(0).randbytes(40_000)
     for crc32c in ways:
         assert crc32c(b"123456789") == 0xE3069283
-        for size in [*range(20), 1535, 1536, 1537, 3072, 5000]:
+        for size in [*range(17), 1535, 1536, 1537, 3072, 4096, 4097, 8192, 40_000]:
             assert crc32c(data[:size]) == calc_crc32c(data[:size])
             assert crc32c(data[size:], crc32c(data[:size])) == calc_crc32c(data)
