@@ -65,6 +65,7 @@ def parse_status(document: dict[str, Any]) -> Status:
 
 
 def _partition(entry: dict[str, Any]) -> PartitionStatus:
-    stall = entry["stall"] and Stall(*(entry["stall"][name] for name in Stall.__match_args__))
     fields: dict[str, Any] = {name: entry[name] for name in PartitionStatus.__match_args__}
-    return PartitionStatus(**fields | {"stall": stall})
+    if stall := fields["stall"]:
+        fields["stall"] = Stall(*(stall[name] for name in Stall.__match_args__))
+    return PartitionStatus(**fields)

@@ -19,6 +19,7 @@ _Key = tuple[str, str, int]
 
 _RATE_WINDOW = 2.0
 _STALLS_SHOWN = 5
+_PARAGRAPH_WIDTH = 220
 _STYLES = {"stalled": "bold red", "running": "green", "idle": "dim", "waiting": "yellow"}
 
 
@@ -64,10 +65,10 @@ def status_table(statuses: Statuses, rates: Rates | None = None, max_rows: int =
             rate = [f"{sum(rates.of(label, each) for each in group):,.0f}"] if rates else []
             table.add_row(name, *_cells(group), *rate)
 
-    stalls = [Text(line, "red") for line in _stall_lines(statuses)]
+    stalls = [_paragraph(line, "red") for line in _stall_lines(statuses)]
     if len(stalls) > _STALLS_SHOWN:
         stalls[_STALLS_SHOWN:] = [Text(f"and {len(stalls) - _STALLS_SHOWN} more stalls", "red")]
-    waits = [Text(line, "yellow") for line in _waiting_lines(statuses)]
+    waits = [_paragraph(line, "yellow") for line in _waiting_lines(statuses)]
     return Group(table, *stalls, *waits)
 
 
@@ -97,6 +98,13 @@ def describe_stall(stall: Stall) -> str:
         where = f" in offsets {stall.first_offset} to {stall.last_offset}"
     tries = f"{stall.seconds:.0f} s, {counted(stall.attempts, 'attempt')}"
     return printable(f"stalled{where} ({tries}): {stall.error}")
+
+
+def _paragraph(line: str, style: str) -> Text:
+    """Short enough to leave the table on the screen. The log has the whole of it."""
+    text = Text(line, style, no_wrap=False, overflow="fold")
+    text.truncate(_PARAGRAPH_WIDTH, overflow="ellipsis")
+    return text
 
 
 def _partitions(statuses: Statuses) -> Iterator[tuple[str, PartitionStatus]]:

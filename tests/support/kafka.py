@@ -76,8 +76,11 @@ class Kafka:
         settings = {key: str(value) for key, value in (config or {}).items()}
         topic = NewTopic(name, partitions, replicas, config=settings)
         self.admin.create_topics([topic])[name].result(TIMEOUT)
-        wait_until(lambda: self._is_served(name, partitions), f"leaders for {name}")
+        self.wait_until_served(name, partitions)
         return name
+
+    def wait_until_served(self, topic, partitions):
+        wait_until(lambda: self._is_served(topic, partitions), f"leaders for {topic}")
 
     def _is_served(self, topic, partitions):
         try:

@@ -2,10 +2,11 @@
 
 import base64
 import contextlib
+import fcntl
 import re
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -93,8 +94,12 @@ class Node:
     def running(self) -> bool:
         return self._child is not None and self._child.running
 
+    @property
+    def is_formatted(self) -> bool:
+        return (self.data / "meta.properties").exists()
+
     def start(self, *, wait: bool = True) -> None:
-        self._launch("kafka.Kafka", str(self.config))
+        self.launch("kafka.Kafka", str(self.config))
         if wait:
             self.wait_until_started()
 
@@ -121,7 +126,8 @@ class Node:
         causes = [line for line in lines if re.search(r"^\S.*(Exception|Error)\b", line)]
         return (causes or lines or ["it printed nothing"])[-1]
 
-    def _launch(self, main_class: str, *arguments: str) -> TetheredProcess:
+    def launch(self, main_class: str, *arguments: str) -> TetheredProcess:
+        """Run the broker or one of Kafka's tools, in place of whatever this node ran before."""
         self.kill()
         with self.log.open("ab") as log:
             self._log_start = log.tell()
@@ -176,7 +182,9 @@ class Cluster:
             raise LocalError(f"port {self._port} on {LOOPBACK} is in use")
         jvm = [java(), *_JVM_OPTIONS, *self._jvm_options, "-cp", classpath(self._progress)]
         with contextlib.ExitStack() as cleanup:
-            root = self._data or cleanup.enter_context(scratch_folder("flow-kafka-"))
+            root = cleanup.enter_context(
+                _kept_folder(self._data) if self._data else scratch_folder("flow-kafka-")
+            )
             for index in range(self._size):
                 node = Node(index + 1, root / f"node-{index + 1}", self._ports(index), jvm)
                 self.nodes.append(node)
@@ -184,7 +192,7 @@ class Cluster:
                 cleanup.callback(node.stop if self._data else node.kill)
             for node in self.nodes:
                 self._configure(node)
-            self._format([node for node in self.nodes if not node.data.exists()])
+            self._format([node for node in self.nodes if not node.is_formatted])
             for node in self.nodes:
                 node.start(wait=False)
             for node in self.nodes:
@@ -233,12 +241,29 @@ class Cluster:
         cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         arguments = ["format", f"--cluster-id={cluster_id}", *self._format_arguments]
         tools = [
-            node._launch("kafka.tools.StorageTool", *arguments, f"--config={node.config}")
+            node.launch("kafka.tools.StorageTool", *arguments, f"--config={node.config}")
             for node in nodes
         ]
         for node, tool in zip(nodes, tools, strict=True):
             if tool.process.wait() != 0:
                 raise LocalError(f"Kafka could not format {node.data}: {node.last_error()}")
+
+
+@contextlib.contextmanager
+def _kept_folder(folder: Path) -> Iterator[Path]:
+    if "," in str(folder.absolute()):
+        raise LocalError(f"Kafka cannot keep its data in a path with a comma: {folder.absolute()}")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / "lock").open("a")
+    except OSError as error:
+        raise LocalError(f"cannot keep Kafka's data in {folder}: {error.strerror}") from None
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise LocalError(f"another flow kafka is using {folder}") from None
+        yield folder
 
 
 def _pairs(values: Mapping[str, str], separator: str) -> str:

@@ -61,6 +61,10 @@ class Screen:
     def note(self, text: str, style: str = "") -> None:
         if self._labelled:
             self.log([(_OURS, text)])
+        elif self.is_live:
+            self._console.print(
+                Padding(Text(printable(text), style), (0, len(_INDENT)), expand=False)
+            )
         else:
             self._print([Text(_INDENT + printable(text), style)])
 

@@ -21,7 +21,7 @@ from sidecar.kafka.cluster import Cluster
 from sidecar.kafka.credentials import Credentials, CredentialsError
 from sidecar.kafka.errors import KafkaTrouble
 from sidecar.local.errors import LocalError
-from sidecar.text.names import did_you_mean
+from sidecar.text.names import nearest
 
 T = TypeVar("T")
 
@@ -74,7 +74,10 @@ class Client:
 
     def open(self, topic: str) -> "OpenTopic":
         if topic not in (known := self.topics()):
-            hint = did_you_mean(topic, known)
+            # What was meant may be an id, which is the last part of a managed topic's name.
+            by_id = {name.partition(".")[2]: name for name in known if "." in name}
+            likely = nearest(topic, known) or by_id.get(nearest(topic, by_id) or "")
+            hint = f"; did you mean {likely}?" if likely else ""
             raise LocalError(f"there is no topic '{topic}' at {self.address}{hint}")
         cluster = Cluster(self.connection, topic)
         self._cleanup.callback(cluster.close)

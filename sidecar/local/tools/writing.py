@@ -52,13 +52,21 @@ class Writer:
             base_sequence=self._written[partition] % 2**31,
             now_ms=time.time_ns() // 1_000_000,
         )
-        self._topic.call(functools.partial(self._produce, partition, batch))
-        self._written[partition] += len(records)
+        if self._topic.call(functools.partial(self._produce, partition, batch, len(records))):
+            self._written[partition] += len(records)
+        else:
+            half = len(records) // 2
+            self._write_batch(partition, records.slice(0, half))
+            self._write_batch(partition, records.slice(half, len(records)))
 
-    async def _produce(self, partition: int, batch: bytes) -> None:
+    async def _produce(self, partition: int, batch: bytes, count: int) -> bool:
+        """False if the topic accepts only smaller batches."""
         cluster = self._topic.cluster
         link = self._topic.link(cluster.leader(partition))
         timeout = cluster.settings.request_timeout
         codes = await wire.produce(link, cluster.topic, [(partition, batch)], timeout)
+        if codes[partition] in errors.TOO_LARGE and count > 1:
+            return False
         if codes[partition] != errors.DUPLICATE_SEQUENCE_NUMBER:
             errors.raise_for(codes[partition], f"cannot write to {cluster.topic}")
+        return True
