@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
+# For each direction. Past this, more findings tell nobody anything.
+MAX_FINDINGS = 50
+
 
 class Direction(StrEnum):
     """Backward: a reader on the new schema reads all old data. Forward is the reverse."""

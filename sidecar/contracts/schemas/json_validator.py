@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from typing import Any
 
@@ -55,16 +55,17 @@ def _multiple_of(validator: Any, step: float, value: Any, schema: Node) -> Itera
         yield jsonschema.ValidationError(f"is not a multiple of {step}")
 
 
-_Validator: Any = jsonschema.validators.extend(  # type: ignore[no-untyped-call]
-    jsonschema.Draft202012Validator, {"multipleOf": _multiple_of}
-)
-
-
-def json_validator(bundle: Node) -> Any:
+def json_validator(bundle: Node, on_reference: Callable[[], None] | None = None) -> Any:
+    """`on_reference` is called for each `$ref` followed, and may raise to end a long check."""
+    stock = jsonschema.Draft202012Validator
+    keywords: dict[str, Any] = {"multipleOf": _multiple_of}
+    if on_reference:
+        keywords["$ref"] = lambda *call: on_reference() or stock.VALIDATORS["$ref"](*call)
     if isinstance(bundle, dict):
         # On meeting `$schema` through a `$ref`, jsonschema would go back to its stock class.
         bundle = {key: value for key, value in bundle.items() if key != "$schema"}
-    return _Validator(bundle, format_checker=FORMATS, registry=Registry())
+    extended = jsonschema.validators.extend(stock, keywords)  # type: ignore[no-untyped-call]
+    return extended(bundle, format_checker=FORMATS, registry=Registry())
 
 
 def json_violations(validator: Any, record: object) -> list[Violation]:
