@@ -86,6 +86,8 @@ def _section(
     if name == "blueprint" and not isinstance(document.get(name), dict):
         report.refuse_file(file, f"{file}: there is no blueprint {{ }} block")
         return None
+    if name not in document:
+        report.note(Place(file, ""), "has no flow { } block, so it changes nothing")
     return as_object(document.get(name), Place(file, name), report)
 
 

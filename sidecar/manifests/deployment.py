@@ -119,6 +119,7 @@ def _sidecar_container(
         {"name": "FLOW_POD_NAMESPACE", "valueFrom": _field("metadata.namespace")},
     ]
     env = {variable["name"]: variable for variable in generated + parts.variables({}, own.secrets)}
+    account_dir = values.get("FLOW_SERVICE_ACCOUNT_DIR", SERVICE_ACCOUNT_DIR)
     descriptor = {
         "path": "descriptor.json",
         **_field(f"metadata.annotations['{_DESCRIPTOR_ANNOTATION}']"),
@@ -136,7 +137,7 @@ def _sidecar_container(
         volumeMounts=[
             volumes.scratch(SIDECAR_CONTAINER),
             volumes.mount("descriptor", "/etc/flow/config", downwardAPI={"items": [descriptor]}),
-            volumes.mount("service-account", SERVICE_ACCOUNT_DIR, projected=_service_account()),
+            volumes.mount("service-account", account_dir, projected=_service_account()),
             *volumes.clusters(pipeline.topics[id].cluster for id in streamlet.topics.values()),
         ],
     )

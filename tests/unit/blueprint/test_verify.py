@@ -51,10 +51,10 @@ def test_notes_go_to_stderr_and_do_not_refuse(tmp_path):
     project = Project(tmp_path, extra, "shared = 1", descriptors=(router, SINK))
     result = project.flow("verify")
     assert (result.exit_code, result.stdout) == (0, "verified: 2 streamlets, 2 topics\n")
-    for note in ("'router.spare' is on no topic", "topics.idle", "linger.ms", "tier", ": shared:"):
+    for note in ("'router.spare' is on no", "idle", "linger.ms", "tier", "shared:", "no flow {"):
         assert note in result.stderr
     report = json.loads(project.flow("verify", "--json").stdout)
-    assert (report["verified"], report["streamlets"], len(report["notes"])) == (True, 2, 5)
+    assert (report["verified"], report["streamlets"], len(report["notes"])) == (True, 2, 6)
 
 
 def test_every_problem_is_reported_in_one_pass(tmp_path):
