@@ -40,7 +40,7 @@ subjects:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: carts-topics-8e9cf0a5
+  name: carts-topics-001fdd77
   labels:
     app.kubernetes.io/component: topics
     app.kubernetes.io/part-of: carts
@@ -69,7 +69,7 @@ spec:
         command:
         - python
         - "-m"
-        - sidecar.manifests.create_topics
+        - sidecar.cli._create_topics
         args:
         - '{"name": "carts.invoices", "partitions": 4}'
         - '{"name": "carts.review", "partitions": 4}'

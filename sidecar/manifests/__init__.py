@@ -1,4 +1,4 @@
-"""A verified pipeline as plain Kubernetes objects, and the two small programs that they run.
+"""A verified pipeline as plain Kubernetes objects.
 
-Nothing is imported here, so that those programs start with only what they need.
+Nothing is imported here, so that `probe_relay`, which runs in pods, stays small.
 """

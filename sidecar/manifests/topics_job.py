@@ -40,7 +40,7 @@ def _job(pipeline: Pipeline, topics: list[Topic], options: Options) -> Object:
     container = parts.restricted_container(
         "create-topics",
         options.sidecar_image,
-        command=["python", "-m", "sidecar.manifests.create_topics"],
+        command=["python", "-m", "sidecar.cli._create_topics"],
         args=sorted({parts.literal(_as_json(topic)) for topic in topics}),
         env=parts.variables(values, {}) + parts.cluster_references(from_cluster),
         resources=parts.resources(_RESOURCES, {}),

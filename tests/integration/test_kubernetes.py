@@ -116,16 +116,17 @@ def test_the_job_and_the_deployment_do_the_main_job(new_project, kafka, processe
     assert relay_process.stop() == 0
 
     assert again.wait() == 0
-    assert f"{target}: exists, with 3 partitions rather than 9" in again.output
+    assert f"{target}: drifted: partitions is 3" in again.output
 
 
 def test_the_job_says_why_it_failed(new_project, kafka, processes):
     project, name, _ = new_project("")
     job = containers(find(generate(project, streamlets=["stage"]), "Job"))["create-topics"]
+    nobody = f"127.0.0.1:{free_port()}"
     causes = {
-        f"{name}.input: not created: ": {"replicas": "7"},
+        f"cannot create topic '{name}.input'": {"replicas": "7"},
         "replicas in the cluster's Secret must be": {"replicas": "some"},
-        "cannot reach the brokers": {"bootstrap.servers": f"127.0.0.1:{free_port()}"},
+        nobody: {"bootstrap.servers": nobody},
         "SASL needs sasl.mechanism": {"connection-config": "security.protocol=SASL_PLAINTEXT"},
     }
     for cause, keys in causes.items():
