@@ -1,0 +1,33 @@
+"""The examples in the pages on blueprints and deployment work as they are printed."""
+
+import re
+from pathlib import Path
+
+import yaml
+
+from sidecar.descriptor import read_descriptor
+from tests.support.blueprints import SINK, Project
+from tests.support.kubernetes import find, generate
+
+ROOT = Path(__file__).parents[3]
+
+
+def examples(page, language):
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def test_the_blueprint_deploys_with_every_override(tmp_path):
+    blueprint, *confs = examples("blueprints.md", "hocon") + examples("deployment.md", "hocon")
+    files = (ROOT / "sidecar/local/templates/demo/descriptors").glob("*.json")
+    project = Project(tmp_path, "", *confs, descriptors=map(read_descriptor, files), text=blueprint)
+    objects = generate(project, "--keda", streamlets=["router", "invoicer"])
+    assert find(objects, "ScaledObject", "invoicer")["spec"]["maxReplicaCount"] == 6
+    assert project.flow("verify").output == "verified: 2 streamlets, 4 topics\n"
+    [secret] = map(yaml.safe_load, examples("deployment.md", "yaml"))
+    assert secret["metadata"]["name"] in str(find(objects, "Job"))
+
+
+def test_the_descriptor_is_valid(tmp_path):
+    (tmp_path / "sink.json").write_text(examples("ports.md", "json")[0])
+    assert read_descriptor(tmp_path / "sink.json") == SINK
