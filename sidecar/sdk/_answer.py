@@ -1,6 +1,6 @@
 """Gathering a batch's emits into columns, one set for each outlet."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from itertools import chain, repeat
 from operator import itemgetter
 from typing import Any
@@ -10,7 +10,7 @@ from sidecar.records import SAME, Columns, pack_column
 from sidecar.records.layout import pack_int32s, pack_int64s
 from sidecar.sdk._batch import Batch
 from sidecar.sdk._emit import KEEP, UNCHANGED, Changes, Emit, Forward, changes_to, filled_in
-from sidecar.sdk._record import NULL, Record
+from sidecar.sdk._record import NULL
 
 _NO_SOURCE = -1
 
@@ -23,65 +23,45 @@ class Answer:
     def __init__(self, batch: Batch, outlets: Collection[str]) -> None:
         self._delivery = batch._delivery
         self._declared = outlets
-        # By outlet. `_changes` is only as long as it must be: the emits past its end are unchanged.
+        # By outlet: each emit's index in the batch, and the changes of those that have any.
         self._sources: dict[str, list[int]] = {}
-        self._changes: dict[str, list[Changes]] = {}
-
-    def add_all(self, emits: Iterable[object]) -> None:
-        delivery, sources = self._delivery, self._sources
-        for emit in emits:
-            # A short cut through `add` for a record of this batch that is passed on as it is.
-            if type(emit) is Emit and emit._changes is UNCHANGED:
-                record: Any = emit._source
-                if record._delivery is delivery and emit.outlet in sources:
-                    sources[emit.outlet].append(record._index)
-                    continue
-            self.add(emit)
+        self._changes: dict[str, dict[int, Changes]] = {}
 
     def add(self, emit: object) -> None:
-        if isinstance(emit, Emit):
-            self._add_one(emit.outlet, emit._source, emit._changes or changes_to(emit._source))
-        elif isinstance(emit, Forward):
-            self._add_many(emit)
+        if not isinstance(emit, Emit):
+            self._add_forward(emit)
+            return
+        record, changes = emit._source, emit._changes or changes_to(emit._source)
+        sources = self._sources.get(emit.outlet) or self._open(emit.outlet)
+        if record is None:
+            index = _NO_SOURCE
+        elif record._delivery is self._delivery:
+            index = record._index
         else:
-            raise BadEmit(
-                f"process gave {_a(emit)} where an Emit was expected; "
-                "make one with an outlet's emit()"
-            )
+            index, changes = _NO_SOURCE, filled_in(record, changes)
+        if changes is not UNCHANGED:
+            self._changes[emit.outlet][len(sources)] = changes
+        sources.append(index)
 
-    def _add_one(self, outlet: str, record: Record | None, changes: Changes) -> None:
-        sources = self._sources.get(outlet) or self._open(outlet)
-        earlier = self._changes[outlet]
-        if len(earlier) < len(sources):
-            earlier.extend(repeat(UNCHANGED, len(sources) - len(earlier)))
-        if record is not None and record._delivery is self._delivery:
-            sources.append(record._index)
-            earlier.append(changes)
-        else:
-            sources.append(_NO_SOURCE)
-            earlier.append(changes if record is None else filled_in(record, changes))
-
-    def _add_many(self, forward: Forward) -> None:
-        outlet, batch = forward.outlet, forward._batch
-        sources = self._open(outlet)
+    def _add_forward(self, forward: object) -> None:
+        if not isinstance(forward, Forward):
+            given = "None" if forward is None else f"an object of type {type(forward).__name__}"
+            raise BadEmit(f"process gave {given}, not an Emit; make one with an outlet's emit()")
+        batch, indexes, changes = forward._batch, forward._indexes, forward._changes
         if batch._delivery is not self._delivery:
             batch._build_records()
-            for index, changes in zip(
-                forward._indexes, forward._changes or repeat(UNCHANGED), strict=False
-            ):
-                self._add_one(outlet, batch._in_order[index], changes)
-            return
-        if forward._changes:
-            earlier = self._changes[outlet]
-            earlier.extend(repeat(UNCHANGED, len(sources) - len(earlier)))
-            earlier += forward._changes
-        sources += forward._indexes
+            records = [batch._in_order[index] for index in indexes]
+            changes = list(map(filled_in, records, changes or repeat(UNCHANGED)))
+            indexes = [_NO_SOURCE] * len(indexes)
+        sources = self._open(forward.outlet)
+        self._changes[forward.outlet].update(enumerate(changes, start=len(sources)))
+        sources += indexes
 
     def _open(self, outlet: str) -> list[int]:
         if outlet not in self._declared:
             declared = ", ".join(self._declared) or "none"
             raise BadEmit(f"emit to the undeclared outlet {outlet!r} (declared: {declared})")
-        self._changes.setdefault(outlet, [])
+        self._changes.setdefault(outlet, {})
         return self._sources.setdefault(outlet, [])
 
     def finish(self) -> list[Emits]:
@@ -92,16 +72,12 @@ class Answer:
         ]
 
 
-def _a(thing: object) -> str:
-    return "None" if thing is None else f"an object of type {type(thing).__name__}"
-
-
-def _parts(count: int, changes: list[Changes]) -> Columns:
+def _parts(count: int, changes: dict[int, Changes]) -> Columns:
     """A column in which every part is kept is left empty."""
     columns: dict[str, bytes] = {}
     if changes:
-        changes.extend(repeat(UNCHANGED, count - len(changes)))
-        keys, values, headers, timestamps = (list(map(part, changes)) for part in _PARTS)
+        every = list(map(changes.get, range(count), repeat(UNCHANGED)))
+        keys, values, headers, timestamps = (list(map(part, every)) for part in _PARTS)
         if _any_changed(keys):
             columns["key_lengths"], columns["keys"] = _joined(keys)
         if _any_changed(values):
@@ -114,7 +90,7 @@ def _parts(count: int, changes: list[Changes]) -> Columns:
     return Columns(count=count, **columns)
 
 
-_PARTS = [itemgetter(position) for position in range(len(UNCHANGED))]
+_PARTS: list[Any] = [itemgetter(position) for position in range(len(UNCHANGED))]
 
 
 def _any_changed(parts: list[Any]) -> bool:

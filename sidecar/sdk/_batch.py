@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sidecar.records import Columns, split_column
 from sidecar.records.layout import read_int64s
-from sidecar.sdk._position import WatchedRecords, offset_being_processed, watched
+from sidecar.sdk._position import WatchedRecords, offset_being_processed
 from sidecar.sdk._record import Delivery, Record, delivered_records, to_row
 
 
@@ -47,7 +47,7 @@ class Batch(_Fields):
         if self._records is None:
             assert self._delivery is not None
             self._in_order = delivered_records(self.columns, self._delivery)
-            self._records = watched(self._in_order)
+            self._records = WatchedRecords(self._in_order)
         return self._records
 
     def __iter__(self) -> Iterator[Record]:

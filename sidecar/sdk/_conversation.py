@@ -127,7 +127,11 @@ class Conversation:
 
         batch = Batch.from_columns(message.inlet, message.partition, message.records)
         if self._runner.is_async:
-            reply = self._encode(message, await self._runner.process_async(batch))
+            try:
+                reply = self._encode(message, await self._runner.process_async(batch))
+            except GeneratorExit as error:
+                # When a task that `process` awaits raises this, it skips all inner coroutines.
+                reply = Failure(error)
         else:
             reply = await self._workers.run(process)
         if self._over:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from sidecar.records import Row
 from sidecar.sdk._batch import Batch
-from sidecar.sdk._record import NULL, Header, Record, from_row, header_list
+from sidecar.sdk._record import NULL, Header, Record, from_row, header_list, headers_as_delivered
 
 
 class _Keep(enum.Enum):
@@ -91,12 +91,8 @@ def changes_to(
         headers = built.headers if headers is None else headers
         if timestamp_ms is None:
             timestamp_ms = built.timestamp_ms or WHEN_WRITTEN
-    elif headers is None and record._headers is not None:
-        delivered = record._delivery.headers(record._index)
-        # By identity, since a null value and an empty one are equal.
-        same = len(delivered) == len(record._headers)
-        if not (same and all(map(operator.is_, delivered, record._headers))):
-            headers = record._headers
+    elif headers is None and not headers_as_delivered(record):
+        headers = record._headers
     return (
         key if key is KEEP or key is None or type(key) is bytes else checked_bytes("key", key),
         value if value is KEEP or value is None else checked_bytes("value", value),
@@ -115,7 +111,7 @@ def filled_in(
     key, value, headers, timestamp = changes
     source = _BLANK if source is None else source
     if headers is KEEP:
-        headers = source._delivery.headers(source._index) if source._delivery else ()
+        headers = source._delivery.headers(source._index) if source._delivery else source.headers
     if value is KEEP:
         value = None if source.tombstone else source.value
     return (
@@ -145,17 +141,24 @@ def checked_bytes(part: str, data: object) -> bytes:
 
 def _checked_headers(headers: Iterable[Any]) -> list[Header]:
     checked = header_list(headers)
-    for index, header in enumerate(checked):
-        if not (
-            isinstance(header, tuple | list) and len(header) == 2 and isinstance(header[0], str)
+    for header in checked:
+        if (
+            type(header) is not tuple
+            or len(header) != 2
+            or type(header[0]) is not str
+            or type(header[1]) is not bytes
         ):
-            raise TypeError("a header must be a pair of a str and bytes")
-        name, value = header
-        if value is None or value is NULL:
-            checked[index] = (name, NULL)
-        elif type(value) is not bytes or type(header) is not tuple:
-            checked[index] = (name, checked_bytes("header value", value))
+            return list(map(_converted_header, checked))
     return checked
+
+
+def _converted_header(header: object) -> Header:
+    match header:
+        case (str(name), value) if value is None or value is NULL:
+            return name, NULL
+        case (str(name), value):
+            return name, checked_bytes("header value", value)
+    raise TypeError("a header must be a pair of a str and bytes")
 
 
 def _checked_timestamp(timestamp_ms: int) -> int:

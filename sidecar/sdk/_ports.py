@@ -18,7 +18,7 @@ from sidecar.sdk._emit import (
     checked_bytes,
     checked_record,
 )
-from sidecar.sdk._record import Record
+from sidecar.sdk._record import Record, headers_as_delivered
 
 _allocate = object.__new__
 
@@ -67,11 +67,11 @@ class Outlet(Port):
         emit = _allocate(Emit)
         emit.outlet = self.name
         emit._source = record
-        # This runs for every record, so the two commonest cases make no further call: a delivered
+        # This runs for every record, so the two commonest cases take a short cut: a delivered
         # record as it is, and one with a new value.
         if (
             type(record) is Record
-            and record._headers is None
+            and (record._headers is None or headers_as_delivered(record))
             and key is KEEP
             and headers is None
             and timestamp_ms is None

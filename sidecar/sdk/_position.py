@@ -8,7 +8,7 @@ is an argument of a call in the traceback. The offset is known if there is exact
 import inspect
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CodeType, FrameType
 
 from sidecar.sdk._record import Delivery, Record
@@ -18,7 +18,10 @@ class WatchedRecords(list[Record]):
     """A list that notes where each loop over it was left early."""
 
     __slots__ = ("left_at",)
-    left_at: dict[tuple[CodeType, int], Record]
+
+    def __init__(self, records: Iterable[Record]) -> None:
+        super().__init__(records)
+        self.left_at: dict[tuple[CodeType, int], list[Record]] = {}
 
     def __iter__(self) -> Iterator[Record]:
         try:
@@ -29,17 +32,11 @@ class WatchedRecords(list[Record]):
             # a `return` or the line that raised, and only the last will be in the traceback.
             caller = sys._getframe().f_back
             if caller is not None and any(each is record for each in caller.f_locals.values()):
-                self.left_at[caller.f_code, caller.f_lineno] = record
+                self.left_at.setdefault((caller.f_code, caller.f_lineno), []).append(record)
             raise
 
     def __reduce__(self) -> tuple[type[list[Record]], tuple[list[Record]]]:
         return list, (self.copy(),)
-
-
-def watched(records: list[Record]) -> WatchedRecords:
-    result = WatchedRecords(records)
-    result.left_at = {}
-    return result
 
 
 def offset_being_processed(
@@ -48,7 +45,7 @@ def offset_being_processed(
     suspects = {
         suspect.offset
         for frame, line in _frames(error)
-        for suspect in (records.left_at.get((frame.f_code, line)), *_arguments(frame))
+        for suspect in (*records.left_at.get((frame.f_code, line), ()), *_arguments(frame))
         if type(suspect) is Record and suspect._delivery is delivery
     }
     return suspects.pop() if len(suspects) == 1 else None

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
+from operator import is_
 from typing import Any
 
 from sidecar.records import Columns, Row, split_column
@@ -113,6 +114,17 @@ class Record(_Slots):
     def __reduce__(self) -> tuple[Any, ...]:
         parts = self.value, self.key, self.headers, self.offset, self.timestamp_ms, self.tombstone
         return type(self), parts
+
+
+def headers_as_delivered(record: Record) -> bool:
+    """False once the streamlet has edited the list, and for a record that it built."""
+    if record._headers is None:
+        return True
+    if record._delivery is None:
+        return False
+    delivered = record._delivery.headers(record._index)
+    # By identity, since a null value and an empty one are equal.
+    return len(delivered) == len(record._headers) and all(map(is_, delivered, record._headers))
 
 
 def header_list(headers: Iterable[Any]) -> list[Any]:

@@ -64,13 +64,12 @@ class Runner:
 
     def start(self) -> None:
         streamlet, placeholder = self.streamlet, ConfigNotYetKnown()
-        # A `config` that is already set is the author's own doing, and stays readable.
-        vars(streamlet).setdefault("config", placeholder)
+        defaults, streamlet.config = streamlet.config, placeholder
         try:
             _finish(streamlet.on_start())
         finally:
-            if vars(streamlet).get("config") is placeholder:
-                del streamlet.config
+            if streamlet.config is placeholder:
+                streamlet.config = defaults
 
     def configure(self, values: dict[str, object]) -> None:
         _finish(self.streamlet.configure(values))  # type: ignore[func-returns-value]
@@ -125,7 +124,8 @@ def _gather(answer: Answer, emits: object) -> None:
         kind = type(emits).__name__
         raise BadEmit(f"process returned one {kind}; yield emits, or return a list of them or None")
     try:
-        answer.add_all(emits)
+        for emit in emits:
+            answer.add(emit)
     except Exception as error:
         # If the generator is still suspended, what it yielded was refused. Raising that at its
         # `yield` runs its clean-up, and puts the line and the record in the traceback. The batch

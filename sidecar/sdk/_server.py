@@ -8,11 +8,12 @@ import signal
 import threading
 from collections.abc import Iterator
 
+from sidecar.records.allocator import reuse_large_buffers
 from sidecar.sdk._address import listen_address, require_free
 from sidecar.sdk._runner import Runner
 from sidecar.sdk._service import Service
 from sidecar.sdk._streamlet import Streamlet
-from sidecar.sdk._threads import wait_for
+from sidecar.sdk._threads import require_other_thread, wait_for
 
 log = logging.getLogger("sidecar.sdk")
 
@@ -24,29 +25,38 @@ class Server:
     """A streamlet that is being served. `serve` makes these."""
 
     def __init__(self, runner: Runner, address: str, workers: int) -> None:
+        # As FLOW_PROCESS_ADDRESS spells it.
+        self.address = address
+        # 0 on a Unix socket.
+        self.port = 0
         self._runner = runner
         self._service = Service(runner, workers)
+        self._start_hook_finished = False
         self._stopping = threading.Lock()
         self._stopped = threading.Event()
-        runner.start()
+
+    def _start(self) -> None:
+        self._runner.start()
+        self._start_hook_finished = True
         try:
-            # 0 on a Unix socket.
-            self.port = wait_for(self._service.listen(address))
-        except BaseException:
-            runner.stop()
+            self.port = wait_for(self._service.listen(self.address))
+        except Exception:
+            self.stop()
             raise
-        # As FLOW_PROCESS_ADDRESS spells it.
-        self.address = f"{address.rpartition(':')[0]}:{self.port}" if self.port else address
-        log.info("streamlet %s is listening on %s", runner.descriptor.name, self.address)
+        if self.port:
+            self.address = f"{self.address.rpartition(':')[0]}:{self.port}"
+        log.info("streamlet %s is listening on %s", self._runner.descriptor.name, self.address)
 
     def stop(self, grace: float | None = 2.0) -> None:
         """Give running batches `grace` seconds to be answered, then run the stop hook."""
+        require_other_thread()
         with self._stopping:
             if self._stopped.is_set():
                 return
             try:
                 wait_for(self._service.stop(grace))
-                self._runner.stop()
+                if self._start_hook_finished:
+                    self._runner.stop()
             finally:
                 self._stopped.set()
 
@@ -69,17 +79,16 @@ def serve(
     runner = Runner(streamlet)
     address = listen_address(port, os.environ)
     require_free(address)
+    server = Server(runner, address, workers)
     if not block:
-        return Server(runner, address, workers)
+        server._start()
+        return server
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s %(message)s")
+    reuse_large_buffers()
+    _quieten_garbage_collector()
     with _interrupted_by_sigterm():
-        try:
-            server = Server(runner, address, workers)
-        except KeyboardInterrupt:
-            log.info("stopped while starting")
-            raise SystemExit(0) from None
         with contextlib.suppress(KeyboardInterrupt):
-            _quieten_garbage_collector()
+            server._start()
             server.wait()
         try:
             log.info("stopping")
@@ -109,5 +118,5 @@ def _quieten_garbage_collector() -> None:
     By default the collector would visit each of them several times before then.
     """
     young, *older = gc.get_threshold()
-    if 0 < young < 50_000:
-        gc.set_threshold(50_000, *older)
+    if 0 < young < 20_000:
+        gc.set_threshold(20_000, *older)

@@ -29,6 +29,11 @@ _OPTIONS = [
     ("grpc.so_reuseport", 0),
     # A sidecar may ping as often as it likes.
     ("grpc.http2.max_ping_strikes", 0),
+    # On loopback there is no bandwidth to estimate. The pings that do it cost a wake-up for each
+    # batch, and a small window or frame costs several for a large one.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 4 * 1024 * 1024),
+    ("grpc.http2.max_frame_size", 2**24 - 1),
 ]
 
 
@@ -38,6 +43,7 @@ class Service:
         self._workers = Workers(workers)
         self._failures = FailureLog()
         self._conversation: Conversation | None = None
+        self._server: grpc.aio.Server | None = None
 
     async def listen(self, address: str) -> int:
         """Returns the TCP port, or 0 for a Unix socket."""
@@ -54,22 +60,24 @@ class Service:
             },
         }
         handlers = [grpc.method_handlers_generic_handler(*each) for each in services.items()]
-        self._server = grpc.aio.server(handlers=handlers, options=_OPTIONS)
+        server = grpc.aio.server(handlers=handlers, options=_OPTIONS)
         try:
-            port = self._server.add_insecure_port(address)
+            port = server.add_insecure_port(address)
         except RuntimeError:
             raise OSError(f"cannot listen on {address}") from None
         if address.startswith("unix:"):
             # The sidecar's container may run as another user of the pod's group.
             os.chmod(address.removeprefix("unix:"), 0o660)
             port = 0
-        await self._server.start()
+        await server.start()
+        self._server = server
         return port
 
     async def stop(self, grace: float | None) -> None:
         if self._conversation is not None:
             self._conversation.drain()
-        await self._server.stop(grace)
+        if self._server is not None:
+            await self._server.stop(grace)
         self._workers.close()
 
     async def _discover(self, request: bytes, call: object) -> bytes:

@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterable, Awaitable, Iterable, Mapping
+from collections.abc import AsyncIterable, Awaitable, Iterable
 from typing import Any, ClassVar, TypeVar
 
 from sidecar import __version__, descriptor
@@ -39,7 +39,7 @@ class Streamlet(ABC):
         """Runs once, after the last batch, if `on_start` succeeded. It may be `async def`."""
         return None
 
-    def configure(self, values: Mapping[str, object]) -> None:
+    def configure(self, values: dict[str, object]) -> None:
         """Runs each time the sidecar connects, before its first batch, and sets `config`."""
         self.config = resolve(members(type(self), Parameter), values)
 
@@ -80,12 +80,13 @@ def describe(streamlet: Streamlet | type[Streamlet]) -> descriptor.Descriptor:
         if not isinstance(getattr(cls, attribute), str)
     ]
     if not problems:
+        parameters = sorted(members(cls, Parameter), key=lambda parameter: parameter.key)
         declared = descriptor.Descriptor(
             name=cls.name,
             description=cls.description,
-            inlets=tuple(map(_declared, members(cls, Inlet))),
-            outlets=tuple(map(_declared, members(cls, Outlet))),
-            parameters=tuple(each._declared() for each in members(cls, Parameter)),
+            inlets=_declared(members(cls, Inlet)),
+            outlets=_declared(members(cls, Outlet)),
+            parameters=tuple(each._declared() for each in parameters),
             sdk_name=SDK_NAME,
             sdk_version=__version__,
         )
@@ -96,6 +97,10 @@ def describe(streamlet: Streamlet | type[Streamlet]) -> descriptor.Descriptor:
     return declared
 
 
-def _declared(port: Port) -> descriptor.Port:
-    contract = descriptor.Contract(port.format, port.schema_name, port.fingerprint)
-    return descriptor.Port(port.name, contract)
+def _declared(ports: Iterable[Port]) -> tuple[descriptor.Port, ...]:
+    return tuple(
+        descriptor.Port(
+            port.name, descriptor.Contract(port.format, port.schema_name, port.fingerprint)
+        )
+        for port in sorted(ports, key=lambda port: port.name)
+    )

@@ -12,6 +12,8 @@ import uvloop
 
 T = TypeVar("T")
 
+_LOOP_THREAD = "streamlet-loop"
+
 
 @functools.cache
 def event_loop() -> asyncio.AbstractEventLoop:
@@ -25,12 +27,18 @@ def event_loop() -> asyncio.AbstractEventLoop:
             with contextlib.suppress(SystemExit, KeyboardInterrupt):
                 loop.run_forever()
 
-    threading.Thread(target=run, name="streamlet-loop", daemon=True).start()
+    threading.Thread(target=run, name=_LOOP_THREAD, daemon=True).start()
     return loop
+
+
+def require_other_thread() -> None:
+    if threading.current_thread().name == _LOOP_THREAD:
+        raise RuntimeError("this would block the streamlet's event loop; use asyncio.to_thread")
 
 
 def wait_for(coroutine: Coroutine[Any, Any, T]) -> T:
     """Run `coroutine` on the loop, from another thread."""
+    require_other_thread()
     future = asyncio.run_coroutine_threadsafe(coroutine, event_loop())
     try:
         return future.result()

@@ -1,7 +1,4 @@
-"""A streamlet that acts on each record's key, as the stock SDK's conformance streamlet does.
-
-It uses only what both SDKs have, and has one import line, so that a test can run it on either.
-"""
+"""A streamlet that acts on each record's key, as the stock SDK's conformance streamlet does."""
 
 import time
 
@@ -10,20 +7,13 @@ from sidecar import sdk
 
 class Conformance(sdk.Streamlet):
     name = "conformance"
-    description = "The conformance reference streamlet."
 
     inlet = sdk.JsonInlet("in", schema_name="conformance.v1")
     side = sdk.JsonInlet("side", schema_name="conformance-side.v1")
     out = sdk.JsonOutlet("out", schema_name="conformance.v1")
     other = sdk.JsonOutlet("other", schema_name="conformance-other.v1")
-    factor = sdk.IntegerParameter(
-        "factor", default=1, description="How many times the multiply key emits."
-    )
-    mode = sdk.StringParameter(
-        "mode",
-        default="echo",
-        description="Unused by the suite; proves a string parameter arrives.",
-    )
+    factor = sdk.IntegerParameter("factor", default=1)
+    mode = sdk.StringParameter("mode", default="echo")
 
     def process(self, batch):
         for record in batch:
