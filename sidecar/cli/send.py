@@ -27,7 +27,7 @@ app = typer.Typer()
 def send(
     topic: TopicArgument,
     file: Annotated[
-        Path | None, typer.Argument(metavar="[FILE]", help="By default, standard input.")
+        Path | None, typer.Argument(metavar="FILE", help="By default, standard input.")
     ] = None,
     input_format: Annotated[
         Format | None,

@@ -1,7 +1,9 @@
 """What the runner shows: labelled lines, above a live table when there is a terminal."""
 
 import contextlib
+import io
 import itertools
+import sys
 import time
 from collections.abc import Iterable, Sequence
 from typing import Self
@@ -32,6 +34,9 @@ class Screen:
 
     def __init__(self, labels: Sequence[str] = ()) -> None:
         self._labelled = bool(labels)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # A log line that the terminal's encoding cannot hold must not end the run.
+            sys.stdout.reconfigure(errors="backslashreplace")
         self._console = _Console(highlight=False)
         self._styles = {_OURS: "bold"} | dict(zip(labels, itertools.cycle(_COL_OURS), strict=False))
         self._width = max(len(f"{label} sidecar") for label in self._styles)

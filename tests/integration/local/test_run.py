@@ -31,7 +31,7 @@ class Stage(Streamlet):
     def process(self, batch):
         for record in batch:
             if record.value == b"crash" and first_time("crashed"):
-                print("\\x1b[2J[bold]going down", end="", flush=True)
+                print("\\x1b[2J[bold]going down\\u2193", end="", flush=True)
                 os._exit(3)
             if record.value == b"hang" and first_time("hung"):
                 time.sleep(600)
@@ -95,13 +95,14 @@ def test_three_stages_on_two_sdks_keep_each_keys_order(chain, kafka, processes):
 
 
 def test_it_restarts_a_crashed_or_hung_streamlet_and_drains_on_ctrl_c(chain, kafka, processes):
-    pipeline = chain(a={"sidecar": {"batch-timeout": "2s"}})
-    runner = processes.start([*FLOW, *RUN, "--kafka", kafka.bootstrap_servers])
+    pipeline = chain(a={"sidecar": {"batch-timeout": "2s"}, "env": {"PYTHONIOENCODING": "utf-8"}})
+    command = [*FLOW, *RUN, "--kafka", kafka.bootstrap_servers]
+    runner = processes.start(command, env={"PYTHONIOENCODING": "ascii"})
     runner.wait_for_output("is running", 120)
 
     kafka.produce(f"{pipeline}.t0", ["crash"], partition=0)
     runner.wait_for_output("a exited with 3; starting it again in 0.5 s")
-    assert "| \\x1b[2J[bold]going down\n" in runner.output
+    assert "| \\x1b[2J[bold]going down\\u2193\n" in runner.output
     kafka.wait_until_committed(f"{pipeline}.a.in", f"{pipeline}.t0")
     kafka.produce(f"{pipeline}.t0", ["hang"], partition=0)
     runner.wait_for_output("a has hung on a batch; restarting it")

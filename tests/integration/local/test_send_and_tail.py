@@ -57,7 +57,7 @@ def test_what_tail_prints_as_json_is_sent_back_byte_for_byte(flow, kafka):
 
 
 def test_tail_chooses_where_to_start_and_stop(flow, kafka):
-    topic = kafka.create_topic(partitions=3)
+    topic = kafka.create_topic(partitions=3, config={"retention.ms": -1})
     kafka.produce(topic, [Record(str(n), partition=n % 2, timestamp=1000 + n) for n in range(30)])
 
     def values(*options):
