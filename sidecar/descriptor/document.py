@@ -110,6 +110,8 @@ def _syntax_cause(error: json.JSONDecodeError) -> str:
         return "JSON has no comments"
     if rest.startswith(("<<<<<<<", "=======", ">>>>>>>")):
         return "a merge conflict is not resolved"
+    if rest.startswith("```"):
+        return "remove the Markdown fence (```) around it"
     if rest[0] in "'‘’“”":
         return 'text must be in straight double quotes (")'
     if (before.endswith(",") and rest[0] in "]}") or "trailing comma" in error.msg:

@@ -138,10 +138,11 @@ class Conversation:
             raise asyncio.CancelledError
         if isinstance(reply, Failure):
             self._failures.failed(message, reply)
-            reply = [self._dialect.fail(message.batch_id, reply)]
+            self._outbox.put_nowait([self._dialect.fail(message.batch_id, reply)])
+            reply.release()
         else:
             self._failures.acknowledged(message)
-        self._outbox.put_nowait(reply)
+            self._outbox.put_nowait(reply)
         self._running.discard(asyncio.current_task())
         if self._draining:
             self.drain()

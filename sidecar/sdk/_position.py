@@ -44,22 +44,23 @@ def offset_being_processed(
 ) -> int | None:
     suspects = {
         suspect.offset
-        for frame, line in _frames(error)
+        for each in related_errors(error)
+        for frame, line in traceback.walk_tb(each.__traceback__)
         for suspect in (*records.left_at.get((frame.f_code, line), ()), *_arguments(frame))
         if type(suspect) is Record and suspect._delivery is delivery
     }
     return suspects.pop() if len(suspects) == 1 else None
 
 
-def _frames(error: BaseException) -> Iterator[tuple[FrameType, int]]:
-    """The frames of `error`, and of the exceptions that led to it or that it groups."""
+def related_errors(error: BaseException) -> Iterator[BaseException]:
+    """`error`, and the exceptions that led to it or that it groups."""
     waiting: list[BaseException | None] = [error]
     seen = set()
     while waiting:
         current = waiting.pop()
         if current is not None and id(current) not in seen:
             seen.add(id(current))
-            yield from traceback.walk_tb(current.__traceback__)
+            yield current
             waiting += (current.__cause__, current.__context__)
             if isinstance(current, BaseExceptionGroup):
                 waiting += current.exceptions

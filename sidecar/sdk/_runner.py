@@ -11,6 +11,7 @@ from sidecar.protocol.packed import Emits
 from sidecar.sdk._answer import Answer, BadEmit
 from sidecar.sdk._batch import Batch
 from sidecar.sdk._parameters import ConfigNotYetKnown
+from sidecar.sdk._position import related_errors
 from sidecar.sdk._streamlet import Streamlet, describe
 from sidecar.sdk._threads import wait_for
 
@@ -36,6 +37,13 @@ class Failure:
     @property
     def trace(self) -> str:
         return _shortened("".join(traceback.format_exception(self.error)), _TRACE_MAX_LENGTH)
+
+    def release(self) -> None:
+        """Drop the tracebacks. Their frames hold the batch, usually in a reference cycle, so a
+        stall would pile up one copy for each attempt until the garbage collector next ran.
+        """
+        for error in related_errors(self.error):
+            error.__traceback__ = None
 
 
 def _shortened(text: str, limit: int) -> str:

@@ -8,6 +8,7 @@ from tests.support.kafka import Record
 from tests.support.processes import free_port
 from tests.support.sdk_client import Client, discover
 from tests.support.stock_sdk import conformance_command, stock_python
+from tests.support.wait import wait_until
 
 PORTABLE = """
 import dataclasses
@@ -133,6 +134,7 @@ def test_an_emit_after_its_ack_ends_the_conversation_and_is_never_written(new_st
     stage.send([Record(b"too late", b"echo")])
     sidecar = stage.start_sidecar()
     sidecar.child.wait_for_output("not in flight")
-    sidecar.wait_until_ready()
-    assert sidecar.metric("flow_reconnects_total") == 1
+    wait_until(lambda: sidecar.metric("flow_reconnects_total"), "a new conversation")
+    # The acknowledgement itself was in order, so it counts.
+    stage.wait_until_committed()
     assert stage.read() == []

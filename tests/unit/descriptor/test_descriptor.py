@@ -142,6 +142,7 @@ def test_any_faithful_spelling_is_read(tmp_path, data):
         (TEXT.replace('"router"', "'router'"), "straight double quotes"),
         (TEXT.replace('"url"', '"url",'), "a comma may not come before"),
         (TEXT.replace("{\n", "{\n<<<<<<< HEAD\n", 1), "merge conflict"),
+        (f"```json\n{TEXT}```", "Markdown fence"),
         (TEXT + TEXT, "a file holds only one"),
         (TEXT.replace('"name": "router"', '"name": "a", "name": "b"'), "'name' appears twice"),
         (TEXT.replace('"inlets"', '"inlet"'), "'streamlet.inlet' (did you mean 'inlets'?)"),

@@ -1,9 +1,11 @@
 import asyncio
+import gc
 import logging
 import signal
 import socket
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -148,6 +150,21 @@ def test_a_stall_logs_one_traceback_and_then_ever_less(streamlet, served, caplog
     assert [line.split()[2] for line in repeats] == ["2", "4", "8", "16"]
     assert cleared.endswith("succeeded at attempt 21")
     assert "\x1b" not in "".join(caplog.messages)
+
+
+def test_a_failed_batch_is_freed_without_the_garbage_collector(streamlet, served, request):
+    batches = []
+
+    def process(self, batch):
+        batches.append(weakref.ref(batch))
+        for record in batch:
+            int(record.value)
+
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    with Client(served(streamlet(process)).address) as client:
+        assert client.ask(ONE * 2).failure
+        wait_until(lambda: batches[0]() is None, "the batch to be freed", 10, interval=0.005)
 
 
 @both_protocols
