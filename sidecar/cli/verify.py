@@ -2,6 +2,9 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
@@ -12,6 +15,7 @@ from sidecar.cli._support import (
     DescriptorsOption,
     JsonOption,
     fail,
+    require_extra,
     warn,
 )
 
@@ -23,6 +27,10 @@ def verify(
     blueprint: BlueprintArgument,
     descriptors: DescriptorsOption = None,
     conf: ConfOption = None,
+    contracts: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Also hold the ports to this store of data contracts."),
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Check that a blueprint's streamlets, topics and contracts fit together.
@@ -36,16 +44,30 @@ def verify(
             fail(error.problems)
         _print_json(None, error.details)
         raise typer.Exit(1) from None
+    problems: list[Problem] = []
+    if contracts is not None:
+        require_extra("contracts")
+        from sidecar.contracts import Store, verify_pipeline
+
+        found = verify_pipeline(pipeline, Store(contracts))
+        problems, pipeline = (
+            found.problems,
+            replace(pipeline, notes=(*pipeline.notes, *found.notes)),
+        )
     if as_json:
-        _print_json(pipeline, ())
+        _print_json(pipeline, problems)
     else:
         warn(f"note: {note}" for note in pipeline.notes)
+        warn(line for problem in problems for line in problem.lines())
+    if problems:
+        raise typer.Exit(1)
+    if not as_json:
         print(f"verified: {len(pipeline.streamlets)} streamlets, {len(pipeline.topics)} topics")
 
 
 def _print_json(pipeline: Pipeline | None, problems: Sequence[Problem]) -> None:
     result = {
-        "verified": pipeline is not None,
+        "verified": not problems,
         "pipeline": pipeline and pipeline.name,
         "streamlets": pipeline and len(pipeline.streamlets),
         "topics": pipeline and len(pipeline.topics),

@@ -1,0 +1,336 @@
+"""Draft, check, publish and test data contracts."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sidecar.cli._local import BlueprintOption, KafkaOption
+from sidecar.cli._support import (
+    BlueprintArgument,
+    ConfOption,
+    DescriptorsOption,
+    JsonOption,
+    fail,
+    require_extra,
+    verified_pipeline,
+    warn,
+)
+from sidecar.text.terminal import printable
+
+app = typer.Typer(no_args_is_help=True, help="Draft, check, publish and test data contracts.")
+
+DEFAULT_STORE = Path("contracts")
+
+
+class ModeName(StrEnum):
+    """`sidecar.contracts.Mode`, which `--help` must be able to list without the extra."""
+
+    BACKWARD = "BACKWARD"
+    FORWARD = "FORWARD"
+    FULL = "FULL"
+    NONE = "NONE"
+
+
+_NAMES = "orders, orders.v1 or orders@1.2.0"
+StoreOption = Annotated[
+    Path, typer.Option("--contracts", "--store", metavar="DIR", help="The store's folder.")
+]
+ContractArgument = Annotated[
+    str, typer.Argument(metavar="CONTRACT", help=f"An ODCS file, or a published one: {_NAMES}.")
+]
+StrictOption = Annotated[
+    bool, typer.Option("--strict", help="Assume that writers may add undeclared properties.")
+]
+
+
+@contextlib.contextmanager
+def refusals() -> Iterator[None]:
+    """Whatever needs the extra is imported inside this."""
+    require_extra("contracts")
+    from sidecar.contracts import ContractError
+
+    try:
+        yield
+    except ContractError as error:
+        fail(error.problems)
+
+
+def _print(lines: str | Iterator[str]) -> None:
+    for line in [lines] if isinstance(lines, str) else lines:
+        print(printable(line))
+
+
+def _print_json(result: object) -> None:
+    print(json.dumps(result, indent=2))
+
+
+@app.command()
+def generate(
+    blueprint: BlueprintArgument,
+    topic: Annotated[str, typer.Option(metavar="ID", help="The topic's id in the blueprint.")],
+    schema: Annotated[Path, typer.Option(metavar="FILE", help="The schema of its records.")],
+    owner: Annotated[str, typer.Option(help="The team or person who answers for it.")] = "",
+    mode: Annotated[
+        ModeName, typer.Option(case_sensitive=False, help="How it may evolve within a major.")
+    ] = ModeName.FULL,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="By default, beside the schema."),
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace an existing file.")] = False,
+    descriptors: DescriptorsOption = None,
+    conf: ConfOption = None,
+) -> None:
+    """Draft a contract for a topic, from a schema, its quality gates and its settings."""
+    with refusals():
+        from sidecar.contracts import Mode, draft_contract
+
+        pipeline = verified_pipeline(blueprint, descriptors, conf)
+        draft = draft_contract(
+            pipeline, topic, schema, owner=owner, mode=Mode(mode), output=output, overwrite=force
+        )
+    warn(f"note: {note}" for note in draft.notes)
+    _print(f"wrote {draft.path}")
+
+
+@app.command()
+def validate(
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="PATH...", help="ODCS files, or a store's folder.")
+    ],
+) -> None:
+    """Check contracts and their schemas, or that nothing in a store has been edited."""
+    with refusals():
+        from sidecar.contracts.lookup import validate_paths
+
+        valid, problems = validate_paths(paths)
+    for contract in valid:
+        warn(f"note: {contract.path}: nothing checks '{text}'" for text in contract.unchecked)
+        _print(f"valid: {contract}")
+    if problems:
+        fail(problems)
+
+
+@app.command()
+def check(
+    old: Annotated[str, typer.Argument(metavar="OLD", help=f"A contract, a schema, or {_NAMES}.")],
+    new: Annotated[str, typer.Argument(metavar="NEW", help="The same.")],
+    mode: Annotated[
+        ModeName | None,
+        typer.Option(case_sensitive=False, help="By default the contract's own, or FULL."),
+    ] = None,
+    strict: StrictOption = False,
+    as_json: JsonOption = False,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Compare two contracts or schemas. Exits 1 if the mode forbids the change."""
+    with refusals():
+        from sidecar.cli import _contract_views as views
+        from sidecar.contracts import Mode, Store
+        from sidecar.contracts.evolution import check_change
+        from sidecar.contracts.lookup import find_contracts_or_schemas
+
+        before, after = find_contracts_or_schemas((old, new), Store(store))
+        change = check_change(before, after, Mode(mode) if mode else None, strict)
+    if as_json:
+        _print_json(views.change_json(change))
+    else:
+        _print(views.change_lines(change))
+    if not change.allowed:
+        raise typer.Exit(1)
+
+
+@app.command()
+def publish(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The ODCS file.")],
+    store: StoreOption = DEFAULT_STORE,
+    strict: StrictOption = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Make every check, and store nothing.")
+    ] = False,
+) -> None:
+    """Store a version for good, if it fits every earlier version of its major."""
+    with refusals():
+        from sidecar.cli import _contract_views as views
+        from sidecar.contracts import Store
+        from sidecar.contracts.lookup import contract_at
+
+        publication = Store(store).publish(contract_at(file), strict=strict, dry_run=dry_run)
+        _print(views.publication_lines(publication, dry_run))
+
+
+@app.command()
+def deprecate(
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="A major or a version: orders.v1, orders@1.2.0.")
+    ],
+    reason: Annotated[str, typer.Option(help="What its readers will be told.")],
+    successor: Annotated[
+        str | None, typer.Option(metavar="NAME", help="What to use instead, such as orders.v2.")
+    ] = None,
+    retire: Annotated[
+        bool, typer.Option("--retire", help="End it for good: refuse its writers too.")
+    ] = False,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Mark a version, or a whole major, as no longer to be read."""
+    with refusals():
+        from sidecar.contracts import Store
+
+        marked = Store(store).deprecate(name, reason=reason, successor=successor, retire=retire)
+    _print(f"{contract.status}: {contract}" for contract in marked)
+
+
+@app.command()
+def show(
+    contract: ContractArgument, store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False
+) -> None:
+    """Print a dataset's current contract."""
+    with refusals():
+        from sidecar.cli import _contract_views as views
+        from sidecar.contracts import Store
+        from sidecar.contracts.lookup import find_contract
+
+        found = find_contract(contract, Store(store))
+        if as_json:
+            _print_json(views.contract_json(found))
+        else:
+            _print(views.contract_lines(found))
+
+
+@app.command()
+def history(
+    name: Annotated[str, typer.Argument(metavar="DATASET", help="Or one major: orders.v1.")],
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+) -> None:
+    """Print every version of a dataset, with what changed."""
+    with refusals():
+        from sidecar.cli import _contract_views as views
+        from sidecar.contracts import Store
+
+        entries = views.history_json(Store(store), name)
+    if as_json:
+        _print_json(entries)
+    else:
+        _print(views.history_lines(entries))
+
+
+@app.command("list")
+def list_datasets(store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) -> None:
+    """Print every dataset, with the current version of each major."""
+    with refusals():
+        from sidecar.cli import _contract_views as views
+        from sidecar.contracts import Store
+        from sidecar.contracts.lookup import current_majors
+
+        current, problems = current_majors(Store(store))
+    if as_json:
+        _print_json([views.summary_json(contract) for contract in current])
+    else:
+        _print(views.list_lines(current))
+    if problems:
+        fail(problems)
+
+
+@app.command()
+def test(
+    contract: ContractArgument,
+    file: Annotated[
+        Path | None,
+        typer.Option("--file", metavar="FILE", help="JSON records: one a line, or an array."),
+    ] = None,
+    topic: Annotated[
+        str | None, typer.Option("--topic", metavar="TOPIC", help="By default, the contract's.")
+    ] = None,
+    sample: Annotated[
+        int, typer.Option(min=1, help="How many of the topic's latest records to read.")
+    ] = 1000,
+    store: StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
+    blueprint: BlueprintOption = None,
+    conf: ConfOption = None,
+    kafka: KafkaOption = None,
+) -> None:
+    """Check a topic's latest records, or a file, against a contract. Exits 1 if any fails."""
+    if file and (topic or kafka):
+        raise typer.BadParameter("give a file or a topic, not both", param_hint="--file")
+    with refusals():
+        from sidecar.cli import _contract_samples as samples
+        from sidecar.contracts import Store, check_sample
+        from sidecar.contracts.lookup import find_contract
+        from sidecar.contracts.sampling import check_file
+
+        found = find_contract(contract, Store(store))
+        if file:
+            report = check_file(found, file)
+        elif wanted := topic or found.topic:
+            report = check_sample(found, samples.latest(wanted, sample, blueprint, conf, kafka))
+        else:
+            fail(f"{found} names no topic: give --topic or --file")
+    if as_json:
+        _print_json(samples.report_json(found, report))
+    else:
+        _print(samples.report_lines(found, report))
+    if not report.passed:
+        raise typer.Exit(1)
+
+
+@app.command()
+def alerts(
+    contract: ContractArgument,
+    writer: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PORT", help="Also watch this PIPELINE.STREAMLET.OUTLET."),
+    ] = None,
+    reader: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PORT", help="Also watch this PIPELINE.STREAMLET.INLET."),
+    ] = None,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Print Prometheus rules for a contract's SLA commitments."""
+    with refusals():
+        from sidecar.contracts import Store, alert_rules
+        from sidecar.contracts.lookup import find_contract
+
+        found = find_contract(contract, Store(store))
+        rules = alert_rules(found, writers=writer or (), readers=reader or ())
+    warn(f"note: {note}" for note in rules.notes)
+    typer.echo(rules.text.encode(), nl=False)
+
+
+@app.command()
+def gate(
+    schema_name: Annotated[
+        str, typer.Argument(metavar="SCHEMA_NAME", help="What its ports carry, such as orders.v1.")
+    ],
+    descriptor: Annotated[
+        Path | None,
+        typer.Option("--descriptor", metavar="FILE", help="Write its descriptor, and do not run."),
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="By default as in orders-v1-gate.")] = None,
+    reads: Annotated[str | None, typer.Option(help="Another schema name for 'in'.")] = None,
+    rejects: Annotated[str | None, typer.Option(help="Another schema name for 'rejected'.")] = None,
+) -> None:
+    """Run the quality gate, a ready streamlet, or write its descriptor."""
+    with refusals():
+        from sidecar.contracts import quality_gate
+        from sidecar.descriptor import to_json
+        from sidecar.sdk import describe, serve
+
+        streamlet = quality_gate(schema_name, name=name, reads=reads, rejects=rejects)
+    try:
+        if descriptor:
+            descriptor.parent.mkdir(parents=True, exist_ok=True)
+            descriptor.write_bytes(to_json(describe(streamlet)).encode())
+            _print(f"wrote {descriptor}")
+        else:
+            serve(streamlet())
+    except (OSError, ValueError) as error:
+        fail(str(error))

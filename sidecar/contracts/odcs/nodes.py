@@ -1,0 +1,57 @@
+"""Walking a document that may have any shape, and saying where its problems are."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from sidecar.contracts.errors import ContractError
+from sidecar.contracts.schemas import Document
+
+
+@dataclass(frozen=True)
+class Node:
+    """A place in a document. What is missing, or of the wrong shape, reads as empty.
+
+    Wrong shapes are reported once, by the check against the standard.
+    """
+
+    document: Document
+    # Shared by all nodes of the document: each problem with its line.
+    found: list[tuple[int, str]]
+    value: Any
+    location: tuple[str | int, ...] = ()
+
+    def __getitem__(self, step: str | int) -> "Node":
+        if isinstance(self.value, list) and isinstance(step, int):
+            value = self.value[step] if step < len(self.value) else None
+        else:
+            value = self.value.get(step) if isinstance(self.value, dict) else None
+        return Node(self.document, self.found, value, (*self.location, step))
+
+    def __iter__(self) -> Iterator["Node"]:
+        count = len(self.value) if isinstance(self.value, list) else 0
+        return (self[index] for index in range(count))
+
+    @property
+    def text(self) -> str:
+        """A scalar as it was written."""
+        if isinstance(self.value, bool):
+            return str(self.value).lower()
+        return str(self.value).strip() if isinstance(self.value, str | int | float) else ""
+
+    def report(self, message: str) -> None:
+        self.found.append((self.document.line(*self.location), message))
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """Report a `ContractError` here, and carry on."""
+        try:
+            yield
+        except ContractError as error:
+            for problem in error.problems:
+                self.report(problem)
+
+    def problems(self) -> list[str]:
+        ordered = sorted(dict.fromkeys(self.found), key=lambda problem: problem[0])
+        return [f"{self.document.source}, line {line}: {message}" for line, message in ordered]

@@ -1,0 +1,177 @@
+"""Checking a document against the standard's own JSON Schema, in words that help."""
+
+import functools
+import importlib.util
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from jsonschema import Draft201909Validator, ValidationError
+
+from sidecar.contracts.odcs.nodes import Node
+from sidecar.text.names import did_you_mean
+
+_TYPES = {"string": "text", "object": "a mapping", "array": "a list", "boolean": "true or false"}
+_MISPLACED = {
+    "owner": "team.members, with the role owner",
+    "quality": "schema[].properties[].quality",
+    "compatibilityMode": "customProperties",
+}
+_STUB = {"name": "stub", "logicalType": "boolean"}
+
+
+def schema_file() -> Path:
+    # Found without importing the package, whose model classes are slow to load and unused.
+    spec = importlib.util.find_spec("open_data_contract_standard")
+    assert spec is not None and spec.submodule_search_locations
+    return Path(spec.submodule_search_locations[0], "schema.json")
+
+
+def check(root: Node) -> None:
+    """Report what the standard refuses. A number where it wants text becomes that text."""
+    _check(root, None)
+
+
+def _check(node: Node, definition: str | None) -> None:
+    errors = _errors(node, definition)
+    if numbers := list(_numbers_for_text(errors)):
+        for error in numbers:
+            *parents, key = error.absolute_path
+            functools.reduce(Node.__getitem__, parents, node).value[key] = str(error.instance)
+        errors = _errors(node, definition)
+    for error in errors:
+        _report(functools.reduce(Node.__getitem__, error.absolute_path, node), error, errors)
+    for child, child_definition in _children(node, definition):
+        _check(child, child_definition)
+
+
+def _children(node: Node, definition: str | None) -> Iterator[tuple[Node, str]]:
+    """The parts that are checked on their own: whole, the time doubles with each level."""
+    if definition is None:
+        yield from ((child, "SchemaObject") for child in node["schema"])
+        return
+    yield from ((child, "SchemaProperty") for child in node["properties"])
+    for child in (node["items"], node["map"]["key"], node["map"]["value"]):
+        if child.value is not None:
+            yield child, "SchemaItemProperty"
+
+
+def _without_children(value: Any, definition: str | None) -> Any:
+    if not isinstance(value, dict):
+        return value
+    pruned = dict(value)
+    key = "schema" if definition is None else "properties"
+    if isinstance(value.get(key), list):
+        pruned[key] = []
+    if definition is not None and value.get("items") is not None:
+        pruned["items"] = _STUB
+    if definition is not None and isinstance(value.get("map"), dict):
+        pruned["map"] = dict.fromkeys(value["map"], _STUB)
+    return pruned
+
+
+def _errors(node: Node, definition: str | None) -> list[ValidationError]:
+    return list(_validator(definition).iter_errors(_without_children(node.value, definition)))
+
+
+@functools.cache
+def _standard() -> dict[str, Any]:
+    standard: dict[str, Any] = json.loads(schema_file().read_bytes())
+    return standard
+
+
+@functools.cache
+def _validator(definition: str | None) -> Draft201909Validator:
+    if definition is None:
+        return Draft201909Validator(_standard())
+    return Draft201909Validator({"$defs": _standard()["$defs"], "$ref": f"#/$defs/{definition}"})
+
+
+@functools.cache
+def _vocabulary() -> frozenset[str]:
+    """Every key that the standard uses anywhere."""
+
+    def keys(part: Any) -> Iterator[str]:
+        if isinstance(part, dict):
+            yield from part.get("properties", ())
+            part = list(part.values())
+        for inner in part if isinstance(part, list) else ():
+            yield from keys(inner)
+
+    return frozenset(keys(_standard()))
+
+
+def _numbers_for_text(errors: Iterable[ValidationError]) -> Iterator[ValidationError]:
+    for error in errors:
+        is_number = isinstance(error.instance, int | float) and not isinstance(error.instance, bool)
+        if is_number and error.validator == "type" and error.validator_value == "string":
+            yield error
+        # Only below the value that the alternatives are about: one of them may take a number.
+        yield from _numbers_for_text(inner for inner in error.context if inner.relative_path)
+
+
+def _report(node: Node, error: ValidationError, errors: list[ValidationError]) -> None:
+    name = next((step for step in reversed(node.location) if isinstance(step, str)), "the file")
+    subject = (
+        f"an entry of {name}" if node.location and isinstance(node.location[-1], int) else name
+    )
+    wanted: Any = error.validator_value
+    match error.validator:
+        case "additionalProperties" | "unevaluatedProperties":
+            _report_unknown_keys(node, subject, error, errors)
+        case "required":
+            for key in wanted:
+                # The schema of 3.2.0 takes a property with no logicalType for a map.
+                if key not in node.value and (key != "map" or "logicalType" in node.value):
+                    node.report(f"{subject} has no {key}")
+        case "type":
+            kinds = [wanted] if isinstance(wanted, str) else wanted
+            listed = " or ".join(_TYPES.get(kind, f"of type {kind}") for kind in kinds)
+            node.report(f"{subject} must be {listed}{', not empty' if node.value is None else ''}")
+        case "enum":
+            hint = did_you_mean(node.text, wanted) or f"; use one of {', '.join(wanted)}"
+            node.report(f"{subject} cannot be {node.text!r}{hint}")
+        case "oneOf" | "anyOf":
+            _report_alternatives(node, subject, error)
+        case _:
+            node.report(f"{subject}: {error.message[:200]}")
+
+
+def _report_alternatives(node: Node, subject: str, error: ValidationError) -> None:
+    if any("mustBe" in str(branch.message) for branch in error.context) or not error.context:
+        node.report(f"{subject} needs exactly one comparison, such as mustBe: 0")
+        return
+    # The branch of the right shape has something to say; the others only dislike the shape.
+    inner = [e for e in error.context if e.validator != "type" or e.relative_path]
+    for branch in inner:
+        _report(functools.reduce(Node.__getitem__, branch.relative_path, node), branch, inner)
+    if not inner:
+        node.report(f"{subject} has a shape that ODCS does not allow")
+
+
+def _report_unknown_keys(
+    node: Node, subject: str, error: ValidationError, errors: list[ValidationError]
+) -> None:
+    schema: Any = error.schema
+    if error.validator == "additionalProperties":
+        known = set(schema.get("properties", ()))
+        unknown = [key for key in node.value if key not in known]
+    else:
+        # Any other fault in this mapping makes the validator disown its good keys as well.
+        depth = len(error.absolute_path)
+        has_other_fault = any(
+            other.validator != error.validator or len(other.absolute_path) > depth
+            for other in errors
+            if list(other.absolute_path)[:depth] == list(error.absolute_path)
+        )
+        named = [key for key in node.value if repr(key) in error.message]
+        unknown = [key for key in named if key not in _vocabulary()]
+        if not unknown and not has_other_fault:
+            unknown = named
+        known = set(_vocabulary())
+    for key in unknown:
+        hint = did_you_mean(key, known - set(node.value))
+        if key in _MISPLACED:
+            hint = f"; it goes in {_MISPLACED[key]}"
+        node[key].report(f"ODCS has no key {key!r} in {subject}{hint}")

@@ -1,0 +1,211 @@
+import json
+
+import pytest
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from jsonschema import Draft201909Validator
+
+from sidecar.contracts import ContractError, Mode, Version, load_contract
+from sidecar.contracts.odcs.standard import schema_file
+from sidecar.contracts.odcs.writing import new_document, to_yaml
+from sidecar.contracts.rules import parse_rules
+from sidecar.contracts.schemas import load_schema, parse_yaml
+from tests.support.contracts import ORDERS, flow, odcs, sla
+
+BY_HAND = """\
+apiVersion: v3.0.2
+kind: DataContract
+id: 42
+name: orders
+version: 1.10.0
+status: Active
+contractCreatedTs: 2024-01-31T10:00:00Z
+team:
+  - {username: left, role: Owner, dateOut: 2024-01-31}
+  - {username: no, role: Data Owner, name: 1.10}
+schema:
+  - name: orders
+    physicalName: shop.orders
+    authoritativeDefinitions: [{type: implementation, url: .\\orders.json}]
+    quality: [{metric: rowCount, mustBeGreaterThan: 1}]
+    properties:
+      - {name: id, required: true, unique: true}
+      - name: total
+        logicalType: number
+        logicalTypeOptions: {exclusiveMinimum: 0, maximum: 10, multipleOf: 2}
+      - name: currency
+        logicalType: string
+        quality:
+          - {metric: invalidValues, arguments: {validValues: [NO, SE]}, mustBe: 0}
+          - {metric: nullValues, mustBeLessThan: 5, unit: percent}
+      - name: customer
+        logicalType: object
+        properties: [{name: email, required: true}]
+slaProperties:
+  - {property: retention, value: 1, unit: y}
+  - {property: Freshness, value: PT1H30M, element: orders.placed}
+  - {property: av, value: 99.9%}
+  - {property: endOfLife, value: 2030-01-01}
+customProperties: [{property: compatibilityMode, value: backward}]
+"""
+
+
+def problems_of(path):
+    with pytest.raises(ContractError) as refusal:
+        load_contract(path)
+    return refusal.value.problems
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_contract_written_by_hand_is_read_and_stored_without_retyping(project, encoding):
+    project.write("orders.json", ORDERS)
+    path = project.write("c.yaml", BY_HAND.replace("\n", "\r\n").encode(encoding))
+    stored = project.store.publish(load_contract(path)).contract
+    assert (str(stored), stored.owner, stored.mode) == ("orders@1.10.0", "no", Mode.BACKWARD)
+    assert list(map(str, stored.expectations)) == [
+        "id: required",
+        "id: unique",
+        "total: range > 0, <= 10",
+        'currency: allowed "NO", "SE"',
+        "customer.email: required if parent",
+    ]
+    assert stored.unchecked == ("rowCount", "total: multipleOf", "currency: nullValues")
+    assert [(each.name, each.amount) for each in stored.commitments] == [
+        ("retention", 365 * 86400),
+        ("freshness", 5400),
+        ("availability", 0.999),
+        ("endOfLife", None),
+    ]
+    as_others_read_it = yaml.safe_load(stored.path.read_text())
+    assert as_others_read_it["team"][1] == {"username": "no", "role": "Data Owner", "name": "1.10"}
+    assert as_others_read_it["team"][0]["dateOut"] == "2024-01-31"
+    assert as_others_read_it["id"] == "42"
+
+
+def test_all_problems_come_at_once_each_with_its_line(project):
+    project.write("orders.json", ORDERS)
+    edits = [
+        ("version: 1.10.0", "version: 1.10", "'1.10' is not MAJOR.MINOR.PATCH"),
+        ("status: Active", "status: activ", "did you mean active?"),
+        ("contractCreatedTs: 2024-01-31T10:00:00Z", "owner: no", "goes in team.members"),
+        ("name: 1.10}", "nmae: x}", "no key 'nmae' in an entry of team; did you mean name?"),
+        ("{name: id, required", "{name: id, requird", "did you mean required?"),
+        ("name: total", "name: totl", "'totl' is not a field of orders.json; did you mean total?"),
+        ("[NO, SE]", "[1, 2]", "does not suit a field of type string"),
+        ("metric: nullValues", "metric: nulValues", "did you mean nullValues?"),
+        ("name: email", "name: mail", "did you mean customer.email?"),
+        ("unit: y", "unit: m", "minutes or months"),
+        ("value: 99.9%", "value: 0.999", "not a percentage"),
+        ("value: backward", "value: backwards", "did you mean BACKWARD?"),
+    ]
+    text = BY_HAND
+    for old, new, _ in edits:
+        text = text.replace(old, new)
+    problems = problems_of(project.write("c.yaml", text))
+    for (old, _, cause), problem in zip(edits, problems, strict=True):
+        line = BY_HAND.count("\n", 0, BY_HAND.index(old)) + 1
+        assert f"c.yaml, line {line}: " in problem and cause in problem
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"team": {"members": [{"username": "", "role": "owner"}]}}, "there is no owner"),
+        ({"name": "../../etc"}, "cannot name a dataset"),
+        ({"name": "orders.v1"}, "is a schema name"),
+        ({"version": "1.0.0-rc1"}, "MAJOR.MINOR.PATCH"),
+        ({"apiVersion": "v2.2.0"}, "only ODCS 3.x"),
+        ({"schema": []}, "name one schema file"),
+        ({"schema": odcs()["schema"] * 2}, "one dataset"),
+        ({"schema": odcs(url="https://example.invalid/s.json")["schema"]}, "nothing is fetched"),
+        ({"schema": odcs(url="../orders.json")["schema"]}, "lies outside"),
+        ({"schema": odcs(url="absent.json")["schema"]}, "no such file"),
+        ({"schema": odcs(url="c.yaml")["schema"]}, "the contract itself"),
+        ({"slaProperties": sla(latency=5)}, "give a value above 0 and a unit"),
+        ({"slaProperties": sla(latency="5s", ly="6s")}, "given twice"),
+        ({"slaProperties": [{**sla(freshness="1h")[0], "element": "place"}]}, "mean placed?"),
+        ({"customProperties": [{"property": "compatibility", "value": "NONE"}]}, "no effect"),
+        ({"customProperties": [{"property": "writers", "value": ['a"}']}]}, "is not PIPELINE"),
+    ],
+)
+def test_refusals(project, changes, cause):
+    project.write("orders.json", ORDERS)
+    project.write("../orders.json", ORDERS)
+    (problem,) = problems_of(project.write("c.yaml", odcs() | changes))
+    assert cause in problem
+
+
+def test_no_wrong_shape_anywhere_is_a_crash(project):
+    def damaged(node):
+        for key in node if isinstance(node, dict) else range(len(node)):
+            kept = node[key]
+            node[key] = [None, 1.5, [[]], {"x": {}}, "x", True][next(turns) % 6]
+            yield
+            node[key] = kept
+            if isinstance(kept, dict | list):
+                yield from damaged(kept)
+
+    turns = iter(range(1000))
+    project.write("orders.json", ORDERS)
+    document = parse_yaml(BY_HAND, "c.yaml").value
+    refused = 0
+    for _ in damaged(document):
+        try:
+            load_contract(project.write("c.json", document))
+        except ContractError:
+            refused += 1
+    assert refused > 50
+
+
+def test_deeply_nested_properties_end(project):
+    schema, entry = {"type": "string"}, {"name": "a", "logicalType": "string", "required": True}
+    for _ in range(30):
+        schema = {"type": "object", "properties": {"a": schema}}
+        entry = {"name": "a", "logicalType": "object", "properties": [entry]}
+    contract = load_contract(project.draft(schema=schema, properties=entry["properties"]))
+    assert [each.field for each in contract.expectations] == [".".join("a" * 30)]
+
+
+def test_what_we_write_meets_the_standard_and_reads_back(project):
+    extra = {
+        "http.status": {"type": "integer"},
+        "tags": {"type": "array", "items": {"type": "string"}},
+        "prices": {"type": "object", "additionalProperties": {"type": "number"}},
+    }
+    schema = load_schema(
+        project.write("s.json", ORDERS | {"properties": ORDERS["properties"] | extra})
+    )
+    rules = parse_rules(
+        'id: required; id: unique; total: range > 0, <= 1e20; currency: allowed no, "1e3"\n'
+        "customer.email: required if parent; items[].sku: pattern ^[A-Z]: #x\n"
+        "http.status: allowed 200; tags[]: pattern x; prices.*: range 0.."
+    )
+    document = new_document(
+        "orders", Version(1, 0, 0), schema, folder=project.folder, owner="no", expectations=rules
+    )
+    path = project.write("c.yaml", to_yaml(document))
+    Draft201909Validator(json.loads(schema_file().read_text())).validate(
+        yaml.safe_load(path.read_text())
+    )
+    assert load_contract(path).expectations == rules
+
+
+@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@given(
+    st.text(max_size=8)
+    | st.text("019.e-+_ox:\n #\x85\t", max_size=6)
+    | st.sampled_from(["no", "~", "null", "1e3", "2024-01-31", "<<", "="])
+    | st.floats(allow_nan=False, allow_infinity=False)
+)
+def test_yaml_reads_back_the_same_here_and_elsewhere(value):
+    text = to_yaml({"key": value})
+    assert parse_yaml(text, "").value == yaml.safe_load(text) == {"key": value}
+
+
+def test_validate_goes_on_after_a_bad_file(project):
+    result = flow(
+        "contract", "validate", project.write("bad.yaml", "a: [1"), "orders.json", project.draft()
+    )
+    assert (result.exit_code, result.stdout) == (1, "valid: orders@1.0.0\n")
+    assert "not valid YAML" in result.stderr and "is not a data contract" in result.stderr
