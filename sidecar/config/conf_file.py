@@ -26,6 +26,8 @@ def read_conf_file(path: Path, report: Report) -> Source | None:
     except UnreadableFile as error:
         report.problem(str(error))
         return None
+    if not entries:
+        report.warn(f"{path}: is empty")
     source = Source()
     for key, value in entries.items():
         origin = f"{path}: {key}"

@@ -161,6 +161,9 @@ _NO_EFFECT = {
     ),
 }
 
+# These can come from a file, as a secret can, but they are not secret.
+_PUBLIC = ("truststore", "keystore", "username", "oauth_client_id")
+
 
 def why_no_effect(name: str) -> str | None:
     dotted = spelling(name).lower().replace("_", ".")
@@ -171,7 +174,7 @@ def is_secret(name: str) -> bool:
     """Whether a property's value must be kept out of anything that is shown or checked in."""
     spelt = spelling(name)
     if option := KNOWN.get(spelt):
-        return option.kind is SECRET and option.field not in ("truststore", "keystore")
+        return option.kind is SECRET and option.field not in _PUBLIC
     if spelt.endswith(("_FILE", "_LOCATION")):
         return False
     return re.search("PASSWORD|PASSPHRASE|SECRET|TOKEN$|USER_INFO|_KEY$", spelt) is not None

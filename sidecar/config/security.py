@@ -28,9 +28,9 @@ class Secret:
     property_name: str | None = None
 
     def text(self) -> str:
-        """The value now. The line break that ends a file is not part of it."""
+        """The value now. A final line break, as `echo` and editors leave, is not part of it."""
         if self.path is None:
-            return self.value
+            return self.value.rstrip("\r\n")
         try:
             text = read_text(self.path)
             if self.property_name:

@@ -19,11 +19,6 @@ _CONNECT_TIMEOUT = 10.0
 # OpenSSL's X509_V_ERR_HOSTNAME_MISMATCH and X509_V_ERR_IP_ADDRESS_MISMATCH.
 _WRONG_HOST_NAME = (62, 64)
 _REFUSED_CERTIFICATE = re.compile("ALERT_.*(CERTIFICATE|UNKNOWN_CA)")
-_AUTHENTICATION_ERRORS = (
-    library.SaslAuthenticationFailed,
-    library.UnsupportedSaslMechanismError,
-    library.IllegalSaslStateError,
-)
 
 
 class Channel:
@@ -85,8 +80,12 @@ class Channel:
             error = error.__cause__
         if isinstance(error, CredentialsError):
             return f"cannot get credentials for {broker}: {error}"
-        if isinstance(error, _AUTHENTICATION_ERRORS):
-            return f"authentication failed at {broker}: {error}"
+        if isinstance(error, library.SaslAuthenticationFailed):
+            return f"authentication failed at {broker}: {error.args[0]}"
+        if isinstance(error, library.UnsupportedSaslMechanismError):
+            return f"authentication failed at {broker}: it does not offer this sasl.mechanism"
+        if isinstance(error, library.IllegalSaslStateError):
+            return f"authentication failed at {broker}: it expects no SASL; check security.protocol"
         if isinstance(error, ssl.SSLCertVerificationError):
             if error.verify_code in _WRONG_HOST_NAME:
                 return f"the certificate of {broker} is for another host name"

@@ -85,6 +85,8 @@ def test_built_in_stages_are_refused_by_name(folder):
 def test_files_that_are_not_there(tmp_path):
     assert "found no streamlet.conf" in warning(CONFIG_DIR=tmp_path)
     assert problem(DESCRIPTOR=tmp_path / "d") == f"FLOW_DESCRIPTOR: {tmp_path}/d: no such file"
+    (tmp_path / "streamlet.conf").touch()
+    assert warning(CONFIG_DIR=tmp_path).endswith("streamlet.conf: is empty")
 
 
 @pytest.mark.skipif(not SAMPLE.is_dir(), reason="ankka-flow's samples are not beside the checkout")

@@ -53,7 +53,7 @@ def test_bad_jaas_is_refused_without_being_quoted(text):
 
 
 def test_a_ports_own_login_replaces_the_shared_one():
-    shared = {"KAFKA_SASL_USERNAME": "all", "KAFKA_SASL_PASSWORD": "shared"}
+    shared = {"KAFKA_SASL_USERNAME": "all", "KAFKA_SASL_PASSWORD": "shared\n"}
     loaded = settings(**PLAIN, **shared, INLET_IN_KAFKA_SASL_JAAS_CONFIG=JAAS)
     assert read_login(loaded.inlets[0].connection.security.sasl) == Password("me", SECRET)
     assert read_login(loaded.outlets[0].connection.security.sasl) == Password("all", "shared")
