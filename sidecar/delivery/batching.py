@@ -7,14 +7,19 @@ from sidecar.delivery.terms import Failure, Fault
 from sidecar.records import BatchTooLarge, Columns, UnreadableBatch
 
 
-def cut_batch(lane: Lane, max_bytes: int) -> tuple[Span, Columns | Failure]:
-    """Take what waits, or exactly the span to be delivered again. It may hold no records."""
+def cut_batch(lane: Lane, max_bytes: int, *, may_open: bool) -> tuple[Span, Columns | Failure]:
+    """Take what waits, or exactly the span to be delivered again. It may hold no records.
+
+    Unless it `may_open` another, it stays within the Kafka batch that is decompressed already.
+    """
     start, again = lane.queue.position, lane.redelivery
+    before = None if may_open else lane.queue.opened_end
     try:
         if again is not None and again.span.count:
-            records = lane.queue.take(again.max_records, sys.maxsize, again.span.end)
+            before = min(again.span.end, before or again.span.end)
+            records = lane.queue.take(again.max_records, sys.maxsize, before)
         else:
-            records = lane.queue.take(lane.max_records, max_bytes)
+            records = lane.queue.take(lane.max_records, max_bytes, before)
     except BatchTooLarge as error:
         message = f"{error}. Raise FLOW_DECOMPRESS_MAX_BYTES to read it"
         return Span.at(start), Failure(Fault.LIMIT, message, error.offset)

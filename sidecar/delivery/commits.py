@@ -37,7 +37,7 @@ class Assignment:
         for lane, offset in finished.items():
             lane.commit_failure = failure
             if failure is None:
-                lane.committed = offset
+                lane.committed, lane.moved_at = offset, now
                 lane.uncommitted_since = None if lane.confirmed == offset else now
             else:
                 self._uncommitted[lane] = None

@@ -46,6 +46,7 @@ class Flight:
     span: Span
     nbytes: int
     sent_at: float
+    went_alone: bool
     overflowed: bool = False
 
 
@@ -55,11 +56,23 @@ class Output:
 
     span: Span
     emits: Emits
+    # When it was first given to the log.
     since: float
     writing: bool = False
     failure: Failure | None = None
     refusals: int = 0
     not_before: float = 0.0
+    nbytes: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.leave(self.emits)
+
+    def leave(self, unconfirmed: Emits) -> None:
+        self.emits = unconfirmed
+        self.nbytes = sum([records.nbytes for records in unconfirmed.values()])
+
+    def is_late(self, now: float) -> bool:
+        return self.refusals > 0 or now - self.since >= GRACE
 
 
 class Blame(Enum):
@@ -68,6 +81,8 @@ class Blame(Enum):
     NONE = auto()
     SUSPECT = auto()
     CULPRIT = auto()
+    # It ran past the batch timeout, for which the streamlet was restarted.
+    HUNG = auto()
 
 
 @dataclass(slots=True)
@@ -82,6 +97,14 @@ class Redelivery:
     blame: Blame = Blame.NONE
     delay: float = 0.0
     not_before: float = 0.0
+
+    @property
+    def goes_alone(self) -> bool:
+        return self.blame in (Blame.SUSPECT, Blame.CULPRIT)
+
+    @property
+    def ended_a_conversation(self) -> bool:
+        return self.blame in (Blame.CULPRIT, Blame.HUNG)
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,13 +147,15 @@ class Lane:
     end_offset: int | None = None
     max_records: int = FIRST_BATCH_RECORDS
     records_in: int = 0
+    # When `committed` last moved.
+    moved_at: float = 0.0
 
     # Where the log can be read again, once it has said that `queue.fetch_offset` is gone.
     resume_at: int | None = None
     read_obstacle: Obstacle | None = None
     uncommitted_since: float | None = None
     commit_failure: Failure | None = None
-    # When records began to wait for a streamlet that is away.
+    # When records began to wait for something that no partition can do without.
     waiting_since: float | None = None
 
     def __post_init__(self) -> None:
@@ -150,8 +175,8 @@ class Lane:
         if self.uncommitted_since is None:
             self.uncommitted_since = now
 
-    def note_waiting(self, is_away: bool, now: float) -> None:
-        if not (is_away and self.lag):
+    def note_waiting(self, hindrance: Failure | None, now: float) -> None:
+        if hindrance is None or self.flight or not self.lag:
             self.waiting_since = None
         elif self.waiting_since is None:
             self.waiting_since = now
@@ -160,7 +185,7 @@ class Lane:
         """Carry on from before a rebalance, if nobody has moved the partition since."""
         if earlier.committed != self.committed:
             return
-        self.stall = earlier.stall
+        self.stall, self.moved_at = earlier.stall, earlier.moved_at
         self.max_records = earlier.max_records
         self.records_in = earlier.records_in
         if earlier.confirmed == self.committed:
@@ -191,39 +216,49 @@ class Lane:
         if self.outputs:
             # A write that is merely late may yet land, and giving up on it would repeat it.
             return self.outputs[0].refusals > 0
-        return self.flight is None or self._is_unanswered(self.flight, now)
+        hopeless_after = max(self.policy.unanswered_after, self.policy.drain_time)
+        return self.flight is None or now - self.flight.sent_at >= hopeless_after
 
-    def _is_unanswered(self, flight: Flight, now: float) -> bool:
-        return now - flight.sent_at >= self.policy.unanswered_after
+    def is_stuck(self, now: float) -> bool:
+        """Whether its batch or its emits have been out for too long to count on their return."""
+        if self.outputs and self.outputs[0].is_late(now):
+            return True
+        return self.flight is not None and now - self.flight.sent_at >= GRACE
+
+    def is_held_up(self, slot: Flight | None, now: float) -> bool:
+        """Whether it has no use for more records until something that is late has ended."""
+        if self.stall is not None and (slot or self.outputs or self.is_commit_overdue(now)):
+            return True
+        return slot is not None and now - slot.sent_at >= GRACE
 
     def is_commit_overdue(self, now: float) -> bool:
         return self.uncommitted_since is not None and now - self.uncommitted_since >= GRACE
 
-    def obstacle(self, now: float, slot: Flight | None, away: str | None) -> Obstacle | None:
+    def obstacle(
+        self, now: float, slot: Flight | None, hindrance: Failure | None
+    ) -> Obstacle | None:
         """The trouble nearest to the committed offset.
 
         `slot` is the partition's batch with the streamlet, from this assignment or an earlier
-        one, and `away` is why there is no conversation.
+        one, and `hindrance` is why no partition can send one.
         """
         if self.uncommitted_since is not None and self.is_commit_overdue(now):
             failure = self.commit_failure or Failure(Fault.BROKER, "the commit has no answer yet")
             return Obstacle(failure, Span.at(self.committed), self.uncommitted_since)
-        if self.outputs:
-            output = self.outputs[0]
-            if output.refusals or now - output.since >= GRACE:
-                failure = output.failure or Failure(Fault.BROKER, "the write has no answer yet")
-                retry = None if output.writing else output.not_before
-                return Obstacle(failure, output.span, output.since, output.refusals, retry)
+        if self.outputs and (output := self.outputs[0]).is_late(now):
+            failure = output.failure or Failure(Fault.BROKER, "the write has no answer yet")
+            retry = None if output.writing else output.not_before
+            return Obstacle(failure, output.span, output.since, output.refusals, retry)
         again = self.redelivery
-        if slot is not None and self._is_unanswered(slot, now) and not slot.overflowed:
+        if slot and now - slot.sent_at >= self.policy.unanswered_after and not slot.overflowed:
             failure = Failure(Fault.STREAMLET, "the streamlet has not answered this batch")
             return Obstacle(failure, slot.span, slot.sent_at, again.attempts if again else 0)
         if self.read_obstacle and now - self.read_obstacle.since >= GRACE and not self.queue:
             return self.read_obstacle
         if again is not None and again.failure is not None:
-            retry = None if self.flight or away else again.not_before
+            retry = None if slot or hindrance else again.not_before
             return Obstacle(again.failure, again.span, again.since, again.attempts, retry)
-        if away and self.waiting_since is not None and now - self.waiting_since >= GRACE:
+        if hindrance and self.waiting_since is not None and now - self.waiting_since >= GRACE:
             span = again.span if again else Span.at(self.queue.position)
-            return Obstacle(Failure(Fault.STREAMLET, away), span, self.waiting_since)
+            return Obstacle(hindrance, span, self.waiting_since)
         return None

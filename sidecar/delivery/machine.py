@@ -37,7 +37,7 @@ from sidecar.delivery.batching import cut_batch
 from sidecar.delivery.budget import Budget
 from sidecar.delivery.commands import CancelWrite, Command, Send, Write
 from sidecar.delivery.commits import Assignment
-from sidecar.delivery.lane import Blame, Flight, Lane, Obstacle, Output, Span
+from sidecar.delivery.lane import Flight, Lane, Obstacle, Output, Span
 from sidecar.delivery.notices import BatchEnded, HeaderKeysRepaired, LossPassed, Notice, Outcome
 from sidecar.delivery.policy import Policy
 from sidecar.delivery.stalls import review_stall
@@ -48,6 +48,11 @@ from sidecar.delivery.turns import Turns
 _REVIEW_INTERVAL = 1.0
 # One being written, and one behind it.
 _MAX_OUTPUTS = 2
+_NO_ROOM = Failure(
+    Fault.LIMIT,
+    "the batches and emits of other partitions, which are held up, take all of "
+    "FLOW_BUFFER_MAX_BYTES. Clear their stalls, or raise it",
+)
 
 
 class Machine:
@@ -58,8 +63,8 @@ class Machine:
         # Revoked lanes, kept until the next assignment in case it hands them back.
         self._parked: dict[str, dict[Partition, Lane]] = {}
         self._budget = Budget(policy)
-        self._turns = Turns()
-        self._away: str | None = "the streamlet has not answered yet"
+        self._turns = Turns(policy.longest_batch)
+        self._away: Failure | None = Failure(Fault.STREAMLET, "the streamlet has not answered yet")
         self._changed: dict[Lane, None] = {}
         self._out: list[Command | Notice] = []
         # The runtime must call `step` by this time, even if nothing happens.
@@ -93,7 +98,7 @@ class Machine:
             if lane.partition in parked:
                 lane.inherit(parked[lane.partition])
             self._lanes[lane.partition] = lane
-            self._budget.open(lane)
+            self._budget.open(lane, len(lanes))
             self._changed[lane] = None
 
     def drain(self, inlet: str) -> None:
@@ -138,9 +143,12 @@ class Machine:
             since = lane.read_obstacle.since if lane.read_obstacle else now
             span = Span.at(lane.queue.position)
             lane.read_obstacle = Obstacle(failure, span, since) if failure else None
+            if failure and lane.is_refilling:
+                # Half a batch is of no use, and others may need its room.
+                lane.rewind(lane.queue.position)
 
     def written(self, partition: Partition) -> None:
-        self._oldest_output(partition).emits = {}
+        self._oldest_output(partition).leave({})
 
     def write_delayed(self, partition: Partition, failure: Failure) -> None:
         self._oldest_output(partition).failure = failure
@@ -149,7 +157,8 @@ class Machine:
         self, partition: Partition, failure: Failure, unconfirmed: Emits, now: float
     ) -> None:
         output = self._oldest_output(partition)
-        output.emits, output.failure, output.writing = unconfirmed, failure, False
+        output.leave(unconfirmed)
+        output.failure, output.writing = failure, False
         output.refusals += 1
         output.not_before = now + self._policy.backoff(output.refusals)
 
@@ -172,25 +181,16 @@ class Machine:
                 redelivery.redeliver(lane, span, now)
             elif again := lane.redelivery:
                 # A culprit's backoff is the time that the others get before it strikes again.
-                again.not_before = now + (again.delay if again.blame is Blame.CULPRIT else 0.0)
+                again.not_before = now + (again.delay if again.ended_a_conversation else 0.0)
 
     def conversation_lost(self, reason: str, culprit: int | None, now: float) -> None:
-        self._away = reason
+        self._away = Failure(Fault.STREAMLET, reason)
         self._changed.update(dict.fromkeys(self._lanes.values()))
         flights = list(self._turns.flights)
-        culprits = redelivery.find_culprits(flights, self._lanes, culprit, self._policy, now)
+        culprits = redelivery.find_culprits(flights, culprit, self._policy, now)
         for flight in flights:
-            lane = self._end(flight, Outcome.INTERRUPTED, now)
-            if lane is None:
-                continue
-            if flight.id in culprits:
-                failure = Failure(Fault.STREAMLET, reason)
-                redelivery.fail(lane, flight.span, failure, now, Blame.CULPRIT)
-            else:
-                again = redelivery.redeliver(lane, flight.span, now)
-                if not culprits:
-                    again.blame = Blame.SUSPECT
-        self._turns = Turns()
+            if lane := self._end(flight, Outcome.INTERRUPTED, now):
+                redelivery.interrupt(lane, flight, culprits, self._away, now)
 
     def acknowledged(self, batch_id: int, emits: Emits, now: float) -> None:
         flight = self._turns.flight(batch_id)
@@ -243,18 +243,16 @@ class Machine:
         if lane.resume_at is not None and not (lane.queue or lane.flight or lane.outputs):
             self._meet_loss(lane, lane.resume_at, assignment, now)
 
-        lane.note_waiting(self._away is not None, now)
-        if notice := review_stall(lane, lane.obstacle(now, slot, self._away), now):
+        hindrance = self._away or (_NO_ROOM if self._budget.is_exhausted else None)
+        lane.note_waiting(hindrance, now)
+        if notice := review_stall(lane, lane.obstacle(now, slot, hindrance), now):
             self._out.append(notice)
-        is_held_up = lane.stall is not None and bool(
-            slot or lane.outputs or lane.is_commit_overdue(now)
-        )
-        if is_held_up and lane.queue:
-            lane.rewind(lane.queue.position)
-        self._budget.recount(lane)
 
         is_due = lane.redelivery is None or self._is_time(lane.redelivery.not_before, now)
-        may_go = is_due and not is_held_up and not assignment.draining
+        may_go = is_due and not lane.is_held_up(slot, now) and not assignment.draining
+        if not may_go and lane.queue and (lane.stall or self._budget.is_crowded):
+            lane.rewind(lane.queue.position)
+        self._budget.recount(lane, now)
         if not (may_go and lane.can_fetch):
             self._budget.withdraw(lane)
         elif fetch := self._budget.ask(lane, now):
@@ -273,6 +271,8 @@ class Machine:
         if lane.outputs:
             output = lane.outputs[0]
             if not output.writing and self._is_time(output.not_before, now):
+                if not output.refusals:
+                    output.since = now
                 output.writing = True
                 self._out.append(Write(lane.partition, output.emits))
 
@@ -288,17 +288,16 @@ class Machine:
             redelivery.fail(lane, Span.at(offset), redelivery.describe_loss(offset, resume_at), now)
 
     def _send_batches(self, now: float) -> None:
-        while lane := next(
-            filter(self._budget.has_room_for_batch, self._turns.candidates(now)), None
-        ):
+        budget = self._budget
+        while budget.may_send and (lane := self._turns.choose(budget.has_room_for, now)):
             self._send_batch(lane, now)
             self._turns.withdraw(lane)
-            self._budget.recount(lane)
+            budget.recount(lane, now)
             self._changed[lane] = None
 
     def _send_batch(self, lane: Lane, now: float) -> None:
-        repaired = lane.queue.repaired_header_keys
-        span, records = cut_batch(lane, self._budget.batch_bytes(lane))
+        budget, repaired = self._budget, lane.queue.repaired_header_keys
+        span, records = cut_batch(lane, budget.batch_bytes(lane), may_open=budget.may_open)
         if count := lane.queue.repaired_header_keys - repaired:
             self._out.append(HeaderKeysRepaired(lane.partition.inlet, count))
         if isinstance(records, Failure):
@@ -306,7 +305,7 @@ class Machine:
         elif span.count == 0:
             self._accept(lane, span, {}, now)
         else:
-            self._budget.batch_taken(lane, records.nbytes)
+            budget.batch_taken(lane, records.nbytes)
             lane.records_in += span.count
             lane.flight = self._turns.take_off(lane, span, records.nbytes, now)
             is_redelivery = lane.redelivery is not None

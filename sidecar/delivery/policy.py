@@ -35,6 +35,11 @@ class Policy:
     def unanswered_after(self) -> float:
         return min(UNANSWERED_STALL, self.batch_timeout or UNANSWERED_STALL)
 
+    @property
+    def longest_batch(self) -> float:
+        """The time within which a healthy streamlet answers, since batches are sized for it."""
+        return min(self.drain_time, self.batch_timeout or self.drain_time)
+
     def backoff(self, failures: int) -> float:
         doublings = min(max(failures - 1, 0), 32)
         return min(FIRST_BACKOFF * (1 << doublings), self.max_backoff)
@@ -42,10 +47,10 @@ class Policy:
     def next_batch_records(self, inlet: str, limit: int, records: int, seconds: float) -> int:
         """Size a partition's next batch from how long its last one took.
 
-        The aim is a third of the drain time, so that a batch three times as slow as the last
-        still finishes during a stop or a rebalance.
+        One that is three times as slow as the last should still finish during a stop or a
+        rebalance, and not be taken for hung.
         """
-        aim = self.drain_time / 3
+        aim = self.longest_batch / 3
         affordable = max(1, int(records * aim / max(seconds, 1e-6)))
         if seconds > aim:
             return min(limit, affordable)

@@ -1,11 +1,11 @@
 """What happens to a batch that was not acknowledged: it is fetched and delivered again."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from sidecar.delivery.lane import Blame, Flight, Lane, Redelivery, Span
 from sidecar.delivery.policy import FIRST_BACKOFF, Policy
-from sidecar.delivery.terms import Failure, Fault, Partition
+from sidecar.delivery.terms import Failure, Fault
 
 
 def redeliver(lane: Lane, span: Span, now: float) -> Redelivery:
@@ -14,19 +14,25 @@ def redeliver(lane: Lane, span: Span, now: float) -> Redelivery:
     lane.rewind(span.start)
     if lane.redelivery is None:
         lane.redelivery = Redelivery(span, span.count, now)
+    elif not lane.redelivery.span.count:
+        # The earlier trouble came before there was a batch.
+        lane.redelivery.span, lane.redelivery.max_records = span, span.count
     return lane.redelivery
 
 
 def fail(lane: Lane, span: Span, failure: Failure, now: float, blame: Blame = Blame.NONE) -> None:
     again = redeliver(lane, span, now)
-    again.span, again.max_records, again.failure, again.blame = span, span.count, failure, blame
+    # Trouble in fetching it again does not change which batch is owed.
+    if span.count:
+        again.span, again.max_records = span, span.count
+    again.failure, again.blame = failure, blame
     again.attempts += 1
     again.delay = lane.policy.backoff(again.attempts)
     narrow_after = lane.policy.narrow_after
     if narrow_after is not None and again.attempts >= narrow_after and span.count > 1:
         # Each split is progress, so it does not wait, beyond a turn for the other partitions.
         again.max_records = (span.count + 1) // 2
-        again.delay = FIRST_BACKOFF if blame is Blame.CULPRIT else 0.0
+        again.delay = FIRST_BACKOFF if again.ended_a_conversation else 0.0
     again.not_before = now + again.delay
 
 
@@ -43,24 +49,27 @@ def pass_span(lane: Lane, span: Span) -> None:
 
 
 def find_culprits(
-    flights: Collection[Flight],
-    lanes: Mapping[Partition, Lane],
-    named: int | None,
-    policy: Policy,
-    now: float,
-) -> set[int]:
-    """Which batches broke the conversation, by the best evidence there is. None, if unknown."""
+    flights: Sequence[Flight], named: int | None, policy: Policy, now: float
+) -> dict[int, Blame]:
+    """Which batches broke the conversation, by the best evidence there is. Empty, if unknown."""
+    if any(flight.id == named for flight in flights):
+        return {flight.id: Blame.CULPRIT for flight in flights if flight.id == named}
+    if hung := {flight.id: Blame.HUNG for flight in flights if is_hung(flight, policy, now)}:
+        return hung
+    # If two that went alone are both out, the older has had all its time and broken nothing.
+    alone = [flight for flight in flights if flight.went_alone or len(flights) == 1]
+    return {alone[-1].id: Blame.CULPRIT} if alone else {}
 
-    def did_so_before(flight: Flight) -> bool:
-        lane = lanes.get(flight.partition)
-        return bool(lane and lane.redelivery and lane.redelivery.blame is Blame.CULPRIT)
 
-    return (
-        {flight.id for flight in flights if flight.id == named}
-        or {flight.id for flight in flights if did_so_before(flight)}
-        or {flight.id for flight in flights if is_hung(flight, policy, now)}
-        or {flight.id for flight in flights if len(flights) == 1}
-    )
+def interrupt(
+    lane: Lane, flight: Flight, culprits: Mapping[int, Blame], failure: Failure, now: float
+) -> None:
+    if flight.id in culprits:
+        fail(lane, flight.span, failure, now, culprits[flight.id])
+        return
+    again = redeliver(lane, flight.span, now)
+    if not again.ended_a_conversation:
+        again.blame = Blame.NONE if culprits else Blame.SUSPECT
 
 
 def is_hung(flight: Flight, policy: Policy, now: float) -> bool:

@@ -10,7 +10,7 @@ def review_stall(lane: Lane, obstacle: Obstacle | None, now: float) -> Notice | 
     if stall is None:
         if obstacle is None:
             return None
-        lane.stall = Stall(lane.committed, obstacle.since, obstacle)
+        lane.stall = Stall(lane.committed, max(obstacle.since, lane.moved_at), obstacle)
         return StallBegan(lane.partition, lane.stall)
 
     has_moved = lane.committed != stall.committed

@@ -1,20 +1,21 @@
 """The streamlet's slots, and which partition sends next."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
-from sidecar.delivery.lane import Blame, Flight, Lane, Span
-from sidecar.delivery.policy import GRACE
+from sidecar.delivery.lane import Flight, Lane, Span
 from sidecar.delivery.terms import Partition
 
 
 class Turns:
     """Ready lanes go first come, first served, each with at most one batch out.
 
-    A suspect of breaking the conversation goes alone, so that a second break proves its guilt.
-    Nobody waits on a batch for longer than `GRACE`, or one slow batch would stop them all.
+    A suspect of breaking the conversation goes alone, so that a second break proves its guilt and
+    voids nobody else's work. Nobody waits on a batch for longer than a healthy one takes, or one
+    that hangs would stop them all.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, longest_batch: float) -> None:
+        self._longest_batch = longest_batch
         self._by_id: dict[int, Flight] = {}
         # A slot outlives its assignment: a running batch cannot be taken back.
         self._by_partition: dict[Partition, Flight] = {}
@@ -34,26 +35,28 @@ class Turns:
         return self._by_partition.get(partition)
 
     def offer(self, lane: Lane) -> None:
-        is_suspect = lane.redelivery is not None and lane.redelivery.blame is Blame.SUSPECT
+        is_suspect = lane.redelivery is not None and lane.redelivery.goes_alone
         (self._suspects if is_suspect else self._ready)[lane] = None
 
     def withdraw(self, lane: Lane) -> None:
         self._ready.pop(lane, None)
         self._suspects.pop(lane, None)
 
-    def candidates(self, now: float) -> Collection[Lane]:
-        if self._alone is not None and now - self._alone.sent_at < GRACE:
-            return ()
-        if self._suspects:
-            is_clear = all(now - flight.sent_at >= GRACE for flight in self._by_id.values())
-            return self._suspects if is_clear else ()
-        return self._ready
+    def choose(self, has_room: Callable[[Lane], bool], now: float) -> Lane | None:
+        overdue = now - self._longest_batch
+        if self._alone is not None and self._alone.sent_at > overdue:
+            return None
+        # A suspect without room holds nobody back, since it is they who must make some.
+        if self._suspects and (suspect := next(filter(has_room, self._suspects), None)):
+            is_clear = all(flight.sent_at <= overdue for flight in self._by_id.values())
+            return suspect if is_clear else None
+        return next(filter(has_room, self._ready), None) if self._ready else None
 
     def take_off(self, lane: Lane, span: Span, nbytes: int, now: float) -> Flight:
         self._last_id += 1
-        flight = Flight(self._last_id, lane.partition, span, nbytes, now)
+        flight = Flight(self._last_id, lane.partition, span, nbytes, now, lane in self._suspects)
         self._by_id[flight.id] = self._by_partition[lane.partition] = flight
-        if lane in self._suspects:
+        if flight.went_alone:
             self._alone = flight
         return flight
 

@@ -67,6 +67,12 @@ class RecordQueue:
         batch = self._open
         return len(batch.body) if batch and batch.header.attributes & CODEC_MASK else 0
 
+    @property
+    def opened_end(self) -> int | None:
+        """The offset after the batch that is partly taken. Taking less opens no other."""
+        header = self._open.header if self._open else None
+        return header.base_offset + header.last_offset_delta + 1 if header else None
+
     def append(self, data: bytes, aborted: Sequence[tuple[int, int]] = ()) -> None:
         """Adds one fetch, with the (producer id, first offset) of its aborted transactions.
 
