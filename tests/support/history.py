@@ -188,7 +188,7 @@ class _Checker:
         for outputs in self.outputs.values():
             seen, newest, newest_in_batch = set(), {}, {}
             for output in outputs:
-                if output.key is None:
+                if output.key is None or (output.source, output.offset) in self.history.waived:
                     continue
                 key, emit = (output.topic, output.key), (output.offset, output.index)
                 ahead = newest_in_batch.get((key, output.delivery), emit)

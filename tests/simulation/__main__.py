@@ -1,0 +1,53 @@
+"""Runs the sidecar's delivery code through seeded faults on a virtual clock, and checks it."""
+
+import argparse
+import gc
+import multiprocessing
+import os
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+
+from tests.simulation.runs import kernel_for, simulate, summarise
+
+_FAILURES_SHOWN = 20
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
+    parser.add_argument("--seed", type=int, help="replay this seed, and print what happens")
+    parser.add_argument("--seeds", type=int, default=1000, help="how many to run")
+    parser.add_argument("--first", type=int, default=0, help="the seed to start at")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many processes")
+    arguments = parser.parse_args()
+    if arguments.seed is not None:
+        return replay(arguments.seed)
+    return sweep(range(arguments.first, arguments.first + arguments.seeds), arguments.jobs)
+
+
+def replay(seed):
+    world = simulate(seed, is_tracing=True)
+    print(f"seed {seed}, {kernel_for(seed)} kernel: {world.scenario}")
+    print(*world.trace, *(world.violations or ["every promise was kept"]), sep="\n")
+    return 1 if world.violations else 0
+
+
+def sweep(seeds, jobs):
+    started, totals, failures = time.monotonic(), Counter(), Counter()
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), gc.freeze) as pool:
+        results = pool.map(summarise, seeds, chunksize=50)
+        for seed, (violations, counts) in zip(seeds, results, strict=True):
+            totals.update(counts)
+            if violations:
+                failures[str(violations[0].rule)] += 1
+                if failures.total() <= _FAILURES_SHOWN:
+                    print(f"--seed {seed}: {violations[0]}", flush=True)
+    print(", ".join(f"{count:,} {what}" for what, count in sorted(totals.items())))
+    verdict = f"{failures.total()} failed {dict(failures)}" if failures else "all passed"
+    print(f"{len(seeds):,} seeds in {time.monotonic() - started:.0f} s: {verdict}")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,49 @@
+"""Running one seed."""
+
+import os
+from importlib import import_module
+from importlib.util import find_spec
+
+from tests.simulation import clock, watch
+from tests.simulation.scenario import CLEAN
+from tests.simulation.world import World
+from tests.support.batches import using
+from tests.support.history import Rule, Violation, check
+
+KERNELS = {"python": import_module("sidecar.records._twin")}
+if find_spec("sidecar.records._kernel"):
+    KERNELS["compiled"] = import_module("sidecar.records._kernel")
+
+
+def kernel_for(seed):
+    """Seeds take the kernels in turn, unless FLOW_KERNEL names one."""
+    return os.environ.get("FLOW_KERNEL") or list(KERNELS)[seed % len(KERNELS)]
+
+
+def simulate(seed, *, kernel=None, is_tracing=False):
+    """The finished `World`. Its `violations` are empty if every promise was kept."""
+    world = World(seed, is_tracing)
+    with using(KERNELS[kernel or kernel_for(seed)]):
+        try:
+            clock.run(world.run())
+        except clock.Stuck as error:
+            world.violations.append(Violation(watch.UNFINISHED, str(error)))
+    # A run that was cut short has records left over, which is no news.
+    unfinished = (Rule.LOST, Rule.STOPPED) if world.violations else ()
+    world.violations += [each for each in check(world.history) if each.rule not in unfinished]
+    return world
+
+
+def summarise(seed):
+    """A seed's violations, and how much it exercised."""
+    world = simulate(seed)
+    history, scenario = world.history, world.scenario
+    return world.violations, {
+        "records": sum(map(len, history.inputs.values())),
+        "batches": len(history.deliveries),
+        "faults": sum(trouble.kind not in CLEAN for trouble in scenario.troubles),
+        "rebalances": sum(fault.what == "rebalance" for fault in history.faults),
+        f"seeds on the {kernel_for(seed)} kernel": 1,
+        f"seeds on the {scenario.settings.protocol} protocol": 1,
+        "seeds without a fault": scenario.mood in ("calm", "clean"),
+    }

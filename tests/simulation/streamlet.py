@@ -1,0 +1,214 @@
+"""A scripted streamlet, at the far end of the sidecar's real conversation code.
+
+Only the socket and discovery are missing: both ends encode and decode every message for real.
+"""
+
+import asyncio
+
+from sidecar.delivery.terms import Partition
+from sidecar.process.conversation import AnkkaConversation, PackedConversation
+from sidecar.process.flights import Flights
+from sidecar.protocol import packed
+from sidecar.protocol.generated.ankka_pb2 import Start, Stop
+from sidecar.records import SAME, Columns, Row, pack_column
+from sidecar.records.layout import pack_int32s, read_int64s
+from sidecar.runtime.streamlet import ConversationLost
+from sidecar.sdk import _dialects as dialects
+from sidecar.sdk._runner import Failure
+from tests.support.history import Delivery
+
+OUTLETS = ("out", "side")
+UNBOUND_OUTLET = "nowhere"
+
+
+def read_tag(tag):
+    """The (source, offset, delivery, index) that an emit's header holds."""
+    inlet, number, offset, delivery, index = tag.decode().split()
+    return Partition(inlet, int(number)), int(offset), int(delivery), int(index)
+
+
+def source_of(emits):
+    inlet, number, _ = emits.header_values.split(b" ", 2)
+    return Partition(inlet.decode(), int(number))
+
+
+class Process:
+    """`runtime.streamlet.Streamlet`. It outlives a sidecar, as a pod's other container does."""
+
+    def __init__(self, world, name):
+        self.world = world
+        self.name = name
+        self.down_until = 0.0
+        self.stream = None
+
+    async def converse(self, listener):
+        world = self.world
+        await asyncio.sleep(max(world.latency(), self.down_until - world.now()))
+        if world.strikes("no streamlet", None):
+            raise ConversationLost("nothing listens")
+        settings = world.settings
+        self.stream = _Stream(self, settings)
+        flights = Flights(settings, {*OUTLETS, UNBOUND_OUTLET}, listener)
+        kind = PackedConversation if settings.protocol == "packed" else AnkkaConversation
+        await kind(self.stream, settings, flights, listener).run(Start())
+
+    def crash(self, down_for=0.0):
+        self.world.note(self.name, "the streamlet dies")
+        self.down_until = self.world.now() + down_for
+        if self.stream:
+            self.stream.close()
+
+
+class _Stream:
+    """One conversation. To the sidecar it is a channel with one call on it."""
+
+    def __init__(self, process, settings):
+        self._process = process
+        self._world = process.world
+        self._settings = settings
+        self._dialect = dialects.Packed() if settings.protocol == "packed" else dialects.Ankka()
+        self._later = asyncio.get_running_loop().call_later
+        self._answers = asyncio.Queue()
+        self._running = 0
+        self._is_open = True
+        self._is_stopping = False
+
+    def stream_stream(self, method):
+        return lambda: self
+
+    def __aiter__(self):
+        return self
+
+    async def __anext__(self):
+        if (message := await self._answers.get()) is None:
+            raise StopAsyncIteration
+        return message
+
+    async def write(self, data):
+        if not self._is_open:
+            raise asyncio.InvalidStateError
+        match message := self._dialect.decode(data):
+            case Start():
+                self._send(self._dialect.ready())
+            case Stop():
+                self._is_stopping = True
+                self._send([])
+            case _:
+                self._begin(message)
+
+    async def done_writing(self):
+        pass
+
+    def cancel(self):
+        self._is_open = False
+
+    def close(self):
+        self._is_open = False
+        self._answers.put_nowait(None)
+
+    def lose_answers(self):
+        while not self._answers.empty():
+            self._answers.get_nowait()
+
+    def _send(self, messages):
+        for message in messages:
+            self._answers.put_nowait(message)
+        if self._is_stopping and not self._running:
+            self.close()
+
+    def _begin(self, batch):
+        world, source = self._world, Partition(batch.inlet, batch.partition)
+        offsets = list(read_int64s(batch.records.offsets))
+        deliveries = world.history.deliveries
+        delivery = Delivery(len(deliveries), self, source, offsets, world.now())
+        deliveries.append(delivery)
+        self._running += 1
+        seconds = world.scenario.work_time(len(offsets)) * world.random.uniform(0.5, 1)
+        if world.strikes("late answers", source):
+            seconds += world.random.choice((3, 8, 35))
+        self._later(seconds, self._answer, batch, delivery)
+
+    def _answer(self, batch, delivery):
+        if not self._is_open:
+            return
+        world, emits = self._world, self._emits(batch, delivery)
+        poison = world.poison_in(delivery)
+        kind = poison.kind if poison else None
+        if world.strikes("flaky", delivery.source) and world.toss():
+            kind = "failing record"
+        match kind:
+            case None:
+                messages = self._dialect.acknowledge(
+                    batch, emits, world.random.choice((600, 2**20))
+                )
+                if world.strikes("repeated answers", None) and world.toss():
+                    messages.append(messages[-1])
+                self._end(delivery, messages, acknowledged=True)
+            case "failing record":
+                offset = poison.offset if poison and world.toss() else None
+                fail = self._dialect.fail(batch.batch_id, Failure(ValueError("no"), offset))
+                self._end(delivery, [*self._without_ack(batch, emits), fail])
+            case "crashing record":
+                self._send(self._without_ack(batch, emits))
+                self._process.crash(world.random.uniform(0, 1))
+            case "hanging record":
+                self._later(poison.end - world.now() + 0.001, self._answer, batch, delivery)
+            case "undeclared outlet":
+                self._send(self._without_ack(batch, [*emits, _lump("undeclared", 1)]))
+            case "oversized emit":
+                lump = _lump("out", world.scenario.topic_max_bytes)
+                self._end(delivery, self._dialect.acknowledge(batch, [*emits, lump], 2**20))
+            case "overflowing record":
+                lump = _lump("out", self._settings.emits_max_bytes)
+                self._send(self._without_ack(batch, [*emits, lump]))
+                seconds = world.random.choice((0.01, poison.end - world.now()))
+                self._later(seconds, self._end, delivery, self._dialect.acknowledge(batch, [], 600))
+
+    def _end(self, delivery, messages, acknowledged=False):
+        if self._is_open:
+            delivery.ended, delivery.acknowledged = self._world.now(), acknowledged
+            self._running -= 1
+            self._send(messages)
+
+    def _without_ack(self, batch, emits):
+        if self._settings.protocol == "packed":
+            return [packed.encode_answer(batch.batch_id, emits, ack=False)]
+        return self._dialect.acknowledge(batch, emits, 2**20)[:-1]
+
+    def _emits(self, batch, delivery):
+        """Each record's key and value go on as they are, with a tag that says whence."""
+        source, scenario, emits = delivery.source, self._world.scenario, []
+        for which, outlet in enumerate(OUTLETS):
+            picks = [
+                (at, f"{source.inlet} {source.number} {offset} {delivery.id} {index}".encode())
+                for at, offset in enumerate(delivery.offsets)
+                for index in range(which, scenario.emit_count(source, offset), len(OUTLETS))
+            ]
+            if picks:
+                sources, tags = zip(*picks, strict=True)
+                emits.append(packed.Emits(outlet, pack_int32s(sources), _tagged(tags)))
+        if delivery.id % 16 == 0:
+            emits.append(_lump(UNBOUND_OUTLET, 1))
+        return emits
+
+
+def _tagged(tags):
+    count = len(tags)
+    lengths, values = pack_column(tags)
+    ones = pack_int32s([1] * count)
+    return Columns(
+        count,
+        value_lengths=pack_int32s([SAME] * count),
+        header_counts=ones,
+        header_key_lengths=ones,
+        header_value_lengths=lengths,
+        header_keys=b"t" * count,
+        header_values=values,
+    )
+
+
+def _lump(outlet, size):
+    whole = Columns.from_rows([Row(0, -1, None, b"x" * size)])
+    return packed.Emits(
+        outlet, b"", Columns(1, value_lengths=whole.value_lengths, values=whole.values)
+    )

@@ -1,0 +1,158 @@
+"""The promises that show only inside one sidecar: redeliveries, bytes held, and stalls."""
+
+from sidecar.delivery.commands import Send
+from sidecar.delivery.notices import BatchEnded, LossPassed, Outcome, StallBegan, StallCleared
+from sidecar.delivery.policy import UNANSWERED_STALL
+from sidecar.runtime import events
+
+CHANGED = "changed redelivery"
+TOO_MANY_BYTES = "too many bytes held"
+WRONG_STALL = "wrong stall"
+SILENT_STALL = "silent stall"
+SLOW_STOP = "slow stop"
+ALTERED = "altered record"
+CRASH = "crash"
+UNFINISHED = "unfinished"
+
+# A batch and its emits can be out for this long before they count as held up.
+_HELD_UP_AFTER = 5.0
+
+
+class Watch:
+    """A runtime's observer. It works out what should be so without the machine's own sums."""
+
+    def __init__(self, world, name, runtime):
+        self._world = world
+        self._name = name
+        self._settings = runtime.settings
+        self._machine = runtime.machine
+        self._sent = {}
+        self._owed = {}
+        # By partition: the committed offset, and when this sidecar saw it get there.
+        self._reached = {}
+        # By partition: when a batch first failed there, and since when records have waited.
+        self._failed = {}
+        self._waiting = {}
+        self._stalled_at = {}
+        self._last_commit = 0.0
+        self._largest_batch = 0
+        self._was_held_up = False
+
+    def __call__(self, event):
+        world = self._world
+        world.note(self._name, event)
+        match event:
+            case Send():
+                self._check_redelivery(event)
+                self.check_bytes()
+            case BatchEnded():
+                self._batch_ended(event)
+            case events.Committed():
+                # The machine hears of it next.
+                self._note_commits()
+                self._last_commit = world.now()
+            case events.Assigned(inlet, committed):
+                for partition in [each for each in self._reached if each.inlet == inlet]:
+                    if committed.get(partition.number) != self._reached[partition][0]:
+                        del self._reached[partition]
+                        self._failed.pop(partition, None)
+            case events.Revoked():
+                self._owed.clear()
+                self._waiting.clear()
+                self._note_commits()
+            case StallBegan(partition, stall):
+                self._note_commits()
+                self._stalled_at[partition] = stall.committed
+                if not world.has_had_trouble(partition):
+                    self._complain(WRONG_STALL, f"{partition} has had no fault, yet {stall}")
+            case StallCleared(partition):
+                lane = self._lane(partition)
+                if lane.lag != 0 and lane.committed == self._stalled_at.get(partition):
+                    self._complain(WRONG_STALL, f"{partition} cleared without moving")
+            case LossPassed() if self._settings.on_data_loss == "stall":
+                self._complain(WRONG_STALL, f"nobody allowed {event}")
+            case events.DrainTimedOut() if world.scenario.mood == "clean":
+                self._complain(SLOW_STOP, "a drain took all its time with nothing wrong")
+
+    def look(self):
+        """What an operator would see on /status."""
+        now = self._world.now()
+        self._note_commits()
+        for lane in self._machine.lanes:
+            partition, stall = lane.partition, lane.stall
+            failed, (_, reached) = self._failed.get(partition), self._reached[partition]
+            if not lane.lag:
+                self._waiting.pop(partition, None)
+            elif stall is None:
+                waited = now - self._waiting.setdefault(partition, now)
+                if failed is not None or waited > UNANSWERED_STALL + self._world.history.patience:
+                    self._complain(SILENT_STALL, f"{partition} waits at {lane.committed}")
+            elif failed is not None and stall.since > failed:
+                self._complain(WRONG_STALL, f"{partition} failed at {failed:.3f}, yet {stall}")
+            elif stall.since < reached:
+                self._complain(WRONG_STALL, f"{partition} moved at {reached:.3f}, yet {stall}")
+
+    def check_bytes(self):
+        """The bounds in docs/delivery.md."""
+        world, scenario, buffer = self._world, self._world.scenario, self._settings.buffer_max_bytes
+        read = opened = sent = 0
+        for lane in self._machine.lanes:
+            read += lane.queue.held_bytes
+            opened += lane.queue.opened_bytes
+            sent += lane.flight.nbytes if lane.flight else 0
+            for output in lane.outputs:
+                sent += sum(records.nbytes for records in output.emits.values())
+            is_late = lane.flight and world.now() - lane.flight.sent_at >= _HELD_UP_AFTER
+            self._was_held_up |= bool(lane.stall or is_late)
+        fetch = max(scenario.largest_kafka_batch, 2 * self._largest_batch)
+        in_flight = (buffer // 4 + self._largest_batch) * scenario.amplification
+        bounds = (
+            # One fetch, and one redelivery, which may begin and end inside a fetch.
+            ("read", read, buffer // 2 + 4 * fetch),
+            ("decompressed", opened, buffer // 4 + scenario.largest_decompressed),
+            ("sent", sent, in_flight + (buffer if self._was_held_up else 0)),
+        )
+        for what, held, bound in bounds:
+            if held > bound:
+                self._complain(TOO_MANY_BYTES, f"{held} bytes {what}, and the bound is {bound}")
+
+    def _check_redelivery(self, send):
+        self._sent[send.batch_id] = send.records
+        self._largest_batch = max(self._largest_batch, send.records.nbytes)
+        owed, got = self._owed.pop(send.partition, None), send.records
+        if owed is None or owed.offset_at(0) != got.offset_at(0):
+            return
+        if (send.partition, owed.offset_at(0)) in self._world.history.waived:
+            return
+        if self._settings.narrow_after is not None:
+            # All of a split batch is owed, so an interrupted part may come back longer.
+            shared = min(len(owed), len(got))
+            owed, got = owed.slice(0, shared), got.slice(0, shared)
+        elif self._world.has_had_trouble(send.partition, "corruption"):
+            owed = owed.slice(0, len(got))
+        if owed != got:
+            self._complain(CHANGED, f"{send.partition} got {got} for {owed}")
+
+    def _batch_ended(self, event):
+        records = self._sent.pop(event.batch_id)
+        if event.outcome in (Outcome.FAILED, Outcome.INTERRUPTED):
+            self._owed[event.partition] = records
+        if event.outcome is Outcome.FAILED and self._lane(event.partition):
+            self._note_commits()
+            self._failed.setdefault(event.partition, self._world.now())
+
+    def _note_commits(self):
+        for lane in self._machine.lanes:
+            earlier = self._reached.get(lane.partition)
+            if earlier is None:
+                self._reached[lane.partition] = lane.committed, 0.0
+            elif earlier[0] != lane.committed:
+                self._reached[lane.partition] = lane.committed, self._last_commit
+                self._failed.pop(lane.partition, None)
+                self._waiting.pop(lane.partition, None)
+
+    def _lane(self, partition):
+        return next((lane for lane in self._machine.lanes if lane.partition == partition), None)
+
+    def _complain(self, rule, detail):
+        self._world.complain(rule, f"{self._name}: {detail}")
