@@ -14,9 +14,7 @@ from sidecar.contracts.odcs.writing import to_yaml
 _ON_POD = "on (job, instance)"
 _PLACE = "pipeline, streamlet, inlet"
 _SETTLE = "5m"
-_AVAILABILITY_WINDOW = "1h"
-_AT = "{{ $labels.pipeline }}.{{ $labels.streamlet }}"
-_AT_INLET = _AT + ".{{ $labels.inlet }}"
+_AT_INLET = "{{ $labels.pipeline }}.{{ $labels.streamlet }}.{{ $labels.inlet }}"
 
 
 class AlertRules(NamedTuple):
@@ -31,6 +29,8 @@ class _Alert(NamedTuple):
     expression: str
     summary: str
     wait: str | None = None
+    # For an expression whose result has no labels to say which streamlet it is about.
+    labels: tuple[tuple[str, str], ...] = ()
 
 
 class _Watched(NamedTuple):
@@ -99,13 +99,12 @@ def _freshness(seconds: float, writers: list[list[str]]) -> _Alert:
 
 
 def _availability(fraction: float, writers: list[list[str]]) -> Iterator[_Alert]:
-    for path in dict.fromkeys(tuple(writer[:2]) for writer in writers):
-        ready = f"(max({_of('flow_ready', [list(path)])}) or vector(0))"
-        expression = f"avg_over_time({ready}[{_AVAILABILITY_WINDOW}:1m]) < {fraction}"
-        for label, value in zip(("pipeline", "streamlet"), path, strict=True):
-            expression = f'label_replace({expression}, "{label}", "{value}", "", "")'
-        summary = f"{_AT} was ready for too little of the last {_AVAILABILITY_WINDOW}"
-        yield _Alert("FlowContractAvailability", expression, summary)
+    for pipeline, streamlet in dict.fromkeys((path[0], path[1]) for path in writers):
+        ready = f"(max({_of('flow_ready', [[pipeline, streamlet]])}) or vector(0))"
+        expression = f"avg_over_time({ready}[1h:1m]) < {fraction}"
+        summary = f"{pipeline}.{streamlet} was not ready for enough of the last hour"
+        labels = ("pipeline", pipeline), ("streamlet", streamlet)
+        yield _Alert("FlowContractAvailability", expression, summary, labels=labels)
 
 
 def _retention(seconds: float, readers: list[list[str]]) -> Iterator[_Alert]:
@@ -155,6 +154,7 @@ def _rule(alert: _Alert, contract: Contract, commitment: Commitment) -> dict[str
             "severity": "warning",
             "contract": contract.schema_name,
             "owner": _literal(contract.owner),
+            **dict(alert.labels),
         },
         "annotations": {"summary": f"{alert.summary}.", "description": _literal(promise)},
     }

@@ -84,10 +84,8 @@ def is_gate(descriptor: Descriptor) -> bool:
 
 def gate_rules(schema_name: str, values: Mapping[str, object], folder: Path) -> GateRules:
     """What a gate that starts in `folder` with these parameters enforces."""
-    contract_path, schema_path, rules = (given(values, key) for key in _PARAMETERS[:3])
-    if contract_path and schema_path:
-        raise ContractError("give contract or schema, not both: a contract names its own schema")
-    own = parse_rules(rules)
+    own = own_rules(values)
+    contract_path, schema_path = given(values, "contract"), given(values, "schema")
     schema = open_schema(folder / schema_path) if schema_path else None
     expectations = own
     if contract_path:
@@ -96,14 +94,22 @@ def gate_rules(schema_name: str, values: Mapping[str, object], folder: Path) -> 
         if contract.schema_name != schema_name:
             raise ContractError(f"{path} is for {contract.schema_name}, not for {schema_name}")
         schema, expectations = contract.schema, contract.expectations + own
-    if schema is None:
-        if not expectations:
-            raise ContractError("there is nothing to enforce: set contract, schema or rules")
-    elif schema.kind is not SchemaKind.JSON_SCHEMA:
+    if schema and schema.kind is not SchemaKind.JSON_SCHEMA:
         raise ContractError(f"a gate reads JSON, and {schema.path.name} is {schema.kind}")
-    elif problems := [problem for rule in own if (problem := misfit(rule, schema))]:
+    if schema and (problems := [problem for rule in own if (problem := misfit(rule, schema))]):
         raise ContractError(problems)
     return GateRules(schema, expectations)
+
+
+def own_rules(values: Mapping[str, object]) -> tuple[Expectation, ...]:
+    """The `rules` parameter, after every check of the parameters that needs no file."""
+    rules = parse_rules(given(values, "rules"))
+    files = [key for key in ("contract", "schema") if given(values, key)]
+    if len(files) == 2:
+        raise ContractError("give contract or schema, not both: a contract names its own schema")
+    if not files and not rules:
+        raise ContractError("there is nothing to enforce: set contract, schema or rules")
+    return rules
 
 
 def fails_batches(values: Mapping[str, object]) -> bool:

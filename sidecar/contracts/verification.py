@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from sidecar.blueprint import Pipeline, PortPath, Problem, Topic
 from sidecar.contracts.commitments import RETENTION
 from sidecar.contracts.errors import ContractError
-from sidecar.contracts.gate import fails_batches, given, is_gate
+from sidecar.contracts.gate import fails_batches, is_gate, own_rules
 from sidecar.contracts.model import Contract, Status
 from sidecar.contracts.naming import split_schema_name
-from sidecar.contracts.rules import parse_rules
 from sidecar.contracts.schemas import Schema, SchemaKind
 from sidecar.contracts.store import Store
 from sidecar.contracts.upstream import parameters, port_named
@@ -110,7 +109,7 @@ def _gate_problems(pipeline: Pipeline) -> Iterator[Problem]:
         values = parameters(streamlet)
         problems = []
         try:
-            parse_rules(given(values, "rules"))
+            own_rules(values)
             if not fails_batches(values) and "rejected" not in streamlet.topics:
                 problems.append("its outlet rejected is on no topic, so bad records would be lost")
         except ContractError as error:

@@ -1,5 +1,6 @@
 """Writing ODCS files."""
 
+import math
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -67,7 +68,9 @@ def new_document(
 
 def to_yaml(document: Mapping[str, Any]) -> str:
     """Text that reads back the same under YAML 1.1, under 1.2, and in our own reader."""
-    return yaml.dump(dict(document), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
+    return yaml.dump(
+        dict(document), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=math.inf
+    )
 
 
 def _without_empty(mapping: Mapping[str, Any]) -> dict[str, Any]:

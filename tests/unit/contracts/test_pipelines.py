@@ -175,12 +175,14 @@ def test_a_writer_may_go_on_while_deprecated_and_not_once_retired(shop):
         assert result.exit_code == code and "s.out writes orders.v1, which is" in result.stderr
 
 
-def test_verify_refuses_a_gate_that_would_lose_its_rejects(shop):
+def test_verify_refuses_a_gate_that_would_lose_its_rejects_or_check_nothing(shop):
     shop.publish()
     shop.write("blueprint.conf", BLUEPRINT.replace("rejected { producers = [gate.rejected] }", ""))
     assert "bad records would be lost" in verify().stderr
     shop.write("prod.conf", CONF + "flow.streamlets.gate.config.on-violation = fail")
     assert verify().exit_code == 0
+    shop.write("prod.conf", "")
+    assert "streamlets.gate: there is nothing to enforce" in verify().stderr
 
 
 def test_without_the_extra(shop):
