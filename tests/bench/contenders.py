@@ -1,0 +1,157 @@
+"""Who competes, how each is started, and what its processes use."""
+
+import contextlib
+import json
+import re
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from sidecar.local.tether import scratch_folder
+from tests.bench.environments import PROGRAMS, java_loop, python_with
+from tests.support import go_streamlet, stock_sdk
+from tests.support.kafka import unique
+from tests.support.pipeline import Sidecar
+from tests.support.processes import Processes, free_port
+
+# For the peers, when throughput is measured. The sidecar has no such setting.
+LINGER_MS = 20
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a contender's program is told, as JSON in BENCH_JOB."""
+
+    brokers: str
+    group: str
+    input: str
+    outputs: dict[str, str]
+    work: str
+    headers: bool
+    compression: str
+    linger_ms: int
+    failing_partition: int | None
+
+
+@dataclass(frozen=True, eq=False)
+class Contender:
+    name: str
+    title: str
+    # Installs what the program needs, the first time.
+    command: Callable[[], list]
+    # None for a program that talks to Kafka itself.
+    sidecar_env: dict[str, str] | None = None
+    only_forwards: bool = False
+    warm_up: float = 0.4
+
+    @property
+    def is_ours(self):
+        return self.sidecar_env is not None
+
+
+def _script(name, *arguments, python=lambda: sys.executable):
+    return lambda: [python(), PROGRAMS / name, *arguments]
+
+
+SIDECAR = Contender("sidecar", "Sidecar + SDK", _script("streamlet.py", "records"), {})
+CONFLUENT = Contender("confluent", "confluent-kafka loop", _script("confluent_loop.py"))
+COLUMNS = Contender("columns", "Sidecar + SDK, columns", _script("streamlet.py", "columns"), {})
+GO = Contender("go", "Sidecar + Go", lambda: [go_streamlet.build()], {}, only_forwards=True)
+JAVA = Contender("java", "Java client loop", java_loop, warm_up=3.0)
+AIOKAFKA = Contender("aiokafka", "aiokafka loop", _script("aiokafka_loop.py"))
+QUIX = Contender(
+    "quix", "Quix Streams", _script("quix_app.py", python=lambda: python_with("quixstreams"))
+)
+FASTSTREAM = Contender(
+    "faststream",
+    "FastStream",
+    _script("faststream_app.py", python=lambda: python_with("faststream")),
+)
+TWIN = Contender("twin", "Sidecar + SDK, no compiler", SIDECAR.command, {"FLOW_KERNEL": "python"})
+STOCK = Contender(
+    "stock",
+    "Sidecar + stock SDK",
+    _script("stock_streamlet.py", python=stock_sdk.build_environment),
+    {},
+    only_forwards=True,
+)
+CONTENDERS = [SIDECAR, CONFLUENT, COLUMNS, GO, JAVA, AIOKAFKA, QUIX, FASTSTREAM, TWIN, STOCK]
+
+
+class Running:
+    """A contender's processes. `sidecar` is None for a peer."""
+
+    def __init__(self, job, program, sidecar):
+        self.job = job
+        self.sidecar = sidecar
+        # In the order in which they are stopped.
+        self.children = [sidecar.child, program] if sidecar else [program]
+
+    def require_alive(self):
+        for child in self.children:
+            assert child.running, f"{child.name} exited: {child.output[-2000:]}"
+
+    def stop(self):
+        for child in self.children:
+            child.stop()
+
+
+@contextlib.contextmanager
+def started(contender, kafka, workload, input_topic, *, linger_ms=LINGER_MS):
+    """The contender at work in a new group, on output topics that are deleted afterwards."""
+    outputs = {port: kafka.create_topic(f"bench-{port}", n) for port, n in workload.outlets.items()}
+    job = Job(
+        brokers=kafka.bootstrap_servers,
+        group=unique("bench"),
+        input=input_topic,
+        outputs=outputs,
+        work=workload.work,
+        headers=workload.shape.headers,
+        compression=workload.shape.compression,
+        linger_ms=linger_ms,
+        failing_partition=workload.failing_partition,
+    )
+    try:
+        with scratch_folder("flow-bench-") as folder, Processes(folder) as processes:
+            port = free_port()
+            env = {"BENCH_JOB": json.dumps(asdict(job)), "FLOW_PROCESS_PORT": port}
+            env |= contender.sidecar_env or {}
+            program = processes.start(contender.command(), name=contender.name, env=env, cwd=folder)
+            sidecar = None
+            if contender.is_ours:
+                env = _sidecar_settings(job, port) | contender.sidecar_env
+                sidecar = Sidecar(processes, env, folder / "state")
+            yield Running(job, program, sidecar)
+    finally:
+        delete_topics(kafka, outputs.values())
+
+
+def _sidecar_settings(job, port):
+    """Where things are, and the workload's codec. Everything else keeps its default."""
+    return {
+        "FLOW_PIPELINE": "bench",
+        "FLOW_STREAMLET": "bench",
+        "FLOW_BOOTSTRAP_SERVERS": job.brokers,
+        "FLOW_PROCESS_ADDRESS": f"127.0.0.1:{port}",
+        "FLOW_INLET_IN_TOPIC": job.input,
+        "FLOW_INLET_IN_GROUP": job.group,
+        "FLOW_KAFKA_COMPRESSION_TYPE": job.compression,
+        **{f"FLOW_OUTLET_{port.upper()}_TOPIC": topic for port, topic in job.outputs.items()},
+    }
+
+
+def delete_topics(kafka, topics):
+    for deletion in kafka.admin.delete_topics(list(topics)).values():
+        deletion.result(60)
+
+
+def cpu_seconds(child):
+    """User and system time of all its threads, from Linux's CPU clock for that process."""
+    return time.clock_gettime(~child.pid << 3 | 2)
+
+
+def peak_mib(child):
+    status = Path(f"/proc/{child.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) / 1024

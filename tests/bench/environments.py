@@ -1,0 +1,53 @@
+"""The peers that the project does not depend on, built once into the user's cache folder."""
+
+import functools
+import hashlib
+import subprocess
+import sys
+from pathlib import Path
+
+from sidecar.local.kafka import cache_folder, classpath, java
+
+PROGRAMS = Path(__file__).with_name("programs")
+
+
+@functools.cache
+def python_with(package):
+    """An interpreter with exactly the versions in programs/<package>.txt."""
+    pins = PROGRAMS / f"{package}.txt"
+
+    def build(home):
+        subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
+        install = ["-m", "pip", "--disable-pip-version-check", "install", "--quiet", "-r", pins]
+        subprocess.run([home / "bin" / "python", *install], check=True)
+
+    return _built_once(pins, build) / "bin" / "python"
+
+
+@functools.cache
+def java_loop():
+    source = PROGRAMS / "Loop.java"
+
+    def build(home):
+        javac = Path(java()).resolve().with_name("javac")
+        subprocess.run([javac, "-proc:none", "-cp", classpath(), "-d", home, source], check=True)
+
+    path = f"{_built_once(source, build)}:{classpath()}"
+    options = ["-Xmx512m", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
+    return [java(), *options, "-cp", path, "Loop"]
+
+
+def pinned_version(package):
+    pins = dict(line.split("==") for line in (PROGRAMS / f"{package}.txt").read_text().split())
+    return pins[package]
+
+
+def _built_once(source, build):
+    digest = hashlib.sha256(source.read_bytes() + sys.version.encode()).hexdigest()[:12]
+    home = cache_folder() / "bench" / f"{source.stem}-{digest}"
+    if not (home / "finished").exists():
+        print(f"Building {source.stem}, once, in {home}", file=sys.stderr, flush=True)
+        home.mkdir(parents=True, exist_ok=True)
+        build(home)
+        (home / "finished").touch()
+    return home

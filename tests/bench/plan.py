@@ -1,0 +1,137 @@
+"""Which trials a run holds, and in what order."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from tests.bench import contenders, workloads
+from tests.bench.bare_client import measure_bare_client
+from tests.bench.contenders import COLUMNS, CONFLUENT, SIDECAR, STOCK, TWIN, delete_topics
+from tests.bench.latency import measure_latency
+from tests.bench.throughput import measure_idle, measure_throughput
+from tests.bench.workloads import HEADLINE, HEALTHY, PASS_THROUGH, STALLED, VARIATIONS, fill
+
+GB = 10**9
+# Small records run out of time long before they run out of bytes.
+_MAX_BACKLOG_RECORDS = 8_000_000
+_STOCK_RECORDS = 20_000
+
+WORKLOADS = [w.name for w in HEADLINE + VARIATIONS]
+WORKLOADS += ["backlog", "stall", "stock", "latency", "idle"]
+
+
+class Trial(NamedTuple):
+    workload: str
+    contender: str
+    measure: Callable[[], dict[str, float]]
+
+
+@dataclass(frozen=True)
+class Plan:
+    workloads: tuple[str, ...] = tuple(WORKLOADS)
+    contenders: tuple[str, ...] = tuple(each.name for each in contenders.CONTENDERS)
+    # The sidecar and the confluent-kafka loop, which the targets compare, get more rounds than
+    # the others, and the headline workloads more than the variations.
+    headline_rounds: tuple[int, int] = (5, 3)
+    variation_rounds: tuple[int, int] = (3, 1)
+    seconds: float = 1.2
+    latency_seconds: float = 2.0
+    idle_seconds: float = 5.0
+    backlog_bytes: int = 2 * GB
+
+
+SHORT = Plan(
+    workloads=("pass-through", "router", "latency", "idle"),
+    contenders=("sidecar", "confluent"),
+    headline_rounds=(2, 2),
+    variation_rounds=(2, 2),
+    seconds=1.0,
+    latency_seconds=1.0,
+    idle_seconds=2.0,
+    backlog_bytes=GB,
+)
+
+
+class _Backlogs:
+    """Holds one filled topic at a time, to spare the disk."""
+
+    def __init__(self, kafka):
+        self._kafka, self._key, self._backlog = kafka, None, None
+
+    def get(self, shape, value_bytes):
+        if self._key != (shape, value_bytes):
+            self.drop()
+            size = min(value_bytes, _MAX_BACKLOG_RECORDS * shape.value_bytes)
+            self._backlog, self._key = fill(self._kafka, shape, size), (shape, value_bytes)
+        return self._backlog
+
+    def drop(self):
+        if self._key:
+            delete_topics(self._kafka, [self._backlog[0]])
+            self._key = None
+
+
+def _turns(plan, entrants, rounds):
+    """(round, contender). The order flips each round, so that drift favours nobody."""
+    entrants = [each for each in entrants if each.name in plan.contenders]
+    for_pair, for_others = rounds
+    for number in range(max(rounds)):
+        for each in entrants[:: -1 if number % 2 else 1]:
+            if number < (for_pair if each in (SIDECAR, CONFLUENT) else for_others):
+                yield number, each
+
+
+def trials(plan, kafka) -> Iterator[Trial]:
+    """Each must be run before the next is asked for. One named "warm-up" is not to be kept."""
+    backlogs = _Backlogs(kafka)
+
+    def throughput(contender, workload, seconds=plan.seconds, size=plan.backlog_bytes, full=False):
+        backlog = backlogs.get(workload.shape, size)
+        return measure_throughput(kafka, contender, workload, backlog, seconds, check_in_full=full)
+
+    # The broker's compiler must have seen both clients' requests before anything is timed.
+    for contender in (COLUMNS, CONFLUENT):
+        measure = partial(throughput, contender, PASS_THROUGH, 2 * plan.seconds)
+        yield Trial("warm-up", contender.name, measure)
+
+    if "backlog" in plan.workloads and SIDECAR.name in plan.contenders:
+        yield Trial("backlog", SIDECAR.name, partial(throughput, SIDECAR, PASS_THROUGH, None))
+
+    for workload in (w for w in HEADLINE + VARIATIONS if w.name in plan.workloads):
+        left_out = [STOCK] if workload is PASS_THROUGH else [STOCK, TWIN]
+        entrants = [
+            each
+            for each in contenders.CONTENDERS
+            if each not in left_out and (workload.work == "forward" or not each.only_forwards)
+        ]
+        rounds = plan.headline_rounds if workload in HEADLINE else plan.variation_rounds
+        for number, contender in _turns(plan, entrants, rounds):
+            measure = partial(throughput, contender, workload, full=number == 0)
+            yield Trial(workload.name, contender.name, measure)
+
+    if "stall" in plan.workloads:
+        for _ in _turns(plan, [SIDECAR], plan.variation_rounds):
+            for workload in (HEALTHY, STALLED):
+                yield Trial(workload.name, SIDECAR.name, partial(throughput, SIDECAR, workload))
+
+    if "stock" in plan.workloads:
+        # Its batches take a second or more, so only a whole backlog gives a true rate.
+        size = _STOCK_RECORDS * workloads.BASE.value_bytes
+        for _ in _turns(plan, [STOCK], plan.headline_rounds):
+            yield Trial("stock", "bare", partial(measure_bare_client, _STOCK_RECORDS))
+            measure = partial(throughput, STOCK, PASS_THROUGH, None, size, full=True)
+            yield Trial("stock", STOCK.name, measure)
+    backlogs.drop()
+
+    if "latency" in plan.workloads:
+        # Single records take other paths through the broker than large batches do.
+        yield Trial("warm-up", CONFLUENT.name, partial(measure_latency, kafka, CONFLUENT, 1.0))
+        entrants = [each for each in contenders.CONTENDERS if each not in (COLUMNS, TWIN, STOCK)]
+        for _, contender in _turns(plan, entrants, plan.headline_rounds):
+            measure = partial(measure_latency, kafka, contender, plan.latency_seconds)
+            yield Trial("latency", contender.name, measure)
+
+    if "idle" in plan.workloads:
+        for _ in _turns(plan, [SIDECAR], (plan.headline_rounds[1], 0)):
+            yield Trial("idle", SIDECAR.name, partial(measure_idle, kafka, plan.idle_seconds))

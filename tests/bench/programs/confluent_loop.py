@@ -1,0 +1,86 @@
+"""A hand-written loop on confluent-kafka: the one to beat."""
+
+import signal
+import threading
+import time
+
+from confluent_kafka import Consumer, KafkaException, Producer
+from job import (
+    COMMIT_INTERVAL,
+    is_large,
+    librdkafka_consumer,
+    librdkafka_producer,
+    read_job,
+    with_tax,
+)
+
+BATCH = 2000
+# Below librdkafka's limits by more than a batch, so that `produce` never finds the queue full.
+MAX_QUEUED = 90_000
+
+
+def fail(error, _message):
+    raise KafkaException(error)
+
+
+def batch_handler(job, produce):
+    """A loop for each kind of work, so that no record pays for a choice or a call."""
+    out, large = job.outputs["out"], job.outputs.get("large")
+
+    def forward(messages):
+        for message in messages:
+            produce(out, message.value(), message.key())
+
+    def forward_with_headers(messages):
+        for message in messages:
+            produce(out, message.value(), message.key(), headers=message.headers())
+
+    def route(messages):
+        for message in messages:
+            value = message.value()
+            produce(large if is_large(value) else out, value, message.key())
+
+    def transform(messages):
+        for message in messages:
+            produce(out, with_tax(message.value()), message.key())
+
+    handlers = {"forward": forward, "route": route, "transform": transform}
+    return forward_with_headers if job.headers else handlers[job.work]
+
+
+def main(job):
+    stopping = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+    brokers = {"bootstrap.servers": job.brokers}
+    group = {"group.id": job.group, "auto.offset.reset": "earliest", "enable.auto.commit": False}
+    consumer = Consumer(brokers | group | librdkafka_consumer())
+    reports = {"on_delivery": fail, "delivery.report.only.error": True}
+    producer = Producer(brokers | reports | librdkafka_producer(job))
+    handle = batch_handler(job, producer.produce)
+    consumer.subscribe([job.input])
+
+    uncommitted, commit_at = False, time.monotonic() + COMMIT_INTERVAL
+    while not stopping.is_set():
+        # `consume` with a timeout would wait for a full batch, so `poll` does the waiting.
+        messages = consumer.consume(BATCH, 0)
+        if not messages and (first := consumer.poll(0.1)) is not None:
+            messages = [first]
+        if messages:
+            # An error event has no value, and the output check would show it.
+            handle(messages)
+            uncommitted = True
+        producer.poll(0)
+        while len(producer) > MAX_QUEUED:
+            producer.poll(0.005)
+        # One flush a second keeps commits behind writes, and is cheaper than a callback a record.
+        if uncommitted and time.monotonic() > commit_at:
+            producer.flush()
+            consumer.commit(asynchronous=True)
+            uncommitted, commit_at = False, time.monotonic() + COMMIT_INTERVAL
+    producer.flush()
+    if uncommitted:
+        consumer.commit(asynchronous=False)
+    consumer.close()
+
+
+main(read_job())

@@ -1,0 +1,25 @@
+"""A Quix Streams application. Values stay bytes, so it parses no more than the others do."""
+
+from job import is_large, librdkafka_consumer, librdkafka_producer, read_job, with_tax
+from quixstreams import Application
+
+job = read_job()
+app = Application(
+    broker_address=job.brokers,
+    consumer_group=job.group,
+    auto_offset_reset="earliest",
+    auto_create_topics=False,
+    consumer_extra_config=librdkafka_consumer(),
+    producer_extra_config=librdkafka_producer(job),
+    consumer_poll_timeout=0.1,
+    loglevel="WARNING",
+)
+topics = {port: app.topic(name, value_serializer="bytes") for port, name in job.outputs.items()}
+frame = app.dataframe(app.topic(job.input, value_deserializer="bytes"))
+if job.work == "route":
+    frame.to_topic(lambda value, *_: topics["large" if is_large(value) else "out"])
+elif job.work == "transform":
+    frame.apply(with_tax).to_topic(topics["out"])
+else:
+    frame.to_topic(topics["out"])
+app.run()

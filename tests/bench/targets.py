@@ -1,0 +1,82 @@
+"""A run's figures by workload and contender, and the targets that they are held to."""
+
+import operator
+import statistics
+from typing import NamedTuple
+
+_COMPARISONS = {
+    "at least": operator.ge,
+    "over": operator.gt,
+    "at most": operator.le,
+    "under": operator.lt,
+}
+
+
+class Figures:
+    def __init__(self, trials):
+        self._trials = trials
+
+    def all(self, workload, contender, figure):
+        return [
+            trial[figure]
+            for trial in self._trials
+            if (trial["workload"], trial["contender"]) == (workload, contender) and figure in trial
+        ]
+
+    def median(self, *which):
+        """None when it was not measured, as are all that follow from it."""
+        values = self.all(*which)
+        return statistics.median(values) if values else None
+
+    def worst(self, *which):
+        return max(self.all(*which), default=None)
+
+    def ratio(self, ours, theirs, figure):
+        """Of the medians. `ours` and `theirs` are each a workload and a contender."""
+        above, below = self.median(*ours, figure), self.median(*theirs, figure)
+        return None if above is None or below is None else above / below
+
+
+class Target(NamedTuple):
+    measure: str
+    comparison: str
+    limit: float
+    unit: str
+    value: float | None
+
+    @property
+    def is_met(self):
+        return _COMPARISONS[self.comparison](self.value, self.limit)
+
+
+def targets(figures, backlog_bytes):
+    """Those that the run has figures for."""
+
+    def against(peer, workload, figure="rate"):
+        return figures.ratio((workload, "sidecar"), (workload, peer), figure)
+
+    def memory(workload):
+        return figures.worst(workload, "sidecar", "sidecar_peak_mib")
+
+    stalled, healthy = ("stalled", "sidecar"), ("healthy", "sidecar")
+    others = figures.ratio(stalled, healthy, "rate_without_partition_0")
+    stock = figures.ratio(("stock", "stock"), ("stock", "bare"), "rate")
+    latency = against("confluent", "latency", "p50_ms_at_200")
+    passing = against("confluent", "pass-through")
+    routing = against("confluent", "router")
+    backlog = f"Sidecar memory under a {backlog_bytes / 1e9:g} GB backlog"
+    idle_cpu = figures.median("idle", "sidecar", "cpu_percent")
+    every = [
+        Target("Pass-through, against the confluent-kafka loop", "at least", 1, "×", passing),
+        Target("JSON router, against the confluent-kafka loop", "at least", 0.9, "×", routing),
+        Target("JSON router, against Quix Streams", "over", 1, "×", against("quix", "router")),
+        Target("JSON router, against FastStream", "over", 1, "×", against("faststream", "router")),
+        Target("With the stock SDK, against a bare gRPC client", "at least", 0.7, "×", stock),
+        Target("Median latency at 200 records/s, against that loop", "at most", 1.5, "×", latency),
+        Target("Rate of the other 7 partitions while 1 stalls", "at least", 0.95, "×", others),
+        Target("Sidecar memory when idle", "at most", 70, " MiB", memory("idle")),
+        Target(backlog, "at most", 250, " MiB", memory("backlog")),
+        Target("Sidecar memory, 200 partitions", "at most", 250, " MiB", memory("200-partitions")),
+        Target("Sidecar CPU when idle", "under", 1, "% of a core", idle_cpu),
+    ]
+    return [target for target in every if target.value is not None]

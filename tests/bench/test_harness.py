@@ -1,0 +1,80 @@
+"""The benchmark still runs, and its output check can fail. No figure is judged here."""
+
+import shutil
+from types import SimpleNamespace
+from xml.etree import ElementTree
+
+import pytest
+from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
+
+from tests.bench import report
+from tests.bench.check import WrongOutput, check_output
+from tests.bench.contenders import CONFLUENT, SIDECAR
+from tests.bench.targets import Figures, targets
+from tests.bench.throughput import measure_throughput
+from tests.bench.workloads import Shape, Workload, cycles, fill
+from tests.support.kafka import Record, unique
+
+pytestmark = pytest.mark.xdist_group("bench")
+
+ROUTER = Workload("router", "JSON router", Shape(value_bytes=2000, partitions=2), "route")
+WITH_HEADERS = Workload(
+    "headers", "Headers", Shape(value_bytes=100_000, partitions=1, headers=True)
+)
+
+
+def test_two_contenders_are_measured_checked_and_published(kafka, tmp_path):
+    backlog = fill(kafka, ROUTER.shape, 1)
+    trials = [
+        {"workload": "router", "contender": contender.name}
+        | measure_throughput(kafka, contender, ROUTER, backlog, None, check_in_full=True)
+        for contender in (SIDECAR, CONFLUENT)
+    ]
+    machine = {"cores": 2, "processor": "Z80", "memory_gib": 1, "kafka_data": "on disk"}
+    machine |= {"kernel": "compiled", "versions": {}}
+    results = {"trials": trials, "machine": machine, "plan": {"backlog_bytes": 1}, "seconds": 1}
+
+    page = tmp_path / "performance.md"
+    shutil.copy(report.PAGE, page)
+    report.publish(results, page)
+
+    text = page.read_text("utf-8")
+    assert all(section in text for section in report.sections(results).values())
+    assert "| JSON router, against the confluent-kafka loop | at least 0.9× |" in text
+    labels = [each.text for each in ElementTree.parse(page.with_suffix(".svg")).iter()]
+    assert {SIDECAR.title, CONFLUENT.title} <= set(labels)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "complaint"),
+    [
+        (lambda a, b, c: [a, c], "has 2 records, and 3 are committed"),
+        (lambda a, b, c: [a, b, b, c], "has 4 records, and 3 are committed"),
+        (lambda a, b, c: [a, c, b], "offset 1 .* wrong key"),
+        (lambda a, b, c: [a, b, c._replace(value=b"{}")], "offset 2 .* wrong value"),
+        (lambda a, b, c: [a._replace(headers=()), b, c], "offset 0 .* wrong headers"),
+    ],
+    ids=["lost", "repeated", "reordered", "changed", "stripped"],
+)
+def test_wrong_output_is_refused(kafka, spoil, complaint):
+    rows = cycles(WITH_HEADERS.shape)[0][:3]
+    topic = kafka.create_topic()
+    kafka.produce(topic, spoil(*(Record(row.value, row.key, row.headers) for row in rows)))
+    job = SimpleNamespace(group=unique(), input=topic, outputs={"out": topic})
+    commit = ConsumerGroupTopicPartitions(job.group, [TopicPartition(topic, 0, len(rows))])
+    kafka.admin.alter_consumer_group_offsets([commit])[job.group].result(60)
+
+    with pytest.raises(WrongOutput, match=complaint):
+        check_output(kafka, WITH_HEADERS, job, in_full=True)
+
+
+def test_a_target_is_judged_by_medians_and_can_be_missed():
+    rates = {"sidecar": [1, 95, 900], "confluent": [100]}
+    trials = [
+        {"workload": workload, "contender": contender, "rate": rate}
+        for workload in ("pass-through", "router")
+        for contender in rates
+        for rate in rates[contender]
+    ]
+    judged = [(each.value, each.is_met) for each in targets(Figures(trials), 1)]
+    assert judged == [(0.95, False), (0.95, True)]

@@ -1,0 +1,114 @@
+"""One trial of one contender on a backlog, timed from outside by the output topics' ends."""
+
+import time
+from typing import NamedTuple
+
+from confluent_kafka import TopicPartition
+from confluent_kafka.admin import OffsetSpec
+
+from tests.bench.check import check_output
+from tests.bench.contenders import SIDECAR, cpu_seconds, delete_topics, peak_mib, started
+from tests.bench.workloads import BASE, PASS_THROUGH
+from tests.support.kafka import TIMEOUT
+from tests.support.wait import wait_until
+
+# Seldom, because asking takes CPU from the contender.
+_LOOK_EVERY = 0.2
+# Past this share of the input some partitions have run dry, which is no longer a steady state.
+_USABLE_INPUT = 0.9
+
+
+class _Sample(NamedTuple):
+    at: float
+    # By partition number, over all outlets.
+    written: list[int]
+    cpu: list[float]
+
+    @property
+    def total(self):
+        return sum(self.written)
+
+
+class _Meter:
+    def __init__(self, kafka, workload, running):
+        self._admin, self._running = kafka.admin, running
+        self._partitions = max(workload.outlets.values())
+        self._request = {
+            TopicPartition(topic, number): OffsetSpec.latest()
+            for topic in running.job.outputs.values()
+            for number in range(self._partitions)
+        }
+
+    def sample(self):
+        self._running.require_alive()
+        written = [0] * self._partitions
+        for partition, answer in self._admin.list_offsets(self._request).items():
+            written[partition.partition] += answer.result(TIMEOUT).offset
+        cpu = [cpu_seconds(child) for child in self._running.children]
+        return _Sample(time.monotonic(), written, cpu)
+
+    def on_reaching(self, total, interval=0.005):
+        def reached():
+            sample = self.sample()
+            return sample.total >= total and sample
+
+        return wait_until(reached, f"{total} records of output", 120, interval)
+
+    def after(self, start, seconds, limit):
+        """A sample `seconds` after `start`, or sooner if the output is about to pass `limit`."""
+        last = start
+        while (left := start.at + seconds - time.monotonic()) > 0:
+            time.sleep(min(left, _LOOK_EVERY))
+            previous, last = last, self.sample()
+            if 2 * last.total - previous.total > limit:
+                return last
+        # Output comes in steps. Measuring from the edge of one to the edge of another keeps a
+        # contender with large batches from gaining or losing one.
+        return self.on_reaching(last.total + 1)
+
+
+def measure_throughput(kafka, contender, workload, backlog, seconds, *, check_in_full):
+    """`backlog` is a topic and its record count. With `seconds=None`, all of it is timed."""
+    topic, records = backlog
+    with started(contender, kafka, workload, topic) as running:
+        meter = _Meter(kafka, workload, running)
+        first = meter.on_reaching(1, interval=0.02)
+        if seconds is None:
+            last = meter.on_reaching(records, interval=0.02)
+        else:
+            first = meter.after(first, contender.warm_up, records / 2)
+            last = meter.after(first, seconds, records * _USABLE_INPUT)
+        peaks = [peak_mib(child) for child in running.children]
+        running.stop()
+        check_output(kafka, workload, running.job, in_full=check_in_full)
+
+    count, elapsed = last.total - first.total, last.at - first.at
+    assert count, "the input ran out before the measurement began"
+    cpu_us = [(end - start) / count * 1e6 for start, end in zip(first.cpu, last.cpu, strict=True)]
+    figures = {
+        "rate": count / elapsed,
+        "rate_without_partition_0": (count - last.written[0] + first.written[0]) / elapsed,
+        "cpu_us": sum(cpu_us),
+        "peak_mib": sum(peaks),
+        "seconds": elapsed,
+    }
+    if contender.is_ours:
+        figures |= {"sidecar_cpu_us": cpu_us[0], "sidecar_peak_mib": peaks[0]}
+    return figures
+
+
+def measure_idle(kafka, seconds):
+    """The sidecar alone, ready and owning every partition of a topic that stays empty."""
+    topic = kafka.create_topic("bench-in", BASE.partitions)
+    with started(SIDECAR, kafka, PASS_THROUGH, topic) as running:
+        sidecar = running.sidecar
+        sidecar.wait_until_ready()
+        wait_until(lambda: len(sidecar.partitions()) == BASE.partitions, "every partition")
+        # Its first fetches and commits are not idleness.
+        time.sleep(min(0.5, seconds))
+        before = cpu_seconds(sidecar.child)
+        time.sleep(seconds)
+        share = (cpu_seconds(sidecar.child) - before) / seconds
+        figures = {"cpu_percent": share * 100, "sidecar_peak_mib": peak_mib(sidecar.child)}
+    delete_topics(kafka, [topic])
+    return figures

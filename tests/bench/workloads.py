@@ -1,0 +1,135 @@
+"""The workloads, their records, and filling a topic with them."""
+
+import asyncio
+import functools
+import json
+import random
+import time
+from dataclasses import dataclass, replace
+
+from aiokafka.conn import create_conn
+from aiokafka.partitioner import murmur2
+from aiokafka.protocol.produce import ProduceRequest
+
+from sidecar.records import Columns, Row, encode_batch
+
+# As an upstream producer under load might write them.
+_INPUT_BATCH_BYTES = 64 * 1024
+_CYCLE_BYTES = 12_000_000
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What an input topic holds."""
+
+    value_bytes: int = 256
+    partitions: int = 4
+    headers: bool = False
+    compression: str = "none"
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    title: str
+    shape: Shape
+    work: str = "forward"
+    # By default as many as the input has. Always a multiple, which the output check counts on.
+    output_partitions: int | None = None
+    failing_partition: int | None = None
+
+    @property
+    def outlets(self):
+        ports = ("out", "large") if self.work == "route" else ("out",)
+        return dict.fromkeys(ports, self.output_partitions or self.shape.partitions)
+
+
+BASE = Shape()
+PASS_THROUGH = Workload("pass-through", "Pass-through", BASE)
+HEADLINE = [
+    PASS_THROUGH,
+    Workload("router", "JSON router", BASE, "route"),
+    Workload("transform", "JSON transform", BASE, "transform"),
+]
+VARIATIONS = [
+    Workload("fan-out", "4 to 200 partitions", BASE, output_partitions=200),
+    Workload("200-partitions", "200 partitions", Shape(partitions=200)),
+    Workload("100B", "100 B values", Shape(value_bytes=100)),
+    Workload("1kB", "1 kB values", Shape(value_bytes=1000)),
+    Workload("100kB", "100 kB values", Shape(value_bytes=100_000)),
+    Workload("headers", "3 headers", Shape(headers=True)),
+    Workload("zstd", "zstd in and out", Shape(compression="zstd")),
+]
+HEALTHY = Workload("healthy", "8 partitions", Shape(partitions=8))
+STALLED = replace(HEALTHY, name="stalled", failing_partition=0)
+
+
+def partition_of(key, partitions):
+    """Where the Java client puts a key, by aiokafka's implementation and not by ours."""
+    return (murmur2(key) & 0x7FFFFFFF) % partitions
+
+
+@functools.cache
+def cycles(shape):
+    """The rows of each partition, equally many and all different. A topic repeats them."""
+    rng = random.Random(5)
+    words = ["".join(rng.choices("abcdefghilmnoprstu", k=rng.randint(3, 9))) for _ in range(2000)]
+    text = " ".join(rng.choices(words, k=200_000))
+    each = min(5000, _CYCLE_BYTES // shape.value_bytes // shape.partitions)
+    rows, number = [[] for _ in range(shape.partitions)], 0
+    for _ in range(each * shape.partitions):
+        while True:
+            number += 1
+            key = b"cart-%07d" % number
+            if len(home := rows[partition_of(key, shape.partitions)]) < each:
+                break
+        headers = _headers(rng) if shape.headers else ()
+        home.append(Row(-1, -1, key, _cart(number, shape.value_bytes, text, rng), headers))
+    return rows
+
+
+def _cart(number, size, text, rng):
+    cart = {"cart": number, "total": rng.randrange(1000), "currency": "EUR", "items": 3, "note": ""}
+    room = size - len(json.dumps(cart, separators=(",", ":")))
+    start = rng.randrange(len(text) - room)
+    cart["note"] = text[start : start + room]
+    return json.dumps(cart, separators=(",", ":")).encode()
+
+
+def _headers(rng):
+    trace = f"00-{rng.randbytes(16).hex()}-{rng.randbytes(8).hex()}-01".encode()
+    return (("traceparent", trace), ("source", b"checkout"), ("schema", b"cart.v1"))
+
+
+def fill(kafka, shape, value_bytes):
+    """A new topic with at least so many bytes of values. Gives its name and its record count."""
+    topic = kafka.create_topic("bench-in", shape.partitions)
+    rows = cycles(shape)
+    step = max(1, _INPUT_BATCH_BYTES // shape.value_bytes)
+    # Encoded once and sent many times, since a client would take longer than the trials do.
+    requests = [
+        [(number, _batch(cycle[at : at + step], shape)) for number, cycle in enumerate(rows)]
+        for at in range(0, len(rows[0]), step)
+    ]
+    records = len(rows[0]) * shape.partitions
+    repeats = -(-value_bytes // (records * shape.value_bytes))
+    asyncio.run(_send(kafka.bootstrap_servers, topic, requests, repeats))
+    assert sum(kafka.end_offsets(topic).values()) == records * repeats, "the fill was refused"
+    return topic, records * repeats
+
+
+def _batch(rows, shape):
+    no_producer = {"producer_id": -1, "producer_epoch": -1, "base_sequence": -1}
+    now_ms = int(time.time() * 1000)
+    parts = [Columns.from_rows(rows)]
+    return encode_batch(parts, compression=shape.compression, now_ms=now_ms, **no_producer)
+
+
+async def _send(broker, topic, requests, repeats):
+    host, port = broker.split(":")
+    connection = await create_conn(host, int(port))
+    try:
+        for batches in requests * repeats:
+            await connection.send(ProduceRequest(None, -1, 30_000, [(topic, batches)]))
+    finally:
+        await connection.close()
