@@ -13,7 +13,6 @@ import pytest
 from confluent_kafka import (
     OFFSET_BEGINNING,
     Consumer,
-    ConsumerGroupTopicPartitions,
     KafkaError,
     KafkaException,
     Producer,
@@ -150,10 +149,19 @@ class Kafka:
 
     def committed(self, group, topic):
         """{partition: offset}, without the partitions for which the group has committed nothing."""
-        request = [ConsumerGroupTopicPartitions(group)]
-        answer = self.admin.list_consumer_group_offsets(request)[group].result(TIMEOUT)
-        found = answer.topic_partitions
-        return {p.partition: p.offset for p in found if p.topic == topic and p.offset >= 0}
+        # Not by the admin client, which can crash the process if the coordinator is loading.
+        asked = [TopicPartition(topic, each) for each in self.partitions(topic)]
+        if not asked:
+            return {}
+        config = {**self.config, "group.id": group, "enable.auto.commit": False}
+        with contextlib.closing(Consumer(config)) as consumer:
+
+            def answer():
+                with contextlib.suppress(KafkaException):
+                    return consumer.committed(asked, 5)
+
+            found = wait_until(answer, f"the coordinator of {group}", TIMEOUT)
+        return {p.partition: p.offset for p in found if p.offset >= 0}
 
     def end_offsets(self, topic):
         return self._offsets(topic, OffsetSpec.latest())
