@@ -55,13 +55,19 @@ def _path(description: str, schema: graphql.GraphQLSchema) -> str:
     return max(names, key=lambda name: bool(name[2]))[0] if names else "$"
 
 
-def _shape(schema: graphql.GraphQLSchema) -> str:
-    class WithoutNotes(graphql.Visitor):
-        def enter_string_value(self, node: Any, key: Any, *_: Any) -> Any:
-            return graphql.REMOVE if key == "description" else None
+def _shape(schema: graphql.GraphQLSchema) -> Any:
+    def without_notes(node: Any) -> Any:
+        if isinstance(node, list):
+            kept = (one for one in node if not _is_deprecation(one))
+            return [without_notes(one) for one in kept]
+        if not isinstance(node, dict):
+            return node
+        parts = {key: without_notes(part) for key, part in node.items() if key != "description"}
+        return {key: part for key, part in parts.items() if part}
 
-        def enter_directive(self, node: Any, *_: Any) -> Any:
-            return graphql.REMOVE if node.name.value == "deprecated" else None
+    text = graphql.print_schema(graphql.lexicographic_sort_schema(schema))
+    return without_notes(graphql.parse(text).to_dict())
 
-    document = graphql.parse(graphql.print_schema(graphql.lexicographic_sort_schema(schema)))
-    return graphql.print_ast(graphql.visit(document, WithoutNotes()))
+
+def _is_deprecation(node: dict[str, Any]) -> bool:
+    return bool(node["kind"] == "directive" and node["name"]["value"] == "deprecated")

@@ -3,8 +3,9 @@
 import json
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import jsonschema
@@ -14,9 +15,19 @@ from sidecar.contracts.schemas.keywords import Node, type_of
 from sidecar.contracts.schemas.model import Violation, join_path
 
 # A fixed list, so that a record's fate does not depend on which other packages are installed.
-FORMATS = jsonschema.FormatChecker(
-    ["date", "date-time", "time", "email", "ipv4", "ipv6", "uri", "uri-reference", "uuid"]
-)
+FORMATS = jsonschema.FormatChecker(())
+FORMATS.checkers = {
+    name: jsonschema.Draft202012Validator.FORMAT_CHECKER.checkers[name]
+    for name in ("date", "date-time", "time", "email", "ipv4", "ipv6", "uri", "uri-reference")
+}
+UUID = r"^[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\Z"
+
+
+@FORMATS.checks("uuid")
+def _is_uuid(value: object) -> bool:
+    # The stock check lets any number of extra hyphens through.
+    return not isinstance(value, str) or re.search(UUID, value) is not None
+
 
 _MESSAGES = {
     "const": "must be {}",
@@ -55,12 +66,19 @@ def _multiple_of(validator: Any, step: float, value: Any, schema: Node) -> Itera
         yield jsonschema.ValidationError(f"is not a multiple of {step}")
 
 
-def json_validator(bundle: Node, on_reference: Callable[[], None] | None = None) -> Any:
-    """`on_reference` is called for each `$ref` followed, and may raise to end a long check."""
+def json_validator(bundle: Node, guards: Mapping[str, Callable[[Any, Any], None]] = {}) -> Any:
+    """A guard is called before its keyword, with that keyword's value and the record's.
+
+    It may raise, to end a check that would take too long.
+    """
     stock = jsonschema.Draft202012Validator
     keywords: dict[str, Any] = {"multipleOf": _multiple_of}
-    if on_reference:
-        keywords["$ref"] = lambda *call: on_reference() or stock.VALIDATORS["$ref"](*call)
+
+    def guarded(keyword: str, validator: Any, expected: Any, value: Any, schema: Any) -> Any:
+        guards[keyword](expected, value)
+        return stock.VALIDATORS[keyword](validator, expected, value, schema)
+
+    keywords |= {keyword: partial(guarded, keyword) for keyword in guards}
     if isinstance(bundle, dict):
         # On meeting `$schema` through a `$ref`, jsonschema would go back to its stock class.
         bundle = {key: value for key, value in bundle.items() if key != "$schema"}

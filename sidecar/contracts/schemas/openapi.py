@@ -6,7 +6,9 @@ from typing import Any
 from urllib.parse import unquote
 
 import openapi_spec_validator as spec_validator
-from jsonschema_path import SchemaPath
+from jsonschema_path import SchemaAccessor, SchemaPath
+from referencing import Registry
+from referencing.jsonschema import DRAFT202012
 
 from sidecar.contracts.schemas.documents import Location
 from sidecar.contracts.schemas.json_validator import closest_error
@@ -54,9 +56,11 @@ def load(sources: Sources) -> Schema:
     validator = getattr(spec_validator, _VALIDATORS.get(version[:3], ""), None)
     if validator is None:
         raise SchemaError(f"{document.source}: OpenAPI {version} is not a version we know")
+    # The library's own resolver fetches URLs even when given no handlers. This one cannot.
+    resolver = Registry().with_resource("", DRAFT202012.create_resource(bundle)).resolver()
     problems = []
     try:
-        for error in validator(SchemaPath.from_dict(bundle, handlers={})).iter_errors():
+        for error in validator(SchemaPath(SchemaAccessor(bundle, resolver))).iter_errors():
             error = closest_error(error)
             at = tuple(error.absolute_path)
             where = f", line {document.line(*at)}: {join_path(at)}" if at in document.lines else ""

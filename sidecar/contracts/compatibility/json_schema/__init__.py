@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sidecar.contracts.compatibility.json_schema.blame import Fault, blame, excuse_name
+from sidecar.contracts.compatibility.json_schema.budget import Budget, TooHard
 from sidecar.contracts.compatibility.json_schema.formulas import (
     FALSE,
     Formula,
@@ -18,14 +19,13 @@ from sidecar.contracts.compatibility.json_schema.formulas import (
     any_of,
     negate,
 )
+from sidecar.contracts.compatibility.json_schema.regex import matches, may_take_for_ever
 from sidecar.contracts.compatibility.json_schema.shape import same_shape
 from sidecar.contracts.compatibility.json_schema.solver import Solver
 from sidecar.contracts.compatibility.json_schema.translate import RuleId, Translator
 from sidecar.contracts.compatibility.json_schema.values import (
-    Budget,
     Found,
     Sketch,
-    TooHard,
     Unknown,
     bare,
     holds,
@@ -91,9 +91,7 @@ class _Inclusion:
             lenient = Translator(root, self._budget, dict(self._excuses))
 
     def _explain(self, lenient: Translator, record: Any, first: bool) -> Iterator[Finding]:
-        example = self._confirmed(plain(record))
-        # A validator sees neither labels nor sketched sizes, so its doubt counts only without them.
-        sure = example is not None or _has_sketch(record) or any(map(_has_label, self._roots))
+        example, sure = self._confirm(record)
         wording = Wording(self._direction, self._writer, lenient.root, record)
         faults = [one for one in blame(lenient, lenient.root, record) if self._is_real(one)]
         if first and not faults:
@@ -122,13 +120,24 @@ class _Inclusion:
             if rule.keyword == fault.keyword
         )
 
-    def _confirmed(self, record: Any) -> str | None:
-        """The record as JSON, if the real validator finds it written and not readable."""
-        writer, reader = (
-            json_validator(root, lambda: self._budget.spend(10)) for root in self._roots
-        )
-        confirmed = writer.is_valid(record) and not reader.is_valid(record)
-        return json.dumps(record) if confirmed else None
+    def _confirm(self, record: Any) -> tuple[str | None, bool]:
+        """The record as JSON if the real validator confirms it, and whether it is beyond doubt."""
+
+        def refuse_slow_pattern(pattern: str, text: Any) -> None:
+            if may_take_for_ever(pattern, text) and not matches(pattern, text, self._budget):
+                raise TooHard
+
+        checking = Budget(STEPS_PER_DIRECTION // 100)
+        guards = {"$ref": lambda *_: checking.spend(), "pattern": refuse_slow_pattern}
+        writer, reader = (json_validator(root, guards) for root in self._roots)
+        example = plain(record)
+        try:
+            if writer.is_valid(example) and not reader.is_valid(example):
+                return json.dumps(example), True
+        except TooHard:
+            return None, True
+        # A validator sees neither labels nor sketched sizes, so its doubt counts only without them.
+        return None, _has_sketch(record) or any(map(_has_label, self._roots))
 
     def _unproven(self, unknown: Unknown) -> Finding:
         steps = ({"[]": "[]", "*": ".*"}.get(step) or path_step(step) for step in unknown.path)

@@ -32,6 +32,8 @@ from sidecar.contracts.compatibility.json_schema.values import (
 )
 
 _LONGEST_BUILT = 1_001
+# Each further unique item is harder to find than the last.
+_MOST_UNIQUE = 128
 
 # So many items from `start` to before `stop` have to fit: start, stop, formula, count.
 _Demand = tuple[int, int, Formula, int]
@@ -92,13 +94,13 @@ class _Array:
             return None
         if unknown := next((one for one in outcomes if isinstance(one, Unknown)), None):
             return unknown.below("[]")
-        values = self._fill(items, copies)
+        values = None if self._unique and length > _MOST_UNIQUE else self._fill(items, copies)
         if values is not None:
             array: Any = values if built == length else Sketch(values, size=length)
-            sure = built == length or not (self._unique or self._fewer_than)
+            sure = built == length or not self._fewer_than
             if sure and meets(self._literals, array, self._search.budget):
                 return Found(array)
-        elif any(map(self._too_few_values, (items, *_groups(items)))):
+        elif self._unique and any(map(self._too_few_values, _groups(items))):
             return None
         return Unknown("uniqueItems or maxContains cannot be weighed against the other limits")
 
@@ -120,7 +122,7 @@ class _Array:
     def _too_few_values(self, items: list[Formula]) -> bool:
         """Whether these positions have fewer different values among them than they need."""
         values: list[Any] = []
-        for _ in items:
+        for _ in items[: _MOST_UNIQUE // 2]:
             outcome = self._search.solve(all_of(any_of(*items), negate(one_of_values(values))))
             if not isinstance(outcome, Found):
                 return outcome is None
@@ -128,5 +130,7 @@ class _Array:
         return False
 
 
-def _groups(items: list[Formula]) -> Iterator[list[Formula]]:
-    return ([item] * items.count(item) for item in dict.fromkeys(items))
+def _groups(items: list[Formula]) -> list[list[Formula]]:
+    """The positions that are alike, and then all of them."""
+    alike = [[item] * items.count(item) for item in dict.fromkeys(items)]
+    return alike if len(alike) == 1 else [*alike, items]

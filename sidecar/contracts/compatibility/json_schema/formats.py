@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from sidecar.contracts.compatibility.json_schema.formulas import TRUE, Formula, Op, all_of, make
-from sidecar.contracts.schemas.json_validator import FORMATS
+from sidecar.contracts.schemas.json_validator import FORMATS, UUID
 
 NUMBER_FORMATS = {"float", "double"} | {f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)}
 
@@ -38,13 +38,13 @@ KNOWN = {
     "ipv4": Format(
         "192.0.2.1", r"^(1[0-9]{0,2}\.){3}1[0-9]{0,2}\Z", r"^([0-9]{1,3}\.){3}[0-9]{1,3}\Z"
     ),
-    "ipv6": Format("2001:db8::1", r"^(::|(1{1,4}:){7})1{1,4}\Z", r":[\s\S]*:"),
+    "ipv6": Format(
+        "2001:db8::1", r"^(::|(1{1,4}:){7})1{1,4}\Z", r"^(?=.*:.*:)[0-9a-fA-F:.]{2,45}\Z"
+    ),
     "uri": Format("https://example.com/", _URL, ":", ("uri-reference", "iri")),
     "uri-reference": Format("/a", r"^/?[a-z]*\Z", None, ("iri-reference",)),
     "iri": Format("https://example.com/", _URL, None, ("iri-reference",)),
-    "uuid": Format(
-        _UUID.format(4), r"^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\Z", r"^[\s\S]{36}"
-    ),
+    "uuid": Format(_UUID.format(4), outline=UUID),
     **{f"uuid{n}": Format(_UUID.format(n), within=("uuid",)) for n in range(1, 9)},
     "json-pointer": Format("/a", r"^(/[a-z]*)*\Z"),
     "relative-json-pointer": Format("0/a"),

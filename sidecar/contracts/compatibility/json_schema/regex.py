@@ -17,7 +17,7 @@ from functools import cache, lru_cache
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any
 
-from sidecar.contracts.compatibility.json_schema.values import Budget
+from sidecar.contracts.compatibility.json_schema.budget import Budget, TooHard
 
 _Thread = tuple[tuple[Any, ...], ...]
 _State = frozenset[frozenset[Any]]
@@ -27,6 +27,7 @@ _NEVER: _State = frozenset()
 _END: _Thread = (("end",),)
 _CLASSES = {"DIGIT": r"\d", "SPACE": r"\s", "WORD": r"\w"}
 _READABLE = string.ascii_lowercase + string.digits + string.ascii_uppercase + string.punctuation
+_REPEATED_GROUP = re.compile(r"\)(?:[*+]|\{(?![0-9]\}))")
 _ALL_CHARACTERS = sys.maxunicode + 1
 
 
@@ -213,6 +214,23 @@ def _alphabet(sets: frozenset[_Characters]) -> list[int]:
     for code in (*map(ord, _READABLE + " é"), *edges):
         groups.setdefault(tuple(code in one for one in sets), code)
     return list(groups.values())
+
+
+def may_take_for_ever(pattern: str, text: object) -> bool:
+    """`re` can backtrack exponentially on a repeated group, as in `^(a+)+$`."""
+    return isinstance(text, str) and len(text) > 20 and bool(_REPEATED_GROUP.search(pattern))
+
+
+def matches(pattern: str, text: str, budget: Budget) -> bool:
+    if not may_take_for_ever(pattern, text):
+        return re.search(pattern, text) is not None
+    if not (machine := automaton(pattern)):
+        raise TooHard(f"the pattern {pattern[:100]} uses features that cannot be compared")
+    stepper = _Stepper(budget)
+    state = stepper.unfold(machine.thread, True)
+    for character in text:
+        state = stepper.step(state, ord(character))
+    return _accepts(state)
 
 
 def matching_strings(

@@ -11,6 +11,7 @@ another. So while a formula is being solved, meeting it again further down count
 from collections.abc import Callable, Iterator
 
 from sidecar.contracts.compatibility.json_schema.arrays import solve_array
+from sidecar.contracts.compatibility.json_schema.budget import Budget
 from sidecar.contracts.compatibility.json_schema.formulas import (
     FALSE,
     KINDS,
@@ -27,7 +28,6 @@ from sidecar.contracts.compatibility.json_schema.numbers import solve_fraction, 
 from sidecar.contracts.compatibility.json_schema.objects import solve_object
 from sidecar.contracts.compatibility.json_schema.strings import solve_string
 from sidecar.contracts.compatibility.json_schema.values import (
-    Budget,
     Found,
     Outcome,
     Search,
@@ -114,43 +114,50 @@ class Solver:
         branches: list[tuple[Literals, list[Formula], Formula]] = [({}, [], formula)]
         while branches:
             inherited, choices, added = branches.pop()
-            literals = dict(inherited)
-            open_choices = self._settle(literals, [added, *choices])
-            if open_choices is None:
+            literals, choices = dict(inherited), list(choices)
+            if not self._add(added, literals, choices):
                 continue
             self.budget.spend(5 + len(literals))
             outcome = _BUILDERS[own](self, literals)
             if outcome is None:
                 continue
-            failed = open_choices
-            if isinstance(outcome, Found):
-                failed = [one for one in failed if not holds(one, outcome.value, self.budget)]
+            failed = self._failed(choices, outcome, literals)
             if not failed:
                 yield outcome
                 continue
-            choice = min(failed, key=lambda one: len(one.args))
-            rest = [one for one in open_choices if one is not choice]
-            branches += ((literals, rest, option) for option in reversed(choice.args))
+            # What has only one way left is taken at once. Otherwise the narrowest choice is tried.
+            taken = [one for one in failed if failed[one].op is not Op.ANY]
+            options = [all_of(*(failed[one] for one in taken))]
+            if not taken:
+                taken = [min(failed, key=lambda one: len(failed[one].args))]
+                # Exceeding a size comes last, because it makes for long examples.
+                options = sorted(failed[taken[0]].args, key=lambda one: one.op is Op.MIN_SIZE)
+            rest = [one for one in choices if one not in taken]
+            branches += ((literals, rest, option) for option in reversed(options))
 
-    def _settle(self, literals: Literals, formulas: list[Formula]) -> list[Formula] | None:
-        """Add all that `formulas` force to `literals`. Gives the choices left; None on conflict."""
-        while True:
-            known, choices = len(literals), []
-            waiting = formulas[::-1]
-            while waiting:
-                formula = self._simplify(waiting.pop(), literals)
-                if formula is FALSE:
-                    return None
-                if formula.op is Op.ALL:
-                    waiting += reversed(formula.args)
-                elif formula.op is Op.ANY:
-                    choices.append(formula)
-                else:
-                    truth = formula.op is not Op.NOT
-                    literals[formula if truth else formula.args[0]] = truth
-            if len(literals) == known or not choices:
-                return choices
-            formulas = choices
+    def _add(self, formula: Formula, literals: Literals, choices: list[Formula]) -> bool:
+        """Sort the parts of `formula` into literals and choices. False on a contradiction."""
+        for part in formula.args if formula.op is Op.ALL else [formula]:
+            self.budget.spend()
+            if part.op is Op.ANY:
+                choices.append(part)
+            else:
+                truth = part.op is not Op.NOT
+                if literals.setdefault(part if truth else part.args[0], truth) is not truth:
+                    return False
+        return formula is not FALSE
+
+    def _failed(
+        self, choices: list[Formula], outcome: Outcome, literals: Literals
+    ) -> dict[Formula, Formula]:
+        """The choices that the value does not meet, each with the options that it has left."""
+        failed = {}
+        for choice in choices:
+            if not (isinstance(outcome, Found) and holds(choice, outcome.value, self.budget)):
+                failed[choice] = self._simplify(choice, literals)
+                if failed[choice] is FALSE:
+                    return {choice: FALSE}
+        return failed
 
     def _simplify(self, formula: Formula, literals: Literals) -> Formula:
         self.budget.spend()

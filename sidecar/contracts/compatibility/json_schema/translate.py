@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import combinations
 from typing import Any
 
+from sidecar.contracts.compatibility.json_schema.budget import Budget
 from sidecar.contracts.compatibility.json_schema.declared import Assumption, assume
 from sidecar.contracts.compatibility.json_schema.formats import NUMBER_FORMATS, format_formula
 from sidecar.contracts.compatibility.json_schema.formulas import (
@@ -28,8 +28,7 @@ from sidecar.contracts.compatibility.json_schema.unevaluated import (
     unevaluated_items,
     unevaluated_properties,
 )
-from sidecar.contracts.compatibility.json_schema.unions import Outline, outline
-from sidecar.contracts.compatibility.json_schema.values import Budget
+from sidecar.contracts.compatibility.json_schema.unions import outline
 from sidecar.contracts.schemas.json_validator import exact
 from sidecar.contracts.schemas.keywords import Node, target, type_names
 
@@ -179,13 +178,11 @@ class Translator:
 
     def _at_most_one(self, branches: list[Node]) -> Formula:
         self.budget.spend(len(branches) ** 2 // 4)
-        outlined: list[tuple[Outline, Formula]]
-        outlined = [(outline(self.root, branch), self.formula(branch)) for branch in branches]
+        outlined = [(outline(self.root, one), negate(self.formula(one))) for one in branches]
         return all_of(
             *(
-                any_of(negate(one), negate(other))
-                for (first, one), (second, other) in combinations(outlined, 2)
-                if not first.excludes(second)
+                any_of(fails, all_of(*(b for its, b in outlined[:index] if not own.excludes(its))))
+                for index, (own, fails) in enumerate(outlined)
             )
         )
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from sidecar.contracts.compatibility.json_schema.budget import Budget
 from sidecar.contracts.compatibility.json_schema.formulas import (
     FALSE,
     TRUE,
@@ -22,7 +23,6 @@ from sidecar.contracts.compatibility.json_schema.formulas import (
     negate,
     string_in,
 )
-from sidecar.contracts.compatibility.json_schema.values import Budget
 from sidecar.contracts.schemas.keywords import Node, target
 
 

@@ -1,10 +1,10 @@
 """The values that the search finds, its other outcomes, and the test of a value on a formula."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from sidecar.contracts.compatibility.json_schema.budget import Budget
 from sidecar.contracts.compatibility.json_schema.formulas import (
     Formula,
     Literals,
@@ -13,23 +13,8 @@ from sidecar.contracts.compatibility.json_schema.formulas import (
     kind_of,
     subjects,
 )
+from sidecar.contracts.compatibility.json_schema.regex import matches
 from sidecar.contracts.schemas.json_validator import FORMATS, exact
-
-
-class TooHard(Exception):
-    """The comparison has to be given up. The message says why."""
-
-
-class Budget:
-    """Work is counted, not timed, so that every machine reaches the same verdict."""
-
-    def __init__(self, steps: int) -> None:
-        self.left = steps
-
-    def spend(self, steps: int = 1) -> None:
-        self.left -= steps
-        if self.left < 0:
-            raise TooHard("the schemas have too many combinations to work through")
 
 
 @dataclass(frozen=True)
@@ -145,7 +130,7 @@ def _atom_holds(atom: Formula, sketch: Any, budget: Budget) -> bool:
         case Op.STRING_IN:
             return value in args[0]
         case Op.PATTERN:
-            return re.search(args[0], value) is not None
+            return matches(args[0], value, budget)
         case Op.FORMAT:
             return FORMATS.conforms(value, args[0])
         case Op.ITEMS:

@@ -1,0 +1,179 @@
+import json
+
+import pytest
+
+from sidecar.contracts.compatibility import Bump, Mode, compare
+from sidecar.contracts.schemas import load_schema
+
+BOTH, BACKWARD, FORWARD = "compatible", "backward-compatible", "forward-compatible"
+
+
+@pytest.fixture
+def check(tmp_path):
+    def check(suffix, old, new):
+        for name, text in (("old", old), ("new", new)):
+            (tmp_path / f"{name}{suffix}").write_text(text)
+        return compare(*(load_schema(tmp_path / f"{name}{suffix}") for name in ("old", "new")))
+
+    return check
+
+
+def first(result):
+    finding = result.findings[0]
+    return finding.path, finding.example and json.loads(finding.example)
+
+
+def avro(*fields, name="Order", **more):
+    return json.dumps({"type": "record", "name": name, "fields": fields, **more})
+
+
+def field(kind, name="a", **more):
+    return {"name": name, "type": kind, **more}
+
+
+def decimal(precision, scale):
+    return {"type": "bytes", "logicalType": "decimal", "precision": precision, "scale": scale}
+
+
+def timestamp(unit):
+    return {"type": "long", "logicalType": f"timestamp-{unit}"}
+
+
+def enum(symbols, **more):
+    return {"type": "enum", "name": "E", "symbols": list(symbols), **more}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict", "path", "example"),
+    [
+        ("int", "long", BACKWARD, "$.a", 1),
+        (["null", "string"], "string", FORWARD, "$.a", None),
+        (enum("AB"), enum("A"), FORWARD, "$.a", "B"),
+        (
+            {"type": "map", "values": "int"},
+            {"type": "map", "values": "string"},
+            "breaking",
+            "$.a.*",
+            {"key": 1},
+        ),
+        (decimal(6, 2), decimal(6, 4), "breaking", "$.a", "12.34"),
+        (["null", decimal(6, 2)], ["null", decimal(4, 2)], FORWARD, "$.a", "9999.99"),
+        (timestamp("millis"), timestamp("micros"), "breaking", "$.a", 1),
+        ("long", timestamp("millis"), "breaking", "$.a", 1),
+        ("string", {"type": "string", "logicalType": "uuid"}, FORWARD, "$.a", "text"),
+        ("string", "bytes", BACKWARD, "$.a", "\xff"),
+    ],
+)
+def test_avro_types(check, old, new, verdict, path, example):
+    result = check(".avsc", avro(field(old)), avro(field(new)))
+    assert (result.verdict, first(result)) == (verdict, (path, {"a": example}))
+    assert result.shape_changed
+
+
+def test_avro_fields_and_names(check):
+    base = avro(field("int"))
+    added = check(".avsc", base, avro(field("int"), field("int", "b")))
+    assert (added.verdict, first(added)) == (FORWARD, ("$.b", {"a": 1}))
+    assert check(".avsc", base, avro(field("int"), field("int", "b", default=0))).verdict == BOTH
+    assert check(".avsc", base, avro(field("int", "b", aliases=["a"]))).verdict == BACKWARD
+    assert "alias" in check(".avsc", base, avro(field("int"), name="Sale")).findings[0].reason
+    assert check(".avsc", base, avro(field("int"), name="S", aliases=["Order"])).verdict == BACKWARD
+    assert check(".avsc", base, avro(field("int", doc="x"))).bump(Mode.FULL) is Bump.PATCH
+    with_default = (avro(field(enum(symbols, default="A"))) for symbols in ("A", "AB"))
+    assert check(".avsc", *with_default).verdict == BOTH
+
+
+def test_recursive_avro_ends(check):
+    lists = (avro(field(["null", "Order"], "next"), field(kind)) for kind in ("int", "long"))
+    result = check(".avsc", *lists)
+    assert (result.verdict, first(result)) == (BACKWARD, ("$.a", {"next": None, "a": 1}))
+
+
+def proto(fields, syntax="proto3", more=""):
+    return f'syntax = "{syntax}";\npackage shop;\nmessage Order {{\n{fields}\n}}\n{more}'
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict", "finding"),
+    [
+        ("int32 a = 1;", "int32 renamed = 1; string b = 2;", BOTH, None),
+        ("int32 a = 1; int32 b = 2;", "int32 a = 1; reserved 2;", BOTH, None),
+        ("int32 a = 1; int32 b = 2;", "int32 a = 1;", "breaking", ("$", None)),
+        ("int64 a = 1;", "int32 a = 1;", FORWARD, ("$.a", {"a": str(2**63 - 1)})),
+        ("uint32 a = 1;", "int64 a = 1;", BACKWARD, ("$.a", {"a": str(2**63 - 1)})),
+        ("string a = 1;", "int32 a = 1;", "breaking", ("$.a", {"a": "text"})),
+        ("bytes a = 1;", "string a = 1;", FORWARD, ("$.a", {"a": "/w=="})),
+        ("int32 a = 1; int32 b = 2;", "int32 a = 2; int32 b = 1;", "breaking", ("$.a", {"a": 1})),
+        ("map<string, int64> a = 1;", "map<string, int32> a = 1;", FORWARD, ("$.a.*", None)),
+        (
+            "int32 a = 1; int32 b = 2;",
+            "oneof c { int32 a = 1; int32 b = 2; }",
+            "breaking",
+            ("$.a", None),
+        ),
+    ],
+)
+def test_protobuf_fields(check, old, new, verdict, finding):
+    result = check(".proto", proto(old), proto(new))
+    assert (result.verdict, first(result) if result.findings else None) == (verdict, finding)
+    assert result.shape_changed
+
+
+def test_protobuf_messages_and_enums(check):
+    old, new = (
+        proto("repeated Line lines = 1;", more=f"message Line {{ {kind} n = 1; }}")
+        for kind in ("uint64", "uint32")
+    )
+    assert first(check(".proto", old, new)) == ("$.lines[].n", {"lines": [{"n": str(2**64 - 1)}]})
+    assert check(".proto", old, old.replace("Order", "Sale")).verdict == "breaking"
+    assert check(".proto", old, old + "message Refund {}").verdict == BOTH
+    assert not check(".proto", old, f"// A note.\n{old}").shape_changed
+
+    def with_enum(values, syntax="proto3"):
+        return proto("optional E e = 1;", syntax, f"enum E {{ Z = 0; {values} }}")
+
+    swapped = check(".proto", with_enum("A = 1; B = 2;"), with_enum("A = 2; B = 1;"))
+    assert (swapped.verdict, first(swapped)) == ("breaking", ("$.e", {"e": "A"}))
+    assert check(".proto", with_enum(""), with_enum("A = 1;")).verdict == BOTH
+    closed = check(".proto", with_enum("", "proto2"), with_enum("A = 1;", "proto2"))
+    assert (closed.verdict, first(closed)) == (BACKWARD, ("$.e", {"e": "A"}))
+
+
+GRAPHQL = "type Query { cart(id: ID): Cart } type Cart { total: Int state: S } enum S { NEW }"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict", "paths", "bump"),
+    [
+        ("type Cart", '"A cart." type Cart', BOTH, set(), "patch"),
+        ("total: Int", "total: Int note: String", BOTH, set(), "minor"),
+        ("total: Int", "total: Int @deprecated", BOTH, set(), "patch"),
+        ("total: Int", "", "breaking", {"Cart.total"}, "major"),
+        ("id: ID", "id: ID!", "breaking", {"Query.cart"}, "major"),
+        ("NEW", "NEW PAID", BACKWARD, {"S.PAID"}, "major"),
+        ("type Query", "schema { query: Cart } type Query", "breaking", {"Query"}, "major"),
+    ],
+)
+def test_graphql(check, before, after, verdict, paths, bump):
+    result = check(".graphql", GRAPHQL, GRAPHQL.replace(before, after))
+    assert (result.verdict, result.bump(Mode.FULL)) == (verdict, bump)
+    assert {finding.path for finding in result.findings} == paths
+
+
+OPENAPI = """
+openapi: 3.1.0
+info: {title: Shop, version: 1.0}
+components:
+  schemas:
+    Order:
+      description: An order.
+      properties: {description: {type: string}}
+"""
+
+
+def test_openapi_is_unproven_beyond_its_descriptions(check):
+    reworded = OPENAPI.replace("An order", "A sale").replace("version: 1.0", "version: 1.10")
+    assert check(".yaml", OPENAPI, reworded).bump(Mode.FULL) is Bump.PATCH
+    retyped = check(".yaml", OPENAPI, OPENAPI.replace("string", "integer"))
+    assert retyped.verdict == "unproven"
+    assert retyped.findings[0].path == "$.components.schemas.Order.properties.description.type"
