@@ -7,6 +7,7 @@ module's docstring.
 
 import ast
 import importlib
+import io
 import os
 import sys
 from pathlib import Path
@@ -80,6 +81,9 @@ def flow(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal's encoding lacks is shown escaped, as it is on stderr.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         try:
             app(prog_name="flow")

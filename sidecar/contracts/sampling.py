@@ -121,7 +121,7 @@ def _read(path: Path, arrays_are_records: bool) -> list[Sample]:
         return samples
     except (ValueError, RecursionError) as error:
         lines = [line.lstrip("\ufeff").strip() for line in text.split("\n")]
-        opening = next(filter(None, lines))
+        opening = next((line for line in lines if line.startswith(("{", "["))), "")
         # Line by line, one slip in an indented file would make every line a bad record.
         is_indented = opening == "{" or (opening.startswith("[") and not arrays_are_records)
         if is_indented and isinstance(error, json.JSONDecodeError):

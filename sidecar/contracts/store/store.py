@@ -17,9 +17,16 @@ from pathlib import Path
 from sidecar.contracts.compatibility import Mode
 from sidecar.contracts.errors import ContractError
 from sidecar.contracts.evolution import compare_with_major, require_room, smallest_version
-from sidecar.contracts.model import Contract, Deprecation, Status, current_of, is_within
+from sidecar.contracts.model import (
+    Contract,
+    Deprecation,
+    Status,
+    current_of,
+    is_within,
+    open_schema,
+)
 from sidecar.contracts.naming import Reference, Version, checked_dataset, is_version
-from sidecar.contracts.odcs.reading import load_contract, load_published
+from sidecar.contracts.odcs.reading import load_published
 from sidecar.contracts.schemas import Schema
 from sidecar.contracts.store import disk, records
 from sidecar.text.names import did_you_mean
@@ -206,10 +213,13 @@ class Store:
         staging = disk.stage(self.folder, {**texts, records.MARK_FILE: records.mark_text()})
         # What cannot be changed later must be known to stand on its own now.
         try:
-            load_contract(staging / name / records.CONTRACT_FILE)
+            staged = load_published(staging / name / records.CONTRACT_FILE)
+            open_schema(staged.schema_path, staging / name)
         except ContractError as error:
             lead = "the contract's files do not work once copied; refer to them by relative paths"
             raise ContractError([lead, *error.problems]) from None
+        if name != f"{staged.dataset}/{staged.version}":
+            raise ContractError(f"cannot store {staged} as {name}: change the file, and load it")
 
     def _published(self, dataset: str) -> list[Contract]:
         folder = self.folder / dataset

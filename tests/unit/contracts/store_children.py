@@ -47,6 +47,8 @@ def die_at(step, store, contract):
 def crash(start, path):
     """Leaves the store crashed/N as a kill before the Nth change to the disk left it."""
     contract = load_contract(path)
+    # Loads the schema checker once, and not in each child.
+    Store(start).publish(contract, dry_run=True)
     step, code = 0, -signal.SIGKILL
     while code == -signal.SIGKILL:
         store = Store(f"crashed/{step}")

@@ -10,6 +10,7 @@ from sidecar.cli._contract_samples import last_offsets
 from sidecar.cli.contract import ModeName
 from sidecar.contracts import Mode, Sample, check_sample, load_contract
 from tests.support.contracts import ORDERS, flow, orders_schema, sla
+from tests.support.processes import FLOW
 
 RULES = [{"name": "id", "unique": True}, {"name": "total", "required": True}]
 RECORDS = [{"id": "a", "total": 1}, {"id": "a", "total": 1}, {"id": 7}]
@@ -77,6 +78,12 @@ def test_users_text_cannot_steer_the_terminal(project):
     assert json.loads(flow("contract", "show", "orders@1.0.0", "--json").stdout)["owner"] == nasty
 
 
+def test_a_narrow_terminal_gets_escapes(project, processes):
+    path = project.draft(team={"name": "Zoë"})
+    child = processes.run([*FLOW, "contract", "show", path], env={"PYTHONIOENCODING": "ascii"})
+    assert "Zo\\xeb" in child.output and child.returncode == 0
+
+
 @pytest.mark.parametrize(
     "content",
     [
@@ -105,9 +112,10 @@ def test_bad_lines_are_bad_records_and_a_broken_array_is_an_error(project):
         "line 5",
     ]
     assert not check_file(project, "\n")["passed"]
-    project.write("records", '[\n{"id": "a"}\n{"id": "b"}\n]')
-    result = flow("contract", "test", "orders.odcs.yaml", "--file", "records")
-    assert result.exit_code == 1 and result.stderr.startswith("records, line 3: not valid JSON")
+    for line, text in ((3, '[\n{"id": "a"}\n{"id": "b"}\n]'), (1, '// note\n{\n"id": "a"\n}')):
+        path = project.write("records", text)
+        result = flow("contract", "test", "orders.odcs.yaml", "--file", path)
+        assert result.exit_code == 1 and f"records, line {line}: not valid JSON" in result.stderr
 
 
 def test_freshness_by_kafkas_time_or_by_a_field(project):

@@ -1,6 +1,7 @@
 import json
 import shutil
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -173,6 +174,12 @@ def test_digests_survive_git_converting_line_endings(project):
     subprocess.run(script, shell=True, check=True, capture_output=True)
     assert b"\r\n" in (project.folder / "windows" / STORED / "orders.json").read_bytes()
     assert Store("windows/contracts").get("orders").digest == digest
+
+
+def test_a_contract_changed_in_memory_cannot_be_stored_under_the_wrong_number(project):
+    contract = replace(load_contract(project.draft()), version=Version(2, 0, 0))
+    with pytest.raises(ContractError, match="change the file"):
+        project.store.publish(contract)
 
 
 def test_a_later_format_is_refused(project):
