@@ -85,6 +85,7 @@ class Scenario:
         self._batch_time = pick((0.001, 0.02, 0.3))
         self._record_time = pick((0, 0, 0.001, 0.01))
         self._emit_counts = pick(((1,), (1,), (1, 0, 2), (3, 1, 1, 0, 0)))
+        self._sizes = pick(((0, 10), (0, 10, 10, 100, 400), (0, 10, 10, 100, 400), (700,)))
         self._codecs = pick((("none",), ("none",), ("lz4",), CODECS))
         self.settings = self._choose_settings()
         self.troubles = self._choose_troubles()
@@ -201,7 +202,7 @@ class Scenario:
         random = self._random
         shape = random.choice(("plain", "plain", "plain", "compacted", "committed", "aborted"))
         step = 2 if shape == "compacted" else 1
-        codec, size = random.choice(self._codecs), random.choice((0, 10, 10, 100, 400))
+        codec, size = random.choice(self._codecs), random.choice(self._sizes)
         if oddity == "oversized record":
             shape, count, size = "plain", 1, RECORD_MAX_BYTES
         rows = [self._row(base + step * n + step - 1, size) for n in range(count)]

@@ -36,7 +36,7 @@ class Watch:
         self._stalled_at = {}
         self._last_commit = 0.0
         self._largest_batch = 0
-        self._was_held_up = False
+        self._was_held_up = self._has_redelivered = False
 
     def __call__(self, event):
         world = self._world
@@ -94,7 +94,7 @@ class Watch:
 
     def check_bytes(self):
         """The bounds in docs/delivery.md."""
-        world, scenario, buffer = self._world, self._world.scenario, self._settings.buffer_max_bytes
+        scenario, buffer = self._world.scenario, self._settings.buffer_max_bytes
         read = opened = sent = 0
         for lane in self._machine.lanes:
             read += lane.queue.held_bytes
@@ -102,13 +102,15 @@ class Watch:
             sent += lane.flight.nbytes if lane.flight else 0
             for output in lane.outputs:
                 sent += sum(records.nbytes for records in output.emits.values())
-            is_late = lane.flight and world.now() - lane.flight.sent_at >= _HELD_UP_AFTER
+            is_late = lane.flight and self._world.now() - lane.flight.sent_at >= _HELD_UP_AFTER
             self._was_held_up |= bool(lane.stall or is_late)
-        fetch = max(scenario.largest_kafka_batch, 2 * self._largest_batch)
+            self._has_redelivered |= lane.redelivery is not None
+        fetch = max(scenario.largest_kafka_batch, 2 * self._largest_batch, buffer // 8)
+        # A redelivery may begin and end inside a fetch.
+        fetches = 4 if self._has_redelivered else 1
         in_flight = (buffer // 4 + self._largest_batch) * scenario.amplification
         bounds = (
-            # One fetch, and one redelivery, which may begin and end inside a fetch.
-            ("read", read, buffer // 2 + 4 * fetch),
+            ("read", read, buffer // 2 + fetches * fetch),
             ("decompressed", opened, buffer // 4 + scenario.largest_decompressed),
             ("sent", sent, in_flight + (buffer if self._was_held_up else 0)),
         )

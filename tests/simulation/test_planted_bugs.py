@@ -1,0 +1,141 @@
+"""The simulation can fail: each bug here is patched into the real code, and must be caught."""
+
+import pytest
+
+from sidecar.delivery import machine, redelivery
+from sidecar.delivery.budget import Budget
+from sidecar.delivery.commits import Assignment
+from sidecar.delivery.lane import Blame, Lane
+from sidecar.delivery.machine import Machine
+from sidecar.delivery.turns import Turns
+from sidecar.process.flights import Flights
+from sidecar.runtime.driver import Driver
+from tests.simulation import watch
+from tests.simulation.runs import simulate
+from tests.support.history import Rule
+
+BUGS = {}
+
+
+def plant(rule, owner, name, first_seed=0):
+    """The decorated function takes the place of `owner.name`, and is given the real one first.
+
+    `first_seed` only saves time: the search goes on from there.
+    """
+
+    def register(bug):
+        real = getattr(owner, name)
+        BUGS[bug.__name__] = rule, first_seed, owner, name, lambda *arguments: bug(real, *arguments)
+
+    return register
+
+
+@plant(Rule.COMMIT_BEFORE_WRITE, Machine, "_accept")
+def commit_before_the_write(real, self, lane, span, emits, now):
+    real(self, lane, span, emits, now)
+    lane.confirm(span.end, now)
+    self._assignments[lane.partition.inlet].note_progress(lane)
+
+
+@plant(Rule.COMMIT_BEFORE_ACK, Assignment, "start_commit")
+def commit_what_was_sent(real, self, now):
+    commit = real(self, now)
+    for lane in self._committing:
+        commit.offsets[lane.partition.number] = lane.queue.position
+    return commit
+
+
+@plant(Rule.COMMIT_BACKWARDS, Assignment, "finish_commit", first_seed=35)
+def go_back_after_a_failed_commit(real, self, failure, now):
+    lanes = real(self, failure, now)
+    for lane in lanes if failure else ():
+        lane.confirmed = lane.committed
+    return lanes
+
+
+@plant(Rule.LOST, Machine, "failed", first_seed=11)
+def skip_a_failed_batch(real, self, batch_id, failure, now):
+    self.acknowledged(batch_id, {}, now)
+
+
+@plant(Rule.FAILED_EMIT, Flights, "fail", first_seed=11)
+def write_the_emits_of_a_failed_batch(real, self, flight, *details):
+    self.acknowledge(flight)
+
+
+@plant(Rule.REORDERED, Machine, "_accept", first_seed=276)
+def write_the_newest_batch_first(real, self, lane, span, emits, now):
+    real(self, lane, span, emits, now)
+    if len(lane.outputs) == 2 and lane.outputs[0].refusals and not lane.outputs[0].writing:
+        lane.outputs.reverse()
+
+
+@plant(Rule.TWO_IN_FLIGHT, Machine, "revoked", first_seed=8)
+def free_the_slots_in_a_rebalance(real, self, inlet):
+    real(self, inlet)
+    for flight in self._turns.flights:
+        if flight.partition.inlet == inlet:
+            self._turns._by_partition.pop(flight.partition, None)
+            flight.partition = flight.partition._replace(number=-flight.id)
+            self._turns._by_partition[flight.partition] = flight
+
+
+@plant(Rule.REPEAT, Machine, "is_drained", first_seed=1)
+def do_not_drain(real, self, inlet, now):
+    return True
+
+
+@plant(Rule.REPEAT, Machine, "write_refused", first_seed=56)
+def write_confirmed_emits_again(real, self, partition, failure, unconfirmed, now):
+    real(self, partition, failure, self._lanes[partition].outputs[0].emits, now)
+
+
+@plant(Rule.STOPPED, Turns, "choose", first_seed=37)
+def let_a_stall_hold_everybody(real, self, has_room, now):
+    def is_clear(lane):
+        return lane.stall or not any(other.stall for other in has_room.__self__._accounts)
+
+    return real(self, lambda lane: has_room(lane) and is_clear(lane), now)
+
+
+@plant(watch.CHANGED, redelivery, "fail", first_seed=11)
+def add_new_records_to_a_redelivery(real, lane, span, *rest):
+    real(lane, span, *rest)
+    lane.redelivery.span = span.at(span.start)
+
+
+@plant(watch.TOO_MANY_BYTES, Budget, "admit", first_seed=27)
+def keep_every_fetch(real, self, lane, nbytes):
+    real(self, lane, nbytes)
+    return True
+
+
+@plant(watch.WRONG_STALL, Lane, "inherit", first_seed=11)
+def forget_a_stall_in_a_rebalance(real, self, earlier):
+    real(self, earlier)
+    if self.redelivery is not None:
+        self.stall, self.moved_at = None, self.redelivery.not_before
+
+
+@plant(watch.WRONG_STALL, redelivery, "find_culprits", first_seed=133)
+def blame_everybody_for_a_crash(real, flights, *rest):
+    return {flight.id: Blame.CULPRIT for flight in flights}
+
+
+@plant(watch.SILENT_STALL, machine, "review_stall", first_seed=4)
+def never_show_a_stall(real, lane, obstacle, now):
+    return None
+
+
+@plant(watch.SLOW_STOP, Driver, "__init__", first_seed=48)
+def drain_without_a_deadline(real, self, *arguments):
+    real(self, *arguments)
+    self._drain_time = None
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_a_planted_bug_is_caught(bug, monkeypatch):
+    rule, first_seed, owner, name, replacement = BUGS[bug]
+    monkeypatch.setattr(owner, name, replacement)
+    seeds = range(first_seed, first_seed + 1000)
+    assert any(each.rule == rule for seed in seeds for each in simulate(seed).violations)

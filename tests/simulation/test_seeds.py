@@ -1,0 +1,44 @@
+"""A short sweep. `python -m tests.simulation --seed N` shows what happened in one that fails."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.simulation.runs import KERNELS, simulate
+from tests.support.kafka import skip_or_fail
+
+_SEEDS_A_TEST = 50
+
+
+@pytest.mark.parametrize("first", range(0, 300, _SEEDS_A_TEST))
+def test_every_promise_is_kept(first):
+    found = {seed: simulate(seed).violations for seed in range(first, first + _SEEDS_A_TEST)}
+    assert {seed: str(violations[0]) for seed, violations in found.items() if violations} == {}
+
+
+def test_the_kernel_and_its_twin_make_the_same_history():
+    if "compiled" not in KERNELS:
+        skip_or_fail("the kernel is not built: run `python setup.py build_ext --inplace`")
+    for seed in range(10):
+        twin, kernel = (simulate(seed, kernel=name, is_tracing=True).trace for name in KERNELS)
+        assert twin == kernel
+
+
+def test_a_seed_replays_exactly_in_another_process():
+    program = "from tests.simulation.__main__ import replay\nfor seed in range(15): replay(seed)"
+    first, second = (
+        subprocess.run(
+            [sys.executable, "-c", program],
+            env={**os.environ, "PYTHONHASHSEED": hash_seed},
+            cwd=Path(__file__).parents[2],
+            capture_output=True,
+            text=True,
+            check=True,
+        ).stdout
+        for hash_seed in ("1", "2")
+    )
+    assert "Trouble(" in first
+    assert first == second

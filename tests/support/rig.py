@@ -1,0 +1,155 @@
+"""The delivery machine by itself, with a broker that answers at once and a hand on the clock."""
+
+from sidecar.config.settings import MIB
+from sidecar.delivery.commands import Commit, Fetch, Send, Write
+from sidecar.delivery.machine import Machine
+from sidecar.delivery.policy import BatchLimits, Policy
+from sidecar.delivery.terms import Failure, Fault, Partition
+from sidecar.records.layout import read_int64s
+from tests.simulation.broker import Shelf
+from tests.support.batches import batch_of, numbered
+
+NO = Failure(Fault.STREAMLET, "no")
+
+
+class Rig:
+    """One inlet, whose partitions go by their numbers. Keywords replace fields of the `Policy`."""
+
+    def __init__(self, partitions=1, *, batch_records=5000, **policy):
+        defaults = {
+            "batch_limits": {"in": BatchLimits(batch_records, MIB)},
+            "buffer_max_bytes": 64 * MIB,
+            "record_max_bytes": MIB,
+            "decompress_max_bytes": 64 * MIB,
+            "drain_time": 20,
+            "max_backoff": 30,
+            "stall_warning_after": 300,
+            "batch_timeout": None,
+            "narrow_after": None,
+            "continue_on_data_loss": False,
+        }
+        self.machine = Machine(Policy(**defaults | policy))
+        self.now = 0.0
+        self.shelves = [Shelf() for _ in range(partitions)]
+        self.committed = dict.fromkeys(range(partitions), 0)
+        # By partition: the batch that is with the streamlet, and the write that is out.
+        self.flights = {}
+        self.writes = {}
+        self.confirms_writes = True
+        self.notices = []
+        self._fetches = {}
+        self._epoch = 0
+        self.machine.conversation_started(self.now)
+        self.assign()
+
+    def assign(self):
+        self._epoch += 1
+        self.machine.assigned("in", self._epoch, dict(self.committed))
+        self.settle()
+
+    def rebalance(self):
+        self.machine.revoked("in")
+        self._fetches.clear()
+        self.assign()
+
+    def produce(self, number, count=1, *, size=10, codec="none", batches=1):
+        shelf = self.shelves[number]
+        for _ in range(batches):
+            rows = numbered(*range(shelf.end, shelf.end + count), size=size)
+            shelf.append([batch_of(rows, codec)])
+        self.settle()
+
+    def offsets(self, number=0):
+        """Of the partition's batch that is with the streamlet."""
+        return list(read_int64s(self.flights[number].records.offsets))
+
+    def acknowledge(self, number=0, emits=None):
+        """By default the batch is passed on as it came."""
+        send = self.flights.pop(number)
+        self.machine.acknowledged(send.batch_id, emits or {"out": send.records}, self.now)
+        self.settle()
+
+    def fail(self, number=0):
+        self.machine.failed(self.flights.pop(number).batch_id, NO, self.now)
+        self.settle()
+
+    def confirm(self, number=0):
+        self.machine.written(self.writes.pop(number).partition)
+        self.settle()
+
+    def refuse(self, number=0, unconfirmed=None):
+        write = self.writes.pop(number)
+        self.machine.write_refused(write.partition, NO, unconfirmed or write.emits, self.now)
+        self.settle()
+
+    def crash(self):
+        """The streamlet dies, and is back at once."""
+        self.flights.clear()
+        self.machine.conversation_lost("it died", None, self.now)
+        self.settle()
+        self.machine.conversation_started(self.now)
+        self.settle()
+
+    def wait(self, seconds):
+        """The machine is woken only when it has asked to be."""
+        until = self.now + seconds
+        while self.machine.wake_at <= until:
+            self.now = self.machine.wake_at
+            self.settle()
+        self.now = until
+
+    def wait_for_batch(self, number=0):
+        """Gives how long that took."""
+        since = self.now
+        while number not in self.flights:
+            assert self.now - since < 100, f"partition {number} has stopped"
+            self.now = self.machine.wake_at
+            self.settle()
+        return round(self.now - since, 6)
+
+    def lane(self, number=0):
+        return next(lane for lane in self.machine.lanes if lane.partition.number == number)
+
+    def stalled(self):
+        return {lane.partition.number for lane in self.machine.lanes if lane.stall}
+
+    def settle(self):
+        while True:
+            items = self.machine.step(self.now)
+            for item in items:
+                self._carry_out(item)
+            if not self._serve_a_fetch() and not items:
+                return
+
+    def _carry_out(self, item):
+        match item:
+            case Fetch():
+                self._fetches[item.partition.number] = item
+            case Send():
+                assert item.partition.number not in self.flights
+                self.flights[item.partition.number] = item
+            case Write() if self.confirms_writes:
+                self.machine.written(item.partition)
+            case Write():
+                self.writes[item.partition.number] = item
+            case Commit():
+                self.committed.update(item.offsets)
+                self.machine.commit_ended(item.inlet, item.epoch, None, self.now)
+            case _:
+                self.notices.append(item)
+
+    def _serve_a_fetch(self):
+        for number, shelf in enumerate(self.shelves):
+            self.machine.end_seen(Partition("in", number), shelf.end)
+        for number, fetch in self._fetches.items():
+            shelf = self.shelves[number]
+            if fetch.offset == shelf.end:
+                continue
+            del self._fetches[number]
+            if shelf.start <= fetch.offset < shelf.end:
+                data, aborted = shelf.read(fetch.offset, fetch.max_bytes)
+                self.machine.fetched(fetch.partition, fetch.offset, data, aborted)
+            else:
+                self.machine.out_of_range(fetch.partition, fetch.offset, shelf.start)
+            return True
+        return False

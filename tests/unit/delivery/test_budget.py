@@ -1,0 +1,132 @@
+"""The buffer stays bounded, and nobody starves or deadlocks in it."""
+
+from sidecar.delivery.terms import Fault
+from sidecar.records import Columns
+from tests.support.batches import numbered
+from tests.support.rig import Rig
+
+BUFFER = 40_000
+
+
+def finish(rig, but=()):
+    """Acknowledges everything, and gives the most bytes that were held meanwhile."""
+    most = 0
+    for _ in range(5000):
+        most = max(most, rig.machine.buffered_bytes)
+        if (number := next((n for n in rig.flights if n not in but), None)) is not None:
+            rig.acknowledge(number)
+        elif any(rig.lane(n).lag for n in rig.committed if n not in but):
+            rig.wait(0.1)
+        else:
+            return most
+    raise AssertionError(f"stopped at {rig.committed}")
+
+
+def test_a_backlog_of_large_kafka_batches_stays_near_the_setting():
+    rig = Rig(30, buffer_max_bytes=BUFFER)
+    for number in range(30):
+        rig.produce(number, 8, size=1000, batches=2)
+    assert finish(rig) <= BUFFER + 9000
+
+
+def test_only_one_partition_decompresses_past_the_setting():
+    rig = Rig(8, buffer_max_bytes=BUFFER, batch_records=2)
+    for number in range(8):
+        rig.produce(number, 5, codec="zstd")
+        rig.produce(number, 50, size=1000, codec="zstd")
+    assert finish(rig) <= BUFFER + 51_000
+
+
+def test_a_compressed_backlog_does_not_starve_its_neighbour():
+    rig = Rig(2, buffer_max_bytes=BUFFER, batch_records=2)
+    rig.produce(0, 31, size=1000, codec="zstd", batches=10)
+    rig.produce(1)
+    while 1 not in rig.flights:
+        rig.acknowledge(0)
+    assert rig.lane(0).records_in <= 33
+
+
+def test_a_kafka_batch_larger_than_the_buffer_gets_its_turn():
+    rig = Rig(2, buffer_max_bytes=BUFFER, batch_records=2)
+    rig.produce(0, 2, size=500, batches=200)
+    rig.produce(1, 50, size=1000)
+    while 1 not in rig.flights:
+        rig.acknowledge(0)
+    assert rig.lane(0).records_in < 50
+
+
+def test_a_partition_reads_its_share_while_the_loans_are_all_taken():
+    rig = Rig(8, buffer_max_bytes=BUFFER)
+    rig.produce(0, 50, size=1000)
+    rig.produce(1, 2, size=100, batches=50)
+    while 1 in rig.flights:
+        rig.acknowledge(1)
+    assert rig.lane(1).records_in == 100
+
+
+def test_a_hung_batch_gives_up_the_room_that_others_need():
+    rig = Rig(2, buffer_max_bytes=BUFFER)
+    rig.produce(0, 50, size=1000, codec="zstd")
+    rig.produce(1)
+    assert rig.wait_for_batch(1) <= 6
+
+
+def test_a_suspect_lets_those_go_who_hold_the_room_that_it_needs():
+    rig = Rig(3, buffer_max_bytes=BUFFER, batch_records=1)
+    rig.produce(0)
+    rig.produce(1)
+    rig.confirms_writes = False
+    rig.produce(2, 50, size=1000, codec="zstd")
+    # With two writes waiting it has no batch out, so the crash leaves it all that it has opened.
+    rig.acknowledge(2)
+    rig.acknowledge(2)
+    rig.crash()
+    rig.confirms_writes = True
+    rig.confirm(2)
+    finish(rig)
+    assert rig.committed == {0: 1, 1: 1, 2: 50}
+
+
+def test_half_fetched_redeliveries_neither_deadlock_nor_all_overdraw():
+    rig = Rig(12, buffer_max_bytes=BUFFER, batch_records=2)
+    # Each batch is two records, the second of which lies in a large Kafka batch.
+    for number in range(12):
+        rig.machine.conversation_lost("it is away", None, rig.now)
+        rig.produce(number)
+        rig.produce(number, 30, size=400)
+        rig.machine.conversation_started(rig.now)
+        rig.settle()
+        assert rig.offsets(number) == [0, 1]
+        while rig.flights:
+            rig.fail(next(iter(rig.flights)))
+    rig.machine.conversation_lost("it is away", None, rig.now)
+    rig.wait(30)
+    assert rig.machine.buffered_bytes <= BUFFER // 2 + 2 * 13_000
+    rig.machine.conversation_started(rig.now)
+    finish(rig)
+
+
+def test_stalled_partitions_do_not_use_up_the_buffer():
+    rig = Rig(20, buffer_max_bytes=BUFFER)
+    for number in range(19):
+        rig.produce(number, 8, size=1000, batches=3)
+        rig.wait_for_batch(number)
+        rig.fail(number)
+    assert (len(rig.stalled()), rig.machine.buffered_bytes) == (19, 0)
+
+
+def test_refused_emits_take_no_room_until_they_fill_a_buffer_of_their_own():
+    rig = Rig(3, buffer_max_bytes=BUFFER)
+    rig.confirms_writes = False
+    large = {"out": Columns.from_rows(numbered(0, size=BUFFER * 3 // 4))}
+    for number in (0, 1):
+        rig.produce(number)
+        rig.acknowledge(number, large)
+        rig.refuse(number)
+    rig.produce(2)
+    rig.wait(7)
+    failure = rig.lane(2).stall.obstacle.failure
+    assert (rig.flights, failure.fault) == ({}, Fault.LIMIT)
+    assert "FLOW_BUFFER_MAX_BYTES" in failure.message
+    rig.confirm(0)
+    assert set(rig.flights) == {2}
