@@ -39,17 +39,18 @@ def conformance_command() -> list[str]:
 
 
 @functools.cache
-def build_environment() -> Path:
+def build_environment(requirement: str = REQUIREMENT) -> Path:
+    """The interpreter of a cached Python 3.12+ environment that holds one package."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "streamlet-sidecar"
     cache.mkdir(parents=True, exist_ok=True)
-    home = cache / REQUIREMENT.replace("==", "-")
+    home = cache / requirement.replace("==", "-")
     python, finished = home / "bin" / "python", home / "finished"
     # Test workers start together: one builds while the others wait here.
     with open(f"{home}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (finished.exists() and python.exists()):
             _run(_find_interpreter(), "-m", "venv", "--clear", home)
-            _run(python, "-m", "pip", "install", "--quiet", REQUIREMENT)
+            _run(python, "-m", "pip", "install", "--quiet", requirement)
             finished.touch()
     return python
 
@@ -63,10 +64,10 @@ def _find_interpreter() -> Path:
     for candidate in (Path(sys.executable), *on_path, *in_pyenv):
         if subprocess.run([candidate, "-c", _IS_SUITABLE], capture_output=True).returncode == 0:
             return candidate
-    raise Unavailable(f"{REQUIREMENT} needs Python 3.12 or later, and none is on PATH or in pyenv")
+    raise Unavailable("Python 3.12 or later is needed, and none is on PATH or in pyenv")
 
 
 def _run(*command: str | Path) -> None:
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode:
-        raise Unavailable(f"could not install {REQUIREMENT}: {result.stderr.strip()[-500:]}")
+        raise Unavailable(f"could not set up {command[-1]}: {result.stderr.strip()[-500:]}")

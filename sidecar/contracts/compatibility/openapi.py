@@ -9,7 +9,8 @@ from sidecar.contracts.compatibility.wording import path_step
 from sidecar.contracts.schemas import Schema
 from sidecar.contracts.schemas.openapi import DATA, NAME_MAPS
 
-_NOTES = {"description", "summary", "title", "example", "examples", "externalDocs", "$comment"}
+_TEXTS = {"description", "summary", "title", "$comment"}
+_NOTES = {"example", "examples", "externalDocs"}
 
 
 def compare(old: Schema, new: Schema, strict: bool) -> Comparison:
@@ -35,7 +36,7 @@ def _without_notes(value: Any, names: bool = False) -> Any:
     return {
         key: item if key in DATA else _without_notes(item, key in NAME_MAPS)
         for key, item in value.items()
-        if key not in _NOTES
+        if key not in _NOTES and not (key in _TEXTS and isinstance(item, str))
     }
 
 

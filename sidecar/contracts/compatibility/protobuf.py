@@ -168,8 +168,8 @@ class _Walk:
         )
         if writer.enum_type and reader.enum_type:
             yield from self._compare_enums(path, trail, read_trail)
-        if written == read:
-            return
+        if written == read or {written, read} & {"enum", "message", "group"}:
+            return  # A change to or from a named type is buf's to judge.
         self.retyped.add(reader.full_name)
         if not any({written, read} <= group for group in _ENCODINGS):
             yield self._finding(path, f"{change}, which is encoded differently", trail, read_trail)

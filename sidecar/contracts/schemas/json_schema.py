@@ -201,8 +201,10 @@ class _Bundler:
                 self._refuse(node, "has more than one possible target; use $ref", keyword)
             return "#"
         if id(contents) not in self._references:
-            if isinstance(contents, dict) and not _CHECKED_POINTER.fullmatch(fragment):
-                self._check(contents, [self._places[id(contents)]])
+            if place := self._places.get(id(contents)):
+                unknown_to_draft = place.draft <= 7 and "$defs" in fragment
+                if unknown_to_draft or not _CHECKED_POINTER.fullmatch(fragment):
+                    self._check(contents, [place])
             name = re.sub(r"[^\w.-]", "_", reference.rsplit("/", 1)[-1], flags=re.ASCII)
             while name in self._definitions:
                 name += f"_{len(self._definitions)}"

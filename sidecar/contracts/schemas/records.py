@@ -52,8 +52,11 @@ def _not_a_number(word: str) -> NoReturn:
 
 def _decode_json(value: bytes) -> Any:
     try:
-        return json.loads(value, parse_constant=_not_a_number)
+        # Given bytes, json would also take UTF-16, which readers in other languages do not.
+        return json.loads(value.decode(), parse_constant=_not_a_number)
     except json.JSONDecodeError as error:
+        if error.doc.startswith("\ufeff"):
+            raise ValueError("is not JSON: it starts with a byte order mark") from None
         cause = error.msg.removesuffix(" at").lower()
         raise ValueError(f"is not JSON: {cause} at character {error.pos + 1}") from None
     except UnicodeDecodeError:

@@ -114,13 +114,14 @@ def _blame_union(reader: Translator, own: Fault) -> Iterator[Fault]:
         accepted = {name for _, its in outlined for name in its.types}
         yield replace(own, keyword="type", excuse=negate(of_types(accepted)))
         return
-    tagged = [(one, its) for one, its in typed if not its.wrong_tags(value)]
-    if len(typed) > 1 and not tagged:
-        tag = typed[0][1].wrong_tags(value)[0]
-        same_tag = all_of(make(Op.HAS, tag), make(Op.PROPERTY, tag, one_of_values([value[tag]])))
-        yield replace(own, keyword="tag", entry=tag, excuse=all_of(kind("object"), same_tag))
-        return
-    likely = tagged or typed
+    wrong = [its.wrong_tags(value) for _, its in typed]
+    for tag in wrong[0]:
+        if all(tag in names for names in wrong) and len({its.tags[tag] for _, its in typed}) > 1:
+            same = all_of(make(Op.HAS, tag), make(Op.PROPERTY, tag, one_of_values([value[tag]])))
+            yield replace(own, keyword="tag", entry=tag, excuse=all_of(kind("object"), same))
+            return
+    fewest = min(map(len, wrong))
+    likely = [one for one, names in zip(typed, wrong, strict=True) if len(names) == fewest]
     if len(likely) > 1 and isinstance(value, dict):
         shared = [
             len(its.names & value.keys()) - len(value.keys() - its.names) for _, its in likely

@@ -84,17 +84,16 @@ def test_widening_is_proven_and_narrowing_is_refuted(narrow, wide):
 
 
 def test_a_proof_that_leaned_on_a_wrong_guess_about_recursion_is_dropped():
-    # Solving `a` meets `b`, which has no value unless `a` has one. That turns up only afterwards.
+    # While `a` is being solved, `b` seems to have no value, since it needs an `a`. Then `a` turns
+    # out to be an array, and `c` needs a `b` after all.
+    a, b, c = ({"$ref": f"#/$defs/{name}"} for name in "abc")
     definitions = {
-        "a": {"anyOf": [record(["b"], b={"$ref": "#/$defs/b"}), of("array")]},
-        "b": record(["a"], a={"$ref": "#/$defs/a"}),
+        "a": {"anyOf": [record(["b"], b=b), of("array")]},
+        "b": record(["a"], a=a, c=c),
+        "c": record(["b"], b=b),
     }
-    old = record(["x", "y"], x={"$ref": "#/$defs/a"}, y={"$ref": "#/$defs/b"})
-    old["properties"]["x"] = record(["a"], a=old["properties"]["x"], z=STRING)
-    assert not check(old | {"$defs": definitions}, STRING).holds(Direction.BACKWARD)
-    for inner in definitions:
-        loop = {"$ref": f"#/$defs/{inner}", "$defs": definitions}
-        assert not check(loop, of("array")).holds(Direction.BACKWARD)
+    old = record(["a", "c"], b=b, a=a, c=c) | {"$defs": definitions}
+    assert not check(old, STRING, strict=True).holds(Direction.BACKWARD)
 
 
 def test_each_problem_is_a_finding_of_its_own_in_plain_words():
@@ -127,6 +126,15 @@ def test_each_variant_of_a_tagged_union_is_reported_apart():
         ("$.kind", 'the old schema has the variant "c", and the new one does not'),
         ("$.kind", 'the old schema has the variant "d", and the new one does not'),
     ]
+
+
+def test_an_enum_inside_a_variant_is_not_taken_for_its_tag():
+    def union(*states):
+        cat = record(["kind"], kind={"const": "cat"})
+        return {"oneOf": [cat, record(["kind"], kind={"const": "dog"}, state={"enum": states})]}
+
+    (finding,) = check(union("in", "out"), union("in")).findings
+    assert finding.path == "$.state"
 
 
 @pytest.mark.parametrize(

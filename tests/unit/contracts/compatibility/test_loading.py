@@ -139,6 +139,11 @@ def test_nothing_is_fetched(load):
         ("a.json", {"$ref": "#/x", "x": {"type": 1}}, "line 4: x.type"),
         ("a.json", {"$ref": "#/title", "title": "t"}, "does not point at a schema"),
         ("a.json", {"anyOf": [{"$ref": "#"}]}, "go round in a circle"),
+        (
+            "a.json",
+            {"$schema": DRAFT_7, "$ref": "#/$defs/a", "$defs": {"a": {"enum": 1}}},
+            "a.enum",
+        ),
         ("a.json", {"sku": "A-1"}, "is it a record"),
         ("a.json", [1], "must be a schema"),
         ("a.json", {"anyOf": 20_001 * [{}]}, "more than 20,000 objects"),
@@ -200,7 +205,14 @@ def test_json_records():
     ]
     assert "secret" not in str(problems(schema, {"name": "secret1", "x": "secret"}))
     validator = RecordValidator(schema)
-    for value in (b"{", b"NaN", b"\xff", 100_000 * b"["):
+    for value in (
+        b"{",
+        b"NaN",
+        b"\xff",
+        "{}".encode("utf-16-le"),
+        b"\xef\xbb\xbf{}",
+        100_000 * b"[",
+    ):
         with pytest.raises(ValueError, match=r"not JSON|too deeply"):
             validator.decode(value)
 

@@ -102,6 +102,7 @@ def proto(fields, syntax="proto3", more=""):
         ("int64 a = 1;", "int32 a = 1;", FORWARD, ("$.a", {"a": str(2**63 - 1)})),
         ("uint32 a = 1;", "int64 a = 1;", BACKWARD, ("$.a", {"a": str(2**63 - 1)})),
         ("string a = 1;", "int32 a = 1;", "breaking", ("$.a", {"a": "text"})),
+        ("bool a = 1;", "Order a = 1;", "breaking", ("$.a", None)),
         ("bytes a = 1;", "string a = 1;", FORWARD, ("$.a", {"a": "/w=="})),
         ("int32 a = 1; int32 b = 2;", "int32 a = 2; int32 b = 1;", "breaking", ("$.a", {"a": 1})),
         ("map<string, int64> a = 1;", "map<string, int32> a = 1;", FORWARD, ("$.a.*", None)),

@@ -101,7 +101,7 @@ def test_no_change_from_one_type_to_another_is_unproven():
         *(str, float, bytes, Any, UUID, UUID4, datetime, time, timedelta, IPv4Address, HttpUrl),
         *(Decimal, MONEY, limited(str, min_length=2, max_length=30), limited(str, max_length=5000)),
         *(limited(str, pattern="^[a-z]+$"), set[ITEM], tuple[int, str], dict[str, ITEM]),
-        *(tagged(CAT, DOG), tree(size=int), limited(list[int], max_length=100_000)),
+        *(tagged(CAT, DOG), tree(size=int), list[int]),
     ]
     schemas = [parse_schema(model(value=one).model_json_schema()) for one in types]
     for (a, old), (b, new) in combinations(zip(types, schemas, strict=True), 2):
