@@ -1,16 +1,14 @@
 """The Data Contract CLI, an independent reader of ODCS, on the files that we write."""
 
-import fcntl
 import subprocess
-import sys
 
 import pytest
 
 from sidecar.contracts import load_contract
 from sidecar.contracts.odcs.standard import schema_file
-from sidecar.local.kafka import cache_folder
 from tests.support.contracts import ORDERS, Project, flow
 from tests.support.kafka import skip_or_fail
+from tests.support.stock_sdk import Unavailable, build_environment
 
 pytestmark = pytest.mark.heavy
 
@@ -33,17 +31,10 @@ flow.streamlets.gate.config.rules = """
 
 @pytest.fixture
 def datacontract():
-    home = cache_folder() / REQUIREMENT.replace("==", "-")
-    home.parent.mkdir(parents=True, exist_ok=True)
-    with open(f"{home}.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (home / "finished").exists():
-            subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
-            install = [home / "bin/python", "-m", "pip", "install", "--quiet", REQUIREMENT]
-            if subprocess.run(install).returncode:
-                skip_or_fail(f"could not install {REQUIREMENT}")
-            (home / "finished").touch()
-    return home / "bin/datacontract"
+    try:
+        return build_environment(REQUIREMENT).with_name("datacontract")
+    except Unavailable as reason:
+        skip_or_fail(str(reason))
 
 
 @pytest.mark.timeout(600)

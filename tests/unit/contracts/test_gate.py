@@ -50,6 +50,8 @@ def test_no_value_can_stall_a_gate_that_rejects(project):
         b"\xff\x00",
         b'{"id": NaN}',
         b'{"id": ' + b"9" * 5000 + b"}",
+        '{"id": "a"}'.encode("utf-16"),
+        '{"id": "b"}'.encode("utf-8-sig"),
         b"[" * 100_000,
         b'{"id": ' + b"[" * 900 + b"]" * 900 + b"}",
         b'{"id": "a", "\\ud800\\n' + b"x" * 5000 + b'": 1}',
