@@ -1,6 +1,6 @@
 """Gathering a batch's emits into columns, one set for each outlet."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from itertools import chain, repeat
 from operator import itemgetter
 from typing import Any
@@ -26,6 +26,20 @@ class Answer:
         # By outlet: each emit's index in the batch, and the changes of those that have any.
         self._sources: dict[str, list[int]] = {}
         self._changes: dict[str, dict[int, Changes]] = {}
+
+    def add_all(self, emits: Iterable[object]) -> None:
+        """`add` for each, without a call for the usual emit: one made from this batch."""
+        delivery, sources_by_outlet = self._delivery, self._sources
+        for emit in emits:
+            if type(emit) is Emit:
+                record, changes = emit._source, emit._changes
+                if changes and record is not None and record._delivery is delivery:
+                    sources = sources_by_outlet.get(emit.outlet) or self._open(emit.outlet)
+                    if changes is not UNCHANGED:
+                        self._changes[emit.outlet][len(sources)] = changes
+                    sources.append(record._index)
+                    continue
+            self.add(emit)
 
     def add(self, emit: object) -> None:
         if not isinstance(emit, Emit):

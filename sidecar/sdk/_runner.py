@@ -132,8 +132,7 @@ def _gather(answer: Answer, emits: object) -> None:
         kind = type(emits).__name__
         raise BadEmit(f"process returned one {kind}; yield emits, or return a list of them or None")
     try:
-        for emit in emits:
-            answer.add(emit)
+        answer.add_all(emits)
     except Exception as error:
         # If the generator is still suspended, what it yielded was refused. Raising that at its
         # `yield` runs its clean-up, and puts the line and the record in the traceback. The batch
