@@ -129,7 +129,9 @@ async def _send(broker, topic, requests, repeats):
     host, port = broker.split(":")
     connection = await create_conn(host, int(port))
     try:
-        for batches in requests * repeats:
-            await connection.send(ProduceRequest(None, -1, 30_000, [(topic, batches)]))
+        for _ in range(repeats):
+            # A broker takes one connection's requests in order.
+            cycle = [ProduceRequest(None, -1, 30_000, [(topic, each)]) for each in requests]
+            await asyncio.gather(*map(connection.send, cycle))
     finally:
         await connection.close()
