@@ -1,0 +1,89 @@
+"""Runs real pods on three brokers through seeded faults, and checks the history."""
+
+import argparse
+import itertools
+import random
+import sys
+
+from tests.chaos import faults
+from tests.chaos.evidence import gather
+from tests.chaos.report import add_options, own_rig, print_summary, progress, verdict
+from tests.chaos.rig import BUILDS
+
+
+def rounds(chance):
+    """Without end, lists of (fault, fault inside it). Each has every kind, and 1 to 3 to 1 pods.
+
+    Every other round puts the pods' faults inside the cluster's.
+    """
+    for is_paired in itertools.cycle([True, False]):
+        of_a_pod = chance.sample(faults.OF_A_POD, len(faults.OF_A_POD))
+        of_the_cluster = chance.sample(faults.OF_THE_CLUSTER, len(faults.OF_THE_CLUSTER))
+        if is_paired:
+            steps = list(itertools.zip_longest(of_the_cluster, of_a_pod))
+        else:
+            steps = [(fault, None) for fault in of_the_cluster + of_a_pod]
+        chance.shuffle(steps)
+        steps.insert(len(steps) // 4, (faults.scale_to_three, None))
+        steps.insert(len(steps) * 5 // 6, (faults.scale_to_one, None))
+        yield steps
+
+
+def mixed_faults(rig, options):
+    # The whole plan follows from the seed, however often a fault draws from the rig's generator.
+    plan = rounds(random.Random(options.seed))
+    for number, steps in enumerate(plan):
+        for fault, inside in steps:
+            if number and len(rig.faults) >= options.faults and rig.load.sent >= options.records:
+                return
+            progress(rig, " with ".join(faults.name(each) for each in (fault, inside) if each))
+            faults.inject(rig, fault, inside)
+
+
+def rolling_restarts(rig, count):
+    faults.inject(rig, faults.scale_to_three)
+    for number in range(count):
+        progress(rig, f"restart {number + 1}")
+        faults.inject(rig, faults.restart_pod)
+
+
+def end_on_the_fastest_build(rig):
+    """The slower builds can leave a backlog that would take them minutes."""
+    if len(rig.pods) > 1:
+        faults.inject(rig, faults.scale_to_one)
+    if rig.pods[0].build != BUILDS[0]:
+        rig.builds = itertools.repeat(BUILDS[0])
+        faults.inject(rig, faults.restart_pod)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
+    parser.add_argument("--records", type=int, default=1_000_000, help="at least (1,000,000)")
+    parser.add_argument("--faults", type=int, default=50, help="at least (50), and one of each")
+    parser.add_argument("--restarts", type=int, help="instead, so many clean rolling restarts")
+    add_options(parser, rate=3000)
+    options = parser.parse_args()
+
+    deadline = 600 + 30 * (options.restarts or options.faults) + options.records / options.rate
+    with own_rig(options, brokers=3, deadline=deadline) as rig:
+        if options.restarts:
+            rolling_restarts(rig, options.restarts)
+        else:
+            mixed_faults(rig, options)
+        end_on_the_fastest_build(rig)
+        rig.finish()
+        progress(rig, "reading the topics back")
+        evidence = gather(rig)
+
+    print_summary(evidence)
+    problems = list(evidence.violations)
+    problems += [
+        f"{build} carried nothing" for build in BUILDS if not evidence.emits_written[build]
+    ]
+    if evidence.records != rig.load.sent:
+        problems.append(f"the load was {rig.load.sent} records, and the cluster did not keep them")
+    return verdict(problems)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

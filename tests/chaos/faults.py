@@ -1,0 +1,230 @@
+"""The faults. Each does its harm, makes sure that it took effect, and undoes it.
+
+A fault of the cluster or the network calls `meanwhile` when the harm is fresh, so that a fault of
+a pod can fall inside it.
+"""
+
+import contextlib
+import os
+import signal
+import subprocess
+import threading
+import time
+from collections import Counter
+
+from confluent_kafka.admin import NewPartitions
+
+from tests.chaos.brokers import OFFSETS_TOPIC, PATIENCE
+from tests.chaos.rig import SESSION_SECONDS
+from tests.support.kafka import Kafka
+from tests.support.proxy import Api
+from tests.support.wait import wait_until
+
+# Pods.
+
+
+def kill_sidecar(rig):
+    pod = rig.chance.choice(rig.pods)
+    assert pod.sidecar.child.kill() == -signal.SIGKILL, "the sidecar had already exited"
+    pod.start_sidecar()
+    pod.wait_until_ready()
+
+
+def freeze_sidecar(rig):
+    """For longer than its session, so that it wakes holding partitions that it has lost."""
+    sidecar = rig.chance.choice(rig.pods).sidecar
+    joins = sidecar.metric("flow_rebalances_total")
+
+    def lost_its_place():
+        with frozen(sidecar.child.pid):
+            time.sleep(SESSION_SECONDS + 1.5)
+        rig.wait_until_flowing()
+        return sidecar.metric("flow_rebalances_total") > joins
+
+    # A new coordinator starts every session afresh, and then once is not enough.
+    wait_until(lost_its_place, "the frozen sidecar to lose its session", PATIENCE)
+
+
+def kill_streamlet(rig):
+    pod = rig.chance.choice(rig.pods)
+    assert pod.streamlet.kill() == -signal.SIGKILL, "the streamlet had already exited"
+    pod.sidecar.wait_until_not_ready("waiting for the streamlet")
+    pod.start_streamlet()
+    pod.wait_until_ready()
+
+
+def freeze_streamlet(rig):
+    pod = rig.chance.choice(rig.pods)
+    with frozen(pod.streamlet.pid):
+        wait_until(lambda: pod.sidecar.metric("flow_batches_in_flight"), "a batch", PATIENCE)
+        time.sleep(rig.chance.uniform(1, 3))
+
+
+def fail_batches(rig):
+    """One partition stalls, and the others must go on."""
+    number = rig.chance.randrange(rig.partitions)
+    rig.poison.write_text(str(number))
+
+    def is_stalled(lanes):
+        stall = lanes[number]["stall"]
+        return stall and stall["attempts"] >= 2 and "poisoned" in stall["error"]
+
+    rig.wait_for_lanes(is_stalled, f"partition {number} to stall")
+    rig.wait_until_flowing(but=number)
+    rig.poison.write_text("")
+
+
+def restart_pod(rig):
+    """One step of a rolling restart. The new pod comes first, unless there would be too many."""
+    if len(rig.pods) < 3:
+        rig.add_pods(1)
+        rig.remove(rig.pods[0])
+    else:
+        rig.remove(rig.pods[0])
+        rig.add_pods(1)
+
+
+def scale_to_three(rig):
+    rig.add_pods(3 - len(rig.pods))
+
+
+def scale_to_one(rig):
+    for pod in rig.pods[:-1]:
+        rig.remove(pod)
+
+
+# The cluster and the network.
+
+
+def kill_broker(rig, meanwhile):
+    node = _a_leader(rig)
+    node.kill()
+    _do_without(rig, node, meanwhile)
+    node.start()
+    rig.brokers.wait_until_whole()
+
+
+def stop_broker(rig, meanwhile):
+    node = _a_leader(rig)
+    node.stop()
+    _do_without(rig, node, meanwhile)
+    node.start()
+    rig.brokers.wait_until_whole()
+
+
+def freeze_broker(rig, meanwhile):
+    node = _a_leader(rig)
+    with frozen(node.pid):
+        _do_without(rig, node, meanwhile)
+    rig.brokers.wait_until_whole()
+
+
+def move_leaders(rig, meanwhile):
+    rig.brokers.move_leaders(set(rig.stage.topics.values()), rig.chance)
+    meanwhile()
+
+
+def move_coordinator(rig, meanwhile):
+    rig.brokers.move_leaders({OFFSETS_TOPIC}, rig.chance)
+    meanwhile()
+
+
+def add_partitions(rig, meanwhile):
+    """To the inlet and the outlet without keys. On the other it would move keys."""
+    kafka, count = Kafka(rig.kafka.bootstrap_servers), rig.partitions + 1
+    topics = [rig.stage.topics["in"], rig.stage.topics["unkeyed"]]
+    asked = kafka.admin.create_partitions([NewPartitions(topic, count) for topic in topics])
+    for answer in asked.values():
+        answer.result(PATIENCE)
+    rig.partitions = count
+    meanwhile()
+
+
+def cut_connections(rig, meanwhile):
+    """All of them at once, and again while they are being made anew."""
+    for _ in range(3):
+        # Each new connection starts by asking for the broker's versions.
+        opened = rig.proxy.requests[_API_VERSIONS]
+        rig.proxy.cut()
+        wait_until(lambda n=opened: rig.proxy.requests[_API_VERSIONS] > n, "a new connection")
+    meanwhile()
+
+
+def lose_answers(rig, meanwhile):
+    """The broker carries out a write or a commit, and the connection breaks before it says so."""
+    lost, seen, lock = Counter(), Counter(), threading.Lock()
+
+    def lose_some(api):
+        def handle(exchange):
+            answer = exchange.forward()
+            with lock:
+                seen[api] += 1
+                is_lost = seen[api] % 5 in (1, 2)
+                lost[api] += is_lost
+            return None if is_lost else answer
+
+        return handle
+
+    apis = (Api.PRODUCE, Api.OFFSET_COMMIT)
+    for api in apis:
+        rig.proxy.intercept(api, lose_some(api))
+    meanwhile()
+    wait_until(lambda: all(lost[api] >= 4 for api in apis), "answers to lose", PATIENCE)
+    for api in apis:
+        rig.proxy.intercept(api, None)
+
+
+_API_VERSIONS = 18
+
+OF_A_POD = [kill_sidecar, freeze_sidecar, kill_streamlet, freeze_streamlet, fail_batches]
+OF_A_POD += [restart_pod]
+OF_THE_CLUSTER = [kill_broker, stop_broker, freeze_broker, move_leaders, move_coordinator]
+OF_THE_CLUSTER += [add_partitions, cut_connections, lose_answers]
+# After any other fault, a record that is delivered twice is a broken promise.
+MAY_REPEAT = {kill_sidecar, freeze_sidecar, kill_streamlet, kill_broker, freeze_broker}
+
+
+def name(fault):
+    return fault.__name__.replace("_", " ")
+
+
+def inject(rig, fault, inside=None, *, may_repeat=False):
+    """One fault, or a fault of a pod `inside` one of the cluster."""
+
+    def meanwhile():
+        if inside is not None:
+            inject(rig, inside)
+
+    with rig.fault(name(fault), may_repeat=may_repeat or fault in MAY_REPEAT):
+        if fault in OF_THE_CLUSTER:
+            fault(rig, meanwhile)
+        else:
+            fault(rig)
+
+
+def _a_leader(rig):
+    """A broker that leads some partition in use, so that losing it matters."""
+    leaders = {place.leader for place in rig.brokers.placements().values()}
+    return rig.brokers.nodes[rig.chance.choice(sorted(leaders))]
+
+
+def _do_without(rig, node, meanwhile):
+    """The pods must carry on while the broker is still away."""
+    meanwhile()
+    rig.brokers.wait_until_replaced(node)
+    rig.wait_until_flowing()
+
+
+@contextlib.contextmanager
+def frozen(pid):
+    def signal_and_see(number, is_stopped):
+        os.kill(pid, number)
+        ask = ["ps", "-o", "stat=", "-p", str(pid)]
+        wait_until(
+            lambda: subprocess.check_output(ask).strip().startswith(b"T") == is_stopped,
+            f"process {pid} to act on {number.name}",
+        )
+
+    signal_and_see(signal.SIGSTOP, is_stopped=True)
+    yield
+    signal_and_see(signal.SIGCONT, is_stopped=False)

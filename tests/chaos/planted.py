@@ -1,0 +1,45 @@
+"""Runs the sidecar with a bug patched in, to show that a run can fail: `planted.py NAME`."""
+
+import asyncio
+import socket
+import sys
+import threading
+
+from sidecar.__main__ import main
+from sidecar.kafka.log import KafkaLog
+
+
+def commit_before_write():
+    write, under_way = KafkaLog.write, set()
+
+    async def write_without_waiting(self, emits, delayed):
+        task = asyncio.create_task(write(self, emits, delayed))
+        under_way.add(task)
+        task.add_done_callback(under_way.discard)
+
+    KafkaLog.write = write_without_waiting
+
+
+def leak():
+    """Keeps all emits, and a task, a thread and a socket for each assignment."""
+    write, commit, kept, epochs = KafkaLog.write, KafkaLog.commit, [], set()
+
+    async def write_and_keep(self, emits, delayed):
+        kept.append(emits)
+        await write(self, emits, delayed)
+
+    async def commit_and_keep(self, inlet, epoch, offsets):
+        if epoch not in epochs:
+            epochs.add(epoch)
+            kept.extend([socket.socket(), asyncio.create_task(asyncio.Event().wait())])
+            threading.Thread(target=threading.Event().wait, daemon=True).start()
+        await commit(self, inlet, epoch, offsets)
+
+    KafkaLog.write, KafkaLog.commit = write_and_keep, commit_and_keep
+
+
+BUGS = {"commit-before-write": commit_before_write, "leak": leak}
+
+if __name__ == "__main__":
+    BUGS[sys.argv.pop()]()
+    main()

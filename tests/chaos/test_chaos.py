@@ -1,0 +1,60 @@
+"""Short forms of the runs with real faults."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.chaos import faults
+from tests.chaos.evidence import gather
+from tests.chaos.rig import Rig
+from tests.chaos.soak import Usage, leaks
+from tests.support.history import Rule
+from tests.support.kafka import require_real_kafka
+from tests.support.proxy import Api
+from tests.support.wait import wait_until
+
+
+@pytest.mark.heavy
+@pytest.mark.timeout(900)
+def test_one_fault_of_each_kind_on_three_brokers(processes):
+    require_real_kafka()
+    options = ["--records", 0, "--faults", 0, "--rate", 500]
+    command = [sys.executable, "-m", "tests.chaos", *options]
+    run = processes.run(command, name="chaos", cwd=Path(__file__).parents[2], timeout=840)
+    assert run.returncode == 0
+    assert "Every promise was kept." in run.output
+
+
+def test_rolling_restarts_under_load_repeat_nothing(kafka, tmp_path):
+    with Rig(kafka, tmp_path, seed=1, rate=500) as rig:
+        for _ in range(3):
+            faults.inject(rig, faults.restart_pod)
+        rig.finish()
+        evidence = gather(rig)
+    assert evidence.violations == []
+    assert evidence.repeated_emits == 0
+    assert evidence.records == rig.load.sent
+    assert len(+evidence.emits_written) == 4
+
+
+def test_a_real_sidecar_that_commits_before_it_writes_is_caught(kafka, tmp_path):
+    with Rig(kafka, tmp_path, seed=1, rate=500, plant="commit-before-write") as rig:
+        rig.proxy.intercept(Api.PRODUCE, lambda exchange: None)
+        commits = rig.proxy.requests[Api.OFFSET_COMMIT]
+        wait_until(lambda: rig.proxy.requests[Api.OFFSET_COMMIT] > commits + 5, "early commits")
+        rig.finish()
+        evidence = gather(rig)
+    assert {Rule.LOST, Rule.COMMIT_BEFORE_WRITE} <= {each.rule for each in evidence.violations}
+
+
+@pytest.mark.parametrize("name", Usage._fields)
+def test_the_soak_tells_a_leak_from_warming_up_and_a_spike(name):
+    steady = Usage(memory_mib=80, tasks=30, threads=12, sockets=15)
+
+    def samples(added):
+        return [steady._replace(**{name: getattr(steady, name) + each}) for each in added]
+
+    assert leaks(samples([0, 10, 20, *[30] * 7, 90, 30])) == []
+    [leak] = leaks(samples(range(12)))
+    assert leak.startswith(f"{name} grew")
