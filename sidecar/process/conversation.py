@@ -17,7 +17,16 @@ from sidecar.config.settings import Settings
 from sidecar.delivery.terms import Partition
 from sidecar.process.channel import explain
 from sidecar.process.flights import Flight, Flights, violation
-from sidecar.protocol import ANKKA, ANKKA_RUN, PACKED, PACKED_RUN, MalformedMessage, ankka, packed
+from sidecar.protocol import (
+    ANKKA,
+    ANKKA_RUN,
+    EMITS_MAX_BYTES_KEY,
+    PACKED,
+    PACKED_RUN,
+    MalformedMessage,
+    ankka,
+    packed,
+)
 from sidecar.protocol.generated import ankka_pb2
 from sidecar.protocol.generated.ankka_pb2 import Start, Stop
 from sidecar.records import Columns
@@ -47,7 +56,8 @@ class _Conversation(ABC):
         flights: Flights,
         listener: StreamletListener,
     ) -> None:
-        self._call: grpc.aio.StreamStreamCall[bytes, bytes] = channel.stream_stream(self._method)()
+        run: grpc.aio.StreamStreamMultiCallable[bytes, bytes] = channel.stream_stream(self._method)
+        self._call = run(metadata=((EMITS_MAX_BYTES_KEY, str(settings.emits_max_bytes)),))
         self._settings = settings
         self._flights = flights
         self._listener = listener

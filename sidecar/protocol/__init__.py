@@ -12,6 +12,9 @@ ANKKA_RUN = f"/{ANKKA}.Streamlet/Run"
 PACKED_PROBE = f"/{PACKED}.Streamlet/Probe"
 PACKED_RUN = f"/{PACKED}.Streamlet/Run"
 
+# Metadata on either Run call: FLOW_EMITS_MAX_BYTES, in decimal. `Start` is not ours to add to.
+EMITS_MAX_BYTES_KEY = "flow-emits-max-bytes"
+
 
 class MalformedMessage(Exception):
     """The peer sent a message that is empty or cannot be parsed."""

@@ -6,7 +6,7 @@ from operator import itemgetter
 from typing import Any
 
 from sidecar.protocol.packed import Emits
-from sidecar.records import SAME, Columns, pack_column
+from sidecar.records import HEADER_OVERHEAD, RECORD_OVERHEAD, SAME, Columns, pack_column
 from sidecar.records.layout import pack_int32s, pack_int64s
 from sidecar.sdk._batch import Batch
 from sidecar.sdk._emit import KEEP, UNCHANGED, Changes, Emit, Forward, changes_to, filled_in
@@ -20,9 +20,11 @@ class BadEmit(Exception):
 
 
 class Answer:
-    def __init__(self, batch: Batch, outlets: Collection[str]) -> None:
+    def __init__(self, batch: Batch, outlets: Collection[str], max_bytes: int) -> None:
         self._delivery = batch._delivery
         self._declared = outlets
+        # Emits are held until `process` ends, so one that never ends must be stopped here.
+        self._room = max_bytes
         # By outlet: each emit's index in the batch, and the changes of those that have any.
         self._sources: dict[str, list[int]] = {}
         self._changes: dict[str, dict[int, Changes]] = {}
@@ -37,7 +39,11 @@ class Answer:
                     sources = sources_by_outlet.get(emit.outlet) or self._open(emit.outlet)
                     if changes is not UNCHANGED:
                         self._changes[emit.outlet][len(sources)] = changes
+                        self._room -= _new_bytes(changes)
                     sources.append(record._index)
+                    self._room -= RECORD_OVERHEAD
+                    if self._room < 0:
+                        raise _too_many()
                     continue
             self.add(emit)
 
@@ -56,6 +62,9 @@ class Answer:
         if changes is not UNCHANGED:
             self._changes[emit.outlet][len(sources)] = changes
         sources.append(index)
+        self._room -= RECORD_OVERHEAD + _new_bytes(changes)
+        if self._room < 0:
+            raise _too_many()
 
     def _add_forward(self, forward: object) -> None:
         if not isinstance(forward, Forward):
@@ -70,6 +79,9 @@ class Answer:
         sources = self._open(forward.outlet)
         self._changes[forward.outlet].update(enumerate(changes, start=len(sources)))
         sources += indexes
+        self._room -= RECORD_OVERHEAD * len(indexes) + sum(map(_new_bytes, changes))
+        if self._room < 0:
+            raise _too_many()
 
     def _open(self, outlet: str) -> list[int]:
         if outlet not in self._declared:
@@ -84,6 +96,20 @@ class Answer:
             for outlet, sources in self._sources.items()
             if sources
         ]
+
+
+def _too_many() -> BadEmit:
+    return BadEmit("the emits of one batch are far past the sidecar's FLOW_EMITS_MAX_BYTES")
+
+
+def _new_bytes(changes: Changes) -> int:
+    key, value, headers, _ = changes
+    size = len(value) if type(value) is bytes else 0
+    if type(key) is bytes:
+        size += len(key)
+    if headers is not KEEP:
+        size += sum(HEADER_OVERHEAD + len(header) for _, header in headers)
+    return size
 
 
 def _parts(count: int, changes: dict[int, Changes]) -> Columns:

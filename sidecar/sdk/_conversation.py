@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import grpc
 
-from sidecar.protocol import MalformedMessage, packed
+from sidecar.protocol import EMITS_MAX_BYTES_KEY, MalformedMessage, packed
 from sidecar.protocol.generated.ankka_pb2 import Start, Stop
 from sidecar.records import MalformedColumns
 from sidecar.sdk._answer import BadEmit
@@ -86,6 +86,10 @@ class Conversation:
         if failure := await asyncio.to_thread(self._configure, start.config_json):
             await self._refuse(f"the parameters were refused: {failure.message}", failure.error)
         self._max_bytes = start.max_message_bytes or _DEFAULT_MAX_MESSAGE_BYTES
+        for key, value in self._call.invocation_metadata() or ():
+            if key == EMITS_MAX_BYTES_KEY and value.isdigit():
+                # Only a backstop. Short of it the sidecar judges, since it knows the exact size.
+                self._runner.emits_max_bytes = 2 * int(value)
         self._outbox.put_nowait(self._dialect.ready())
         log.info("a sidecar of pipeline %r connected over %s", start.pipeline, self._dialect.name)
 

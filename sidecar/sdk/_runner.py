@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import sys
 import traceback
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Generator, Iterable
 from dataclasses import dataclass
@@ -67,6 +68,7 @@ class Runner:
         self.streamlet = streamlet
         self.descriptor = describe(streamlet)
         self._outlets = [port.name for port in self.descriptor.outlets]
+        self.emits_max_bytes = sys.maxsize
         process = streamlet.process
         self.is_async = inspect.iscoroutinefunction(process) or inspect.isasyncgenfunction(process)
 
@@ -87,7 +89,7 @@ class Runner:
 
     def process(self, batch: Batch) -> Outcome:
         try:
-            answer = Answer(batch, self._outlets)
+            answer = Answer(batch, self._outlets, self.emits_max_bytes)
             result = self.streamlet.process(batch)
             if isinstance(result, Awaitable | AsyncIterable):
                 return wait_for(self._await(batch, answer, result))
@@ -102,7 +104,7 @@ class Runner:
             result = self.streamlet.process(batch)
         except BaseException as error:
             return Failure(error)
-        return await self._await(batch, Answer(batch, self._outlets), result)
+        return await self._await(batch, Answer(batch, self._outlets, self.emits_max_bytes), result)
 
     async def _await(self, batch: Batch, answer: Answer, result: Any) -> Outcome:
         try:

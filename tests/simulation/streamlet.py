@@ -74,7 +74,7 @@ class _Stream:
         self._is_stopping = False
 
     def stream_stream(self, method):
-        return lambda: self
+        return lambda metadata: self
 
     def __aiter__(self):
         return self
