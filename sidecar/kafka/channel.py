@@ -3,14 +3,15 @@
 import asyncio
 import re
 import ssl
+from collections.abc import Container
 from typing import Any
 
 from aiokafka import errors as library
-from aiokafka.conn import AIOKafkaConnection
 
 from sidecar.config.settings import Connection
 from sidecar.kafka.credentials import Credentials, CredentialsError
 from sidecar.kafka.errors import KafkaTrouble
+from sidecar.kafka.pipe import Pipe
 from sidecar.kafka.sign_in import open_connection
 
 Address = tuple[str, int]
@@ -28,7 +29,7 @@ class Channel:
         self._settings = settings
         self._credentials = credentials
         self._timeout = timeout
-        self._connection: AIOKafkaConnection | None = None
+        self._connection: Pipe | None = None
         self._address: Address | None = None
         self._in_use = asyncio.Lock()
 
@@ -40,10 +41,13 @@ class Channel:
                     try:
                         return await self._connection.send(request)
                     except library.KafkaConnectionError:
+                        if self._connection is None:
+                            raise KafkaTrouble(f"{_name(address)} has left the cluster") from None
                         # Brokers close idle connections and expired SASL sessions unasked.
-                        pass
                 connection = await self._connect(address)
                 return await connection.send(request)
+            except KafkaTrouble:
+                raise
             except (library.IncompatibleBrokerVersion, NotImplementedError) as error:
                 raise KafkaTrouble(f"{_name(address)} is not supported: {error}") from None
             except Exception as error:
@@ -61,18 +65,24 @@ class Channel:
             self._connection.close()
             self._connection = None
 
-    async def _connect(self, address: Address) -> AIOKafkaConnection:
+    def abandon(self, gone: Container[Address]) -> None:
+        """Fail a request to one of these now, where it would otherwise wait out its timeout."""
+        if self._address in gone:
+            self.close()
+
+    async def _connect(self, address: Address) -> Pipe:
         self.close()
         arguments = await self._credentials.connection_arguments()
         async with asyncio.timeout(min(_CONNECT_TIMEOUT, self._timeout)):
-            connection = await open_connection(
+            opened = await open_connection(
                 *address,
                 client_id=self._settings.client_id,
                 request_timeout_ms=self._timeout * 1000,
                 **arguments,
             )
-        self._connection, self._address = connection, address
-        return connection
+        self._connection = Pipe(opened, self._settings.client_id, self._timeout)
+        self._address = address
+        return self._connection
 
     def _explain(self, address: Address, error: BaseException) -> str:
         broker = _name(address)

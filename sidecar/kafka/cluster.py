@@ -17,6 +17,9 @@ T = TypeVar("T")
 MAX_RETRY_BACKOFF = 1.0
 # Any broker can answer these requests, so one that is slow is soon passed over.
 _ANY_BROKER_TIMEOUT = 5.0
+# A broker that is cut off from its cluster goes on describing it as it was. So when trouble lasts
+# this long, another is asked.
+_SECOND_OPINION_AFTER = 3.0
 
 
 class Cluster:
@@ -40,8 +43,12 @@ class Cluster:
         self._any = self.channel(min(_ANY_BROKER_TIMEOUT, settings.request_timeout))
         self._last_good: Address | None = None
         self._brokers: dict[int, Address] = {}
-        self._topic_ids: list[tuple[int, int]] = []
+        self._topic_ids: list[wire.TopicId] = []
         self._doubted = asyncio.Event()
+
+    @property
+    def topic_id(self) -> wire.TopicId | None:
+        return self._topic_ids[-1] if self._topic_ids else None
 
     def channel(self, timeout: float | None = None) -> Channel:
         timeout = timeout or self.settings.request_timeout
@@ -73,6 +80,7 @@ class Cluster:
     async def run(self) -> None:
         backoff = self.settings.retry_backoff
         loop = asyncio.get_running_loop()
+        trusted_at = loop.time()
         while True:
             self._doubted.clear()
             await self.refresh()
@@ -82,7 +90,10 @@ class Cluster:
                     async with asyncio.timeout(self.settings.metadata_max_age):
                         await self._doubted.wait()
             if loop.time() - refreshed_at > 2 * MAX_RETRY_BACKOFF:
-                backoff = self.settings.retry_backoff
+                backoff, trusted_at = self.settings.retry_backoff, loop.time()
+            elif loop.time() - trusted_at > _SECOND_OPINION_AFTER and self._is_in_trouble:
+                self._turn_to_next_broker()
+                trusted_at = loop.time()
             await asyncio.sleep(backoff)
             backoff = max(backoff, min(backoff * 2, MAX_RETRY_BACKOFF))
 
@@ -103,9 +114,8 @@ class Cluster:
     async def ask_any(self, request: Callable[[wire.Link], Awaitable[T]]) -> T:
         """Try each known broker, and then the bootstrap list, in case they have all moved."""
         last_good = [self._last_good] if self._last_good else []
-        addresses = [*last_good, *self._brokers.values(), *self.settings.bootstrap_servers]
         troubles = []
-        for address in dict.fromkeys(addresses):
+        for address in dict.fromkeys([*last_good, *self._addresses]):
             try:
                 answer = await request(wire.Link(self._any, address))
             except KafkaTrouble as trouble:
@@ -117,13 +127,30 @@ class Cluster:
                 return answer
         raise troubles[0]
 
+    @property
+    def _addresses(self) -> list[Address]:
+        return list(dict.fromkeys([*self._brokers.values(), *self.settings.bootstrap_servers]))
+
+    @property
+    def _is_in_trouble(self) -> bool:
+        return self.problem is not None or self._doubted.is_set()
+
+    def _turn_to_next_broker(self) -> None:
+        addresses = self._addresses
+        if self._last_good in addresses:
+            self._last_good = addresses[(addresses.index(self._last_good) + 1) % len(addresses)]
+
     async def _describe(
         self, topics: Sequence[str], may_create: bool
     ) -> dict[str, wire.TopicMetadata]:
         brokers, described = await self.ask_any(
             lambda link: wire.describe_topics(link, topics, may_create)
         )
-        self._brokers = brokers or self._brokers
+        if brokers:
+            gone = {*self._brokers.values()} - {*brokers.values()}
+            self._brokers = brokers
+            for channel in self._channels:
+                channel.abandon(gone)
         return described
 
     def _learn(self, topic: wire.TopicMetadata) -> None:
@@ -139,7 +166,9 @@ class Cluster:
             return
         if topic.id is not None and topic.id not in self._topic_ids:
             self.recreations += bool(self._topic_ids)
-            self._topic_ids.append(topic.id)
+            # A failover to another cluster can be undone, so that one's ids are forgotten.
+            earlier = [each for each in self._topic_ids if each.cluster == topic.id.cluster]
+            self._topic_ids = [*earlier, topic.id]
         elif topic.id is not None and len(topic.leaders) < len(self.leaders):
             return
         self.leaders, self.problem = topic.leaders, None

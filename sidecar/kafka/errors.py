@@ -7,6 +7,7 @@ UNKNOWN_TOPIC_OR_PARTITION = 3
 ILLEGAL_GENERATION = 22
 UNKNOWN_MEMBER_ID = 25
 REBALANCE_IN_PROGRESS = 27
+TOPIC_AUTHORIZATION_FAILED = 29
 DUPLICATE_SEQUENCE_NUMBER = 46
 MEMBER_ID_REQUIRED = 79
 FENCED_INSTANCE_ID = 82
@@ -19,7 +20,7 @@ TOO_LARGE = {10, 18}
 # The records themselves are unacceptable, which only the streamlet can change.
 BAD_RECORDS = {2, 32, 87}
 # Sending the same batch again is of no use until a person acts.
-REFUSED = TOO_LARGE | BAD_RECORDS | {17, 21, 29, 31, 43, 44, 76}
+REFUSED = BAD_RECORDS | {17, 21, 29, 31, 43, 44, 76}
 
 _EXPLANATIONS = {
     2: "the broker found the records invalid",

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from sidecar.config.settings import Inlet
 from sidecar.delivery.terms import Failure, Fault, Partition
 from sidecar.kafka import errors, wire
+from sidecar.kafka.bulk import FetchedPartition
 from sidecar.kafka.channel import Channel
 from sidecar.kafka.cluster import Cluster
 from sidecar.kafka.errors import KafkaTrouble
@@ -65,7 +66,10 @@ class Fetcher:
                 await asyncio.sleep(_END_OFFSET_AGE)
                 unheard, self._heard = self._owned.keys() - self._heard, set()
                 for node, partitions in self._cluster.by_leader(unheard).items():
-                    if node not in self._asking_for_ends:
+                    if node in self._asking_for_ends:
+                        # It has not answered the last time yet, and may have been replaced.
+                        self._cluster.doubt()
+                    else:
                         self._asking_for_ends.add(node)
                         self._tasks.create_task(self._ask_for_ends(node, partitions))
 
@@ -147,8 +151,8 @@ class Fetcher:
         for number, want in wants.items():
             if self._wants.get(number) is want and not (want.resting or want.in_long_poll):
                 self._route(number, want)
-        if throttle:
-            await asyncio.sleep(throttle)
+        # Even with no quota to wait for: what just came goes to the streamlet before we ask again.
+        await asyncio.sleep(throttle)
 
     def _mark(self, poller: _Poller, wants: dict[int, _Want], is_polling: bool) -> None:
         poller.is_polling = is_polling
@@ -156,7 +160,7 @@ class Fetcher:
             for want in wants.values():
                 want.in_long_poll = is_polling
 
-    def _deliver(self, answer: wire.FetchedPartition, want: _Want) -> None:
+    def _deliver(self, answer: FetchedPartition, want: _Want) -> None:
         number, partition = answer.number, self._owned[answer.number]
         self._heard.add(number)
         self._see_end(number, answer.end_offset)
@@ -175,6 +179,9 @@ class Fetcher:
         except KafkaTrouble as trouble:
             self._rest(number, want, trouble)
             return
+        if want.offset > end:
+            # Most often because the topic was replaced, which is handled once it is known.
+            self._cluster.doubt()
         if self._wants.get(number) is want:
             del self._wants[number]
             self._see_end(number, end)

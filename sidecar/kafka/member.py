@@ -58,6 +58,7 @@ class Member:
         self._coordinator: Address | None = None
         self._member_id = ""
         self._epoch = 0
+        self._insisted_on: int | None = None
         self._term: _Term | None = None
         self.problem: str | None = f"joining the group {inlet.group}"
         cluster.on_refresh.append(self._watch_topic)
@@ -115,15 +116,22 @@ class Member:
         await self._cluster.refresh()
         count = len(self._cluster.leaders)
         link = await self._link(self._joins)
-        # A follower's join starts a rebalance only if its data has changed, so the count is in it.
-        generation, members = await wire.join_group(link, inlet, self._member_id, b"%d" % count)
+        # A follower's join starts a rebalance only if its data has changed. Each term needs a
+        # generation of its own, or the last one's late commits would still be taken.
+        data = b"%d" % self._epoch
+        generation, members = await wire.join_group(link, inlet, self._member_id, data)
         self._member_id = generation.member_id
         others = {topic for topics in members.values() for topic in topics} - {inlet.topic}
         counts = {inlet.topic: count, **await self._cluster.partition_counts(sorted(others))}
-        partitions = await wire.sync_group(link, inlet, generation, members, counts)
+        share = await wire.sync_group(link, inlet, generation, members, counts)
         self._joins.close()
         self._epoch += 1
-        return _Term(self._epoch, generation, partitions, count)
+        if share.out_of is not None and share.out_of < count != self._insisted_on:
+            # A static member that restarts is handed the old plan, with no rebalance. Once is
+            # enough to ask: a leader that is behind should not stop the whole group.
+            self._insisted_on = count
+            raise KafkaTrouble(f"some partitions of {inlet.topic} have no owner yet")
+        return _Term(self._epoch, generation, share.partitions, count)
 
     async def _hold(self, term: _Term, listener: LogListener) -> None:
         name = self._inlet.name
@@ -180,10 +188,12 @@ class Member:
             self._coordinator = None
             self._cluster.doubt()
             return
-        if trouble.code != errors.ILLEGAL_GENERATION:
-            self._member_id = ""
         if term is not None:
             term.lost.set()
+        elif trouble.code == errors.UNKNOWN_MEMBER_ID:
+            # Only a join can tell that from another process having our group.instance.id. Joining
+            # afresh would throw that one out, and the two would take turns for ever.
+            self._member_id = ""
 
     async def _link(self, channel: Channel) -> wire.Link:
         if self._coordinator is None:

@@ -4,10 +4,10 @@ import asyncio
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sidecar.delivery.terms import Failure
-from sidecar.records import Columns, encode_batch
+from sidecar.records import Columns, encode_batch, split_by_size
 from sidecar.runtime.log import WriteRefused
 
 _MAX_SEQUENCE = 2**31 - 1
@@ -75,6 +75,10 @@ class Outbox:
     def __bool__(self) -> bool:
         return bool(self._sealed or self._waiting)
 
+    @property
+    def sealed_bytes(self) -> int:
+        return sum(piece.records.nbytes for piece in self._sealed)
+
     def add(self, piece: Piece) -> None:
         piece.write.pieces_left += 1
         self._waiting.append(piece)
@@ -127,8 +131,11 @@ class Outbox:
         self._sealed, self._batch, self._sequence = [], b"", 0
         self.spent_producer, self.producer = self.producer or self.spent_producer, None
 
-    def refuse(self, failure: Failure, *, is_too_large: bool) -> None:
-        """Narrow a refused batch down, and hand back only the write that is to blame."""
+    def refuse(self, failure: Failure, *, split_to: int | None) -> None:
+        """Narrow a refused batch down, and hand back only the write that is to blame.
+
+        `split_to` is for a batch that was too large: the size that may fit.
+        """
         sealed = self._sealed
         self.give_up()
         if len(sealed) > 1:
@@ -136,18 +143,24 @@ class Outbox:
                 piece.goes_alone = True
             return
         write, records = sealed[0].write, sealed[0].records
-        if is_too_large and len(records) > 1:
-            middle = len(records) // 2
-            self._waiting[0] = Piece(write, records.slice(middle, len(records)), goes_alone=True)
-            self._waiting.appendleft(Piece(write, records.slice(0, middle), goes_alone=True))
-            write.pieces_left += 1
+        if split_to is not None and len(records) > 1:
+            self._split_waiting(split_to)
             return
+        if len(records) == 1 and records.offset_at(0) >= 0:
+            failure = replace(failure, offset=records.offset_at(0))
         # Its later pieces go back with it, or they would overtake.
         self._hand_back([piece for piece in self._waiting if piece.write is write], failure)
 
     def refuse_all(self, failure: Failure) -> None:
         self.give_up()
         self._hand_back(list(self._waiting), failure)
+
+    def _split_waiting(self, max_bytes: int) -> None:
+        pieces, self._waiting = self._waiting, deque()
+        for piece in pieces:
+            piece.write.pieces_left -= 1
+            for part in split_by_size(piece.records, max_bytes):
+                self.add(Piece(piece.write, part))
 
     def _hand_back(self, pieces: list[Piece], failure: Failure) -> None:
         leaving = set(pieces)

@@ -1,4 +1,7 @@
-"""Opening a connection so that a refused sign-in is always reported as one."""
+"""aiokafka's connection, changed so that a refused sign-in shows and a close is final."""
+
+# What these classes inherit has no annotations.
+# mypy: disable-error-code="no-untyped-call"
 
 from typing import Any
 
@@ -13,6 +16,13 @@ async def open_connection(host: str, port: int, **arguments: Any) -> AIOKafkaCon
 
 
 class _Connection(AIOKafkaConnection):
+    def close(self, reason: Any = None, exc: Any = None) -> Any:
+        # A plain close keeps the socket, and what is unsent, until a frozen broker reads it.
+        # TLS gives up by itself after 30 s, and aborting it raises in some releases of Python.
+        if self._writer is not None and self._ssl_context is None:
+            self._writer.transport.abort()
+        return super().close(reason, exc)
+
     def authenticator_oauth(self) -> OAuthAuthenticator:
         return _Bearer(sasl_oauth_token_provider=self._sasl_oauth_token_provider)
 

@@ -7,7 +7,7 @@ import structlog
 
 from sidecar.config.settings import MIB, Outlet
 from sidecar.delivery.terms import Failure, Fault
-from sidecar.kafka import wire
+from sidecar.kafka import errors, wire
 from sidecar.kafka.cluster import Cluster
 from sidecar.kafka.errors import KafkaTrouble
 from sidecar.records import Columns, encode_batch, split_by_size
@@ -28,6 +28,7 @@ class TopicRules:
         self._cluster = cluster
         self._topic_max_bytes: int | None = None
         self._is_compacted = False
+        self._fitting_bytes = _USUAL_MAX_BYTES
         self.asked = asyncio.Event()
 
     async def run(self) -> None:
@@ -40,19 +41,26 @@ class TopicRules:
             except KafkaTrouble as trouble:
                 if not self.asked.is_set():
                     logger.info("emits are checked by the broker alone", reason=str(trouble))
-                if trouble.code is not None and self._topic_max_bytes is None:
+                if trouble.code == errors.TOPIC_AUTHORIZATION_FAILED:
+                    # What was known before could hold up emits that the topic now takes.
+                    self._topic_max_bytes, self._is_compacted = None, False
                     pause = _AFTER_REFUSAL
             else:
                 limit = config.get("max.message.bytes", "")
                 self._topic_max_bytes = int(limit) if limit.isdigit() else None
                 self._is_compacted = "compact" in config.get("cleanup.policy", "")
+                self._fitting_bytes = _USUAL_MAX_BYTES
             self.asked.set()
             await asyncio.sleep(pause)
 
     @property
     def batch_bytes(self) -> int:
         """How much to put in one Kafka batch, by `Columns.nbytes`."""
-        return min(self._max_bytes, _USUAL_MAX_BYTES)
+        return min(self._max_bytes, self._fitting_bytes)
+
+    def was_too_large(self, nbytes: int) -> None:
+        """Learn from a refusal, so that each later batch need not be refused in its turn."""
+        self._fitting_bytes = min(self._fitting_bytes, nbytes // 2)
 
     def check(self, records: Columns) -> Failure | None:
         outlet = self._outlet

@@ -4,6 +4,8 @@ This is the one module that knows the shapes of aiokafka's request and response 
 not its public interface. That is why its version is pinned.
 """
 
+import re
+import struct
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,17 +15,16 @@ from aiokafka.protocol import (
     admin,
     commit,
     coordination,
-    fetch,
     group,
     metadata,
     offset,
     transaction,
     types,
 )
-from aiokafka.protocol import produce as produce_api
 from aiokafka.protocol.api import Request, RequestStruct, Response
 
 from sidecar.config.settings import Inlet
+from sidecar.kafka import bulk
 from sidecar.kafka.channel import Address, Channel
 from sidecar.kafka.errors import MEMBER_ID_REQUIRED, KafkaTrouble, raise_for
 
@@ -109,9 +110,14 @@ class _MetadataRequest(Request[metadata.MetadataRequest_v4 | _MetadataRequest12]
         return request_struct_class(self._topics, self._may_create)
 
 
+class TopicId(NamedTuple):
+    cluster: str
+    topic: str
+
+
 class TopicMetadata(NamedTuple):
     error_code: int
-    id: tuple[int, int] | None
+    id: TopicId | None
     leaders: list[int]
 
 
@@ -123,7 +129,9 @@ async def describe_topics(
     for topic in response.topics:
         has_id = response.API_VERSION >= 12
         partitions = sorted(topic[4] if has_id else topic[3], key=lambda partition: partition[1])
-        topic_id = topic[2] if has_id and topic[2] != (0, 0) else None
+        topic_id = None
+        if has_id and any(topic[2]):
+            topic_id = TopicId(response.cluster_id or "", struct.pack(">qq", *topic[2]).hex())
         described[topic[1]] = TopicMetadata(topic[0], topic_id, [p[2] for p in partitions])
     return {node: (host, port) for node, host, port, _ in response.brokers}, described
 
@@ -138,37 +146,17 @@ async def topic_config(link: Link, topic: str, names: list[str]) -> dict[str, st
 # Reading.
 
 
-class FetchedPartition(NamedTuple):
-    number: int
-    error_code: int
-    end_offset: int
-    aborted: Sequence[tuple[int, int]]
-    data: bytes
-
-
 async def fetch_records(
     link: Link, inlet: Inlet, wanted: list[tuple[int, int, int]], max_wait: float
-) -> tuple[list[FetchedPartition], float]:
+) -> tuple[list[bulk.FetchedPartition], float]:
     """Fetch each (partition, offset, max bytes). Also gives how long a quota tells us to wait."""
-    request = fetch.FetchRequest(
-        _ms(max_wait), 1, inlet.fetch_max_bytes, inlet.read_committed, [(inlet.topic, wanted)]
-    )
-    response = await link.send(request)
-    if response.API_VERSION < 7:
-        raise KafkaTrouble("the broker is too old: Kafka 2.1 or later is needed")
-    raise_for(response.error_code, f"cannot fetch from {inlet.topic}")
-    partitions = [
-        FetchedPartition(
-            number,
-            code,
-            stable if inlet.read_committed and stable >= 0 else high,
-            aborted or (),
-            rest[-1] or b"",
+    fetched: bulk.Fetched = await link.send(
+        bulk.fetch_request(
+            inlet.topic, wanted, _ms(max_wait), inlet.fetch_max_bytes, inlet.read_committed
         )
-        for _, entries in response.topics
-        for number, code, high, stable, _, aborted, *rest in entries
-    ]
-    return partitions, response.throttle_time_ms / 1000
+    )
+    raise_for(fetched.error_code, f"cannot fetch from {inlet.topic}")
+    return fetched.partitions, fetched.throttle_ms / 1000
 
 
 async def list_offsets(
@@ -193,10 +181,8 @@ async def produce(
     link: Link, topic: str, batches: list[tuple[int, bytes]], timeout: float
 ) -> dict[int, int]:
     """Write one batch to each partition with acks=all, and give each one's error code."""
-    response = await link.send(
-        produce_api.ProduceRequest(None, -1, _ms(timeout), [(topic, batches)])
-    )
-    return {entry[0]: entry[1] for _, entries in response.topics for entry in entries}
+    codes: dict[int, int] = await link.send(bulk.produce_request(topic, batches, _ms(timeout)))
+    return codes
 
 
 # The group.
@@ -240,8 +226,25 @@ async def join_group(
     if response.error_code == MEMBER_ID_REQUIRED:
         raise MemberIdGiven(response.member_id)
     raise_for(response.error_code, f"cannot join the group {inlet.group}")
-    members = {m[0]: ConsumerProtocol.METADATA.decode(m[-1]).subscription for m in response.members}
+    members = {
+        member[0]: _decode(ConsumerProtocol.METADATA, member[-1], "a subscription").subscription
+        for member in response.members
+    }
     return Generation(inlet.group, response.generation_id, response.member_id), members
+
+
+def _decode(kind: Any, data: bytes, what: str) -> Any:
+    """The broker passes on these bytes from other members without looking at them."""
+    try:
+        return kind.decode(data)
+    except (ValueError, struct.error):
+        raise KafkaTrouble(f"a member of the group sent {what} that cannot be read") from None
+
+
+class Share(NamedTuple):
+    partitions: list[int]
+    # How many the leader handed out in all. Only a sidecar says.
+    out_of: int | None = None
 
 
 class _PartitionCounts(dict[str, int]):
@@ -257,12 +260,15 @@ async def sync_group(
     generation: Generation,
     members: Mapping[str, list[str]],
     partition_counts: Mapping[str, int],
-) -> list[int]:
+) -> Share:
     """Hand out the partitions if we lead, and give our own."""
     plan = RangePartitionAssignor.assign(
         _PartitionCounts(partition_counts),  # type: ignore[arg-type]
         {member: RangePartitionAssignor.metadata(topics) for member, topics in members.items()},
     )
+    for member, assignment in plan.items():
+        if inlet.topic in members[member]:
+            assignment.user_data = b"flow-partitions=%d" % partition_counts[inlet.topic]
     response = await link.send(
         group.SyncGroupRequest(
             *generation,
@@ -272,9 +278,11 @@ async def sync_group(
     )
     raise_for(response.error_code, f"cannot join the group {inlet.group}")
     if not response.member_assignment:
-        return []
-    ours = ConsumerProtocol.ASSIGNMENT.decode(response.member_assignment).partitions()
-    return sorted(number for topic, number in ours if topic == inlet.topic)
+        return Share([])
+    ours = _decode(ConsumerProtocol.ASSIGNMENT, response.member_assignment, "an assignment")
+    partitions = sorted(number for topic, number in ours.partitions() if topic == inlet.topic)
+    said = re.fullmatch(rb"flow-partitions=(\d{1,9})", ours.user_data or b"")
+    return Share(partitions, int(said[1]) if said else None)
 
 
 async def heartbeat(link: Link, generation: Generation) -> None:

@@ -3,6 +3,8 @@
 import asyncio
 import random
 
+import structlog
+
 from sidecar.config.settings import MIB, Outlet
 from sidecar.delivery.terms import Failure, Fault
 from sidecar.kafka import errors, wire
@@ -12,6 +14,8 @@ from sidecar.kafka.errors import KafkaTrouble
 from sidecar.kafka.outbox import Outbox, PendingWrite, Piece
 from sidecar.kafka.topic_rules import TopicRules
 from sidecar.records import Columns, split_by_partition, split_by_size
+
+logger = structlog.get_logger()
 
 # A request is closed once it holds this much.
 _REQUEST_BYTES = 4 * MIB
@@ -30,11 +34,12 @@ class Writer:
         self._senders: dict[int, asyncio.Event] = {}
         self._producer: tuple[int, int] | None = None
         self._getting_producer = asyncio.Lock()
+        self._recreations = 0
         self._next_unkeyed = random.randrange(1 << 16)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as self._tasks:
-            self.cluster.on_refresh.append(self._wake_all)
+            self.cluster.on_refresh += [self._report_recreation, self._wake_all]
             self._tasks.create_task(self.cluster.run())
             await self.rules.run()
 
@@ -71,6 +76,15 @@ class Writer:
             self._senders[node] = asyncio.Event()
             self._tasks.create_task(self._send_for_ever(node, self._senders[node]))
         self._senders[node].set()
+
+    def _report_recreation(self) -> None:
+        if self._recreations != self.cluster.recreations:
+            self._recreations = self.cluster.recreations
+            logger.error(
+                "the topic was deleted and created again: earlier emits are gone",
+                outlet=self._outlet.name,
+                topic=self._outlet.topic,
+            )
 
     def _wake_all(self) -> None:
         for outbox in self._outboxes.values():
@@ -152,11 +166,13 @@ class Writer:
             return
         doing = f"cannot write to partition {number} of {self._outlet.topic}"
         trouble = errors.from_code(code, doing)
+        if code in errors.TOO_LARGE:
+            self.rules.was_too_large(outbox.sealed_bytes)
+            outbox.refuse(Failure(Fault.LIMIT, str(trouble)), split_to=self.rules.batch_bytes)
+            return
         if code in errors.REFUSED:
-            is_too_large = code in errors.TOO_LARGE
             fault = Fault.STREAMLET if code in errors.BAD_RECORDS else Fault.BROKER
-            failure = Failure(Fault.LIMIT if is_too_large else fault, str(trouble))
-            outbox.refuse(failure, is_too_large=is_too_large)
+            outbox.refuse(Failure(fault, str(trouble)), split_to=None)
             return
         if code in errors.PRODUCER_FORGOTTEN:
             outbox.give_up()

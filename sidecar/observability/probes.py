@@ -23,7 +23,8 @@ class Probes:
         try:
             while True:
                 self._set("alive", True)
-                self.not_ready()
+                # Each time, since a cleaner of temporary files may have taken it.
+                self._set("ready", not self.not_ready())
                 await asyncio.sleep(1)
         finally:
             self._set("ready", False)

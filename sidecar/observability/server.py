@@ -6,6 +6,7 @@ Pages are made on the loop, where the state is. A loop that is stuck makes every
 import asyncio
 import concurrent.futures
 import contextlib
+import io
 import socket
 import socketserver
 import threading
@@ -21,6 +22,8 @@ logger = structlog.get_logger()
 _LOOP_TIMEOUT = 5.0
 _CLIENT_TIMEOUT = 10.0
 _MAX_CLIENTS = 32
+# Python's own limits would let each client make us hold 6 MB of headers.
+_MAX_REQUEST_BYTES = 64 * 1024
 
 
 class Page(NamedTuple):
@@ -87,10 +90,33 @@ class PageServer(socketserver.ThreadingTCPServer):
         logger.exception("cannot make an HTTP page")
 
 
+class _Capped(io.RawIOBase):
+    """A client's stream, which ends once it has said enough."""
+
+    def __init__(self, client: socket.socket) -> None:
+        self._client = client
+        self._left = _MAX_REQUEST_BYTES
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if self._left <= 0:
+            raise ConnectionAbortedError("the request is too long")
+        count = self._client.recv_into(buffer)
+        self._left -= count
+        return count
+
+
 class _Handler(BaseHTTPRequestHandler):
     server: PageServer
     timeout = _CLIENT_TIMEOUT
     server_version, sys_version = "streamlet-sidecar", ""
+
+    def setup(self) -> None:
+        super().setup()
+        self.rfile.close()
+        self.rfile = io.BufferedReader(_Capped(self.connection))
 
     def handle(self) -> None:
         # A client that goes away is its own concern.
