@@ -1,46 +1,19 @@
 """Our batch reader against what librdkafka and the broker's Java codecs really write."""
 
-import socket
-import struct
-
 import pytest
 
 from sidecar.records import Columns, RecordQueue, Row, encode_batch
 from sidecar.records.layout import CODEC_MASK, CODECS, BatchHeader
 from tests.support.batches import PLENTY, take_all
 from tests.support.kafka import Record, unique
+from tests.support.raw_kafka import fetch, produce
 from tests.support.wait import wait_until
 
-PRODUCE, FETCH, READ_COMMITTED = 0, 1, 1
 # Enough for several blocks in every codec.
 ROWS = [
     Row(n, 1_700_000_000_000 + n, b"key %d" % n, b"value %d " % n * 300, (("é", None),))
     for n in range(60)
 ]
-
-
-def ask(kafka, api, version, before, topic, after):
-    """One request about partition 0, and its reply from the partition's error code on.
-
-    Written by hand because no client hands over a batch's bytes or takes them as they are.
-    """
-    partition = struct.pack(">ih", 1, len(topic)) + topic.encode() + struct.pack(">ii", 1, 0)
-    request = struct.pack(">hhih", api, version, 0, -1) + before + partition + after
-    host, port = kafka.bootstrap_servers.split(",")[0].rsplit(":", 1)
-    with socket.create_connection((host, port), 30) as broker, broker.makefile("rb") as replies:
-        broker.sendall(len(request).to_bytes(4) + request)
-        return replies.read(int.from_bytes(replies.read(4))).split(partition, 1)[1]
-
-
-def fetch(kafka, topic, offset, max_bytes=PLENTY):
-    before = struct.pack(">iiiibii", -1, 0, 0, PLENTY, READ_COMMITTED, 0, -1)
-    reply = ask(
-        kafka, FETCH, 10, before, topic, struct.pack(">iqqii", -1, offset, -1, max_bytes, 0)
-    )
-    error, aborted = struct.unpack_from(">h24xi", reply)
-    assert error == 0
-    end = 30 + 16 * max(aborted, 0)
-    return reply[end + 4 :], list(struct.iter_unpack(">qq", reply[30:end]))
 
 
 @pytest.mark.parametrize("codec", CODECS[1:])
@@ -72,8 +45,7 @@ def test_the_broker_and_librdkafka_read_each_codec_as_we_write_it(kafka):
             base_sequence=-1,
             now_ms=0,
         )
-        before = struct.pack(">hhi", -1, -1, 30_000)
-        assert ask(kafka, PRODUCE, 7, before, topic, len(batch).to_bytes(4) + batch)[:2] == b"\0\0"
+        produce(kafka, topic, batch)
     read = [(r.timestamp, r.key, r.value, tuple(r.headers)) for r in kafka.read(topic)[1:]]
     assert read == [row[1:] for row in ROWS] * len(CODECS)
 

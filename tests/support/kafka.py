@@ -18,7 +18,15 @@ from confluent_kafka import (
     Producer,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    NewPartitions,
+    NewTopic,
+    OffsetSpec,
+)
 
 from sidecar.local.kafka import Cluster, KafkaUnavailable, classpath, java
 from tests.support.wait import wait_until
@@ -77,6 +85,36 @@ class Kafka:
         self.admin.create_topics([topic])[name].result(TIMEOUT)
         self.wait_until_served(name, partitions)
         return name
+
+    def add_partitions(self, topic, total):
+        self.admin.create_partitions([NewPartitions(topic, total)])[topic].result(TIMEOUT)
+        self.wait_until_served(topic, total)
+
+    def configure(self, topic, config):
+        entries = [
+            ConfigEntry(name, str(value), incremental_operation=AlterConfigOpType.SET)
+            for name, value in config.items()
+        ]
+        change = ConfigResource("topic", topic, incremental_configs=entries)
+        self.admin.incremental_alter_configs([change])[change].result(TIMEOUT)
+
+    def delete_topic(self, topic):
+        self.admin.delete_topics([topic])[topic].result(TIMEOUT)
+        wait_until(lambda: topic not in self.topics(), f"{topic} to go")
+
+    def delete_group(self, group):
+        """Once it has no members."""
+
+        def deleted():
+            return self.admin.delete_consumer_groups([group])[group].exception(TIMEOUT) is None
+
+        wait_until(deleted, f"{group} to be empty")
+
+    def commit(self, group, topic, offsets):
+        """For a group that has no members."""
+        with contextlib.closing(Consumer({**self.config, "group.id": group})) as consumer:
+            positions = [TopicPartition(topic, *each) for each in offsets.items()]
+            consumer.commit(offsets=positions, asynchronous=False)
 
     def wait_until_served(self, topic, partitions):
         wait_until(lambda: self._is_served(topic, partitions), f"leaders for {topic}")

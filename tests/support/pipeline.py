@@ -24,13 +24,13 @@ class Sidecar:
         own["FLOW_STATE_DIR"] = state_dir
         self.child = processes.start(command, name="sidecar", env={**env, **own})
 
-    def get(self, path):
+    def get(self, path, timeout=30):
         """(status, text), once the daemon listens."""
 
         def answer():
             assert self.child.running, f"the sidecar exited with {self.child.returncode}"
             try:
-                with _DIRECT.open(self.url + path, timeout=30) as response:
+                with _DIRECT.open(self.url + path, timeout=timeout) as response:
                     return response.status, response.read().decode()
             except urllib.error.HTTPError as error:
                 return error.code, error.read().decode()

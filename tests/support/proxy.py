@@ -44,6 +44,25 @@ class Exchange:
         return _read(self._broker, _read_length(self._broker))
 
 
+def lose_the_request(exchange):
+    return None
+
+
+def lose_the_answer(exchange):
+    exchange.forward()
+
+
+def repeat_first_answers():
+    """A handler for a broker that never learns of a change."""
+    answers = {}
+
+    def handler(exchange):
+        correlation_id, asked = exchange.request[4:8], exchange.request[8:]
+        return correlation_id + answers.setdefault(asked, exchange.forward()[4:])
+
+    return handler
+
+
 class Proxy:
     """`with Proxy(kafka.bootstrap_servers) as proxy`. Name every broker of the cluster."""
 
@@ -56,6 +75,7 @@ class Proxy:
         self._thawed.set()
         self._is_away = False
         self._sockets = set()
+        self._old_ports = set()
         self._doors = {port: self._listen(port) for port in ports}
         self._advertised = {port: self._listen(port) for port in ports}
         doors = (f"{LOOPBACK}:{_port(door)}" for door in self._doors.values())
@@ -83,12 +103,17 @@ class Proxy:
         self._is_away = False
         self._thawed.set()
 
-    def move(self):
-        """Give every broker a new address. Only `bootstrap_servers` stay where they were."""
+    def move(self, *, silently=False):
+        """Give every broker a new address. Only `bootstrap_servers` stay where they were.
+
+        Connections to the old ones are cut or, `silently`, never answered again.
+        """
         old, self._advertised = self._advertised, {p: self._listen(p) for p in self._advertised}
+        self._old_ports |= {_port(listener) for listener in old.values()}
         for listener in old.values():
             _close(listener)
-        self.cut()
+        if not silently:
+            self.cut()
 
     def __enter__(self):
         return self
@@ -136,7 +161,8 @@ class Proxy:
             for port, listener in self._advertised.items():
                 answer = answer.replace(_address(port), _address(_port(listener)))
         self._thawed.wait()
-        _write_frame(client, answer)
+        if exchange.port not in self._old_ports:
+            _write_frame(client, answer)
         return True
 
 

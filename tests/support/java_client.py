@@ -1,0 +1,63 @@
+"""Kafka's Java client, from the broker's own jars."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from sidecar.local.kafka import classpath, java
+from tests.support.kafka import Record, require_real_kafka, skip_or_fail, unique
+
+_SOURCE = Path(__file__).parents[1] / "interop" / "java" / "Peer.java"
+_OPTIONS = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"]
+_QUIET = "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"
+
+
+class JavaClient:
+    def __init__(self, kafka, processes, folder):
+        require_real_kafka()
+        if not Path(java()).resolve().with_name("javac").exists():
+            skip_or_fail("needs a JDK, to run the Java client from its source")
+        self._processes, self._folder = processes, folder
+        self._command = [java(), *_OPTIONS, _QUIET, "-cp", classpath(), _SOURCE]
+        self._command.append(kafka.bootstrap_servers)
+
+    def write(self, steps):
+        """Each step is a new producer's settings, a (topic, `Record`), or a producer's method
+        by its confluent-kafka name."""
+        script = self._folder / unique("script")
+        script.write_text("\n".join(" ".join(map(str, _words(step))) for step in steps))
+        self._run("write", script)
+
+    def read(self, topics):
+        """{topic: records}, for topics of one partition."""
+        return printed_records(self._run("read", *topics))
+
+    def start_consumer(self, group, topic):
+        return self._processes.start([*self._command, "consume", group, topic], name="java")
+
+    def _run(self, *arguments):
+        child = self._processes.run([*self._command, *arguments], name="java", timeout=120)
+        assert child.returncode == 0, child.output
+        return child
+
+
+def printed_records(child):
+    records = defaultdict(list)
+    for line in child.output.split("\n")[:-1]:
+        if line.startswith("record "):
+            _, topic, partition, timestamp, *words = line.split()
+            key, value, *rest = (None if w == "null" else bytes.fromhex(w[1:]) for w in words)
+            headers = [(k.decode(), v) for k, v in zip(rest[::2], rest[1::2], strict=True)]
+            records[topic].append(Record(value, key, headers, int(partition), int(timestamp)))
+    return records
+
+
+def _words(step):
+    match step:
+        case dict():
+            return ["producer", *(word for setting in step.items() for word in setting)]
+        case (topic, record):
+            headers = [part for name, value in record.headers for part in (name.encode(), value)]
+            parts = [record.key, record.value, *headers]
+            hexed = ["null" if part is None else f"x{part.hex()}" for part in parts]
+            return ["send", topic, record.partition, record.timestamp, *hexed]
+    return [step]
