@@ -56,6 +56,8 @@ KNOWN = {
 
 def format_formula(name: str, kinds: tuple[str, ...]) -> Formula:
     known = KNOWN.get(name, Format())
+    if name in FORMATS.checkers:
+        kinds = ("string",)  # Validators pass every number, whatever the schema's type.
     return all_of(
         make(Op.FORMAT, name) if name in FORMATS.checkers else make(Op.LABEL, kinds, name),
         make(Op.PATTERN, known.outline) if known.outline else TRUE,

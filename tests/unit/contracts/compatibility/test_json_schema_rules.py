@@ -178,6 +178,10 @@ def test_a_finding_has_no_example_when_no_validator_could_confirm_one(narrow, wi
     assert (finding.direction, finding.proven, finding.example) == (Direction.FORWARD, True, None)
 
 
+def test_a_format_of_strings_says_nothing_about_numbers():
+    assert check(INTEGER, of("integer", format="email")).verdict == "compatible"
+
+
 def test_a_pattern_that_cannot_be_followed_is_unproven_only_if_it_changes():
     doubled, tripled = (record(a=of("string", pattern=p)) for p in (r"^(.)\1+$", r"^(.)\1\1+$"))
     result = check(tripled, doubled)
