@@ -20,10 +20,10 @@ from sidecar.local.kafka.jars import KAFKA_VERSION
 from sidecar.local.tether import scratch_folder
 from sidecar.records import KERNEL
 from tests.bench import report
-from tests.bench.check import WrongOutput
 from tests.bench.contenders import CONTENDERS
 from tests.bench.environments import pinned_version
 from tests.bench.plan import GB, SHORT, WORKLOADS, Plan, trials
+from tests.bench.targets import Figures
 from tests.support import go_streamlet, stock_sdk
 from tests.support.kafka import Kafka
 
@@ -56,7 +56,7 @@ def parse_plan():
         plan = replace(plan, contenders=tuple(arguments.contender))
     if arguments.rounds:
         rounds = (arguments.rounds, arguments.rounds)
-        plan = replace(plan, headline_rounds=rounds, variation_rounds=rounds)
+        plan = replace(plan, headline_rounds=rounds, variation_rounds=rounds, repeat_until=None)
     usual = report.RESULTS if plan == Plan() else report.RESULTS.with_stem("bench-partial")
     return plan, arguments.output or usual
 
@@ -123,11 +123,16 @@ def run(plan, output):
     with broker(in_memory) as kafka:
         for workload, contender, measure in trials(plan, kafka):
             names = {"workload": workload, "contender": contender}
+            is_late = plan.repeat_until and time.monotonic() - began > plan.repeat_until
+            if is_late and Figures(results["trials"]).all(workload, contender, "rate"):
+                print(f"Short of time: skipping a round of {workload}", file=sys.stderr)
+                continue
             try:
                 figures = measure()
-            except (WrongOutput, AssertionError) as error:
-                outcome = f"FAILED: {error}"
-                results["failures"].append(names | {"error": str(error)})
+            except Exception as error:
+                # One contender's trouble should not cost the whole run.
+                outcome = f"FAILED: {error!r}"
+                results["failures"].append(names | {"error": repr(error)})
             else:
                 outcome = " ".join(f"{name}={value:,.2f}" for name, value in figures.items())
                 if workload != "warm-up":

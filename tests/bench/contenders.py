@@ -18,6 +18,8 @@ from tests.support.processes import Processes, free_port
 
 # For the peers, when throughput is measured. The sidecar has no such setting.
 LINGER_MS = 20
+# What the sidecar and the SDK ask of glibc. It helps librdkafka too, so the peers get it.
+_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": 8 * 2**20, "MALLOC_TRIM_THRESHOLD_": 32 * 2**20}
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,7 @@ def started(contender, kafka, workload, input_topic, *, linger_ms=LINGER_MS):
         with scratch_folder("flow-bench-") as folder, Processes(folder) as processes:
             port = free_port()
             env = {"BENCH_JOB": json.dumps(asdict(job)), "FLOW_PROCESS_PORT": port}
-            env |= contender.sidecar_env or {}
+            env |= contender.sidecar_env if contender.is_ours else _ALLOCATOR
             program = processes.start(contender.command(), name=contender.name, env=env, cwd=folder)
             sidecar = None
             if contender.is_ours:

@@ -80,7 +80,8 @@ def measure_latency(kafka, contender, seconds):
             probe.run(max(RATES), contender.warm_up)
             for rate in RATES:
                 before = sum(map(cpu_seconds, running.children))
-                times = probe.run(rate, seconds)
+                # The low rate needs the longer time to gather enough records.
+                times = probe.run(rate, seconds if rate == min(RATES) else seconds / 2)
                 cpu = sum(map(cpu_seconds, running.children)) - before
                 figures[f"p50_ms_at_{rate}"] = statistics.median(times)
                 figures[f"p99_ms_at_{rate}"] = statistics.quantiles(times, n=100)[98]

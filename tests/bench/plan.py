@@ -37,15 +37,17 @@ class Plan:
     variation_rounds: tuple[int, int] = (3, 1)
     seconds: float = 1.2
     latency_seconds: float = 2.0
-    idle_seconds: float = 5.0
+    idle_seconds: float = 4.0
     backlog_bytes: int = 2 * GB
+    # Past this many seconds, what has been measured once is not measured again.
+    repeat_until: float | None = 14.5 * 60
 
 
 SHORT = Plan(
     workloads=("pass-through", "router", "latency", "idle"),
     contenders=("sidecar", "confluent"),
-    headline_rounds=(2, 2),
-    variation_rounds=(2, 2),
+    headline_rounds=(2, 1),
+    variation_rounds=(2, 1),
     seconds=1.0,
     latency_seconds=1.0,
     idle_seconds=2.0,
@@ -82,6 +84,20 @@ def _turns(plan, entrants, rounds):
                 yield number, each
 
 
+def _entrants(workload):
+    left_out = [STOCK]
+    if workload is not PASS_THROUGH:
+        left_out.append(TWIN)
+    if workload in VARIATIONS:
+        # The Go streamlet shows the same ceiling.
+        left_out.append(COLUMNS)
+    return [
+        each
+        for each in contenders.CONTENDERS
+        if each not in left_out and (workload.work == "forward" or not each.only_forwards)
+    ]
+
+
 def trials(plan, kafka) -> Iterator[Trial]:
     """Each must be run before the next is asked for. One named "warm-up" is not to be kept."""
     backlogs = _Backlogs(kafka)
@@ -89,6 +105,12 @@ def trials(plan, kafka) -> Iterator[Trial]:
     def throughput(contender, workload, seconds=plan.seconds, size=plan.backlog_bytes, full=False):
         backlog = backlogs.get(workload.shape, size)
         return measure_throughput(kafka, contender, workload, backlog, seconds, check_in_full=full)
+
+    def race(candidates, rounds):
+        for workload in (each for each in candidates if each.name in plan.workloads):
+            for number, contender in _turns(plan, _entrants(workload), rounds):
+                measure = partial(throughput, contender, workload, full=number == 0)
+                yield Trial(workload.name, contender.name, measure)
 
     # The broker's compiler must have seen both clients' requests before anything is timed.
     for contender in (COLUMNS, CONFLUENT):
@@ -98,17 +120,7 @@ def trials(plan, kafka) -> Iterator[Trial]:
     if "backlog" in plan.workloads and SIDECAR.name in plan.contenders:
         yield Trial("backlog", SIDECAR.name, partial(throughput, SIDECAR, PASS_THROUGH, None))
 
-    for workload in (w for w in HEADLINE + VARIATIONS if w.name in plan.workloads):
-        left_out = [STOCK] if workload is PASS_THROUGH else [STOCK, TWIN]
-        entrants = [
-            each
-            for each in contenders.CONTENDERS
-            if each not in left_out and (workload.work == "forward" or not each.only_forwards)
-        ]
-        rounds = plan.headline_rounds if workload in HEADLINE else plan.variation_rounds
-        for number, contender in _turns(plan, entrants, rounds):
-            measure = partial(throughput, contender, workload, full=number == 0)
-            yield Trial(workload.name, contender.name, measure)
+    yield from race(HEADLINE, plan.headline_rounds)
 
     if "stall" in plan.workloads:
         for _ in _turns(plan, [SIDECAR], plan.variation_rounds):
@@ -135,3 +147,6 @@ def trials(plan, kafka) -> Iterator[Trial]:
     if "idle" in plan.workloads:
         for _ in _turns(plan, [SIDECAR], (plan.headline_rounds[1], 0)):
             yield Trial("idle", SIDECAR.name, partial(measure_idle, kafka, plan.idle_seconds))
+
+    # Last, because these are the rounds to lose if the run is short of time.
+    yield from race(VARIATIONS, plan.variation_rounds)

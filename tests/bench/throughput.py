@@ -74,7 +74,7 @@ def measure_throughput(kafka, contender, workload, backlog, seconds, *, check_in
         meter = _Meter(kafka, workload, running)
         first = meter.on_reaching(1, interval=0.02)
         if seconds is None:
-            last = meter.on_reaching(records, interval=0.02)
+            last = meter.on_reaching(records, interval=0.05)
         else:
             first = meter.after(first, contender.warm_up, records / 2)
             last = meter.after(first, seconds, records * _USABLE_INPUT)
