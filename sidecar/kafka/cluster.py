@@ -41,6 +41,7 @@ class Cluster:
         self._credentials = Credentials(settings.security)
         self._channels: list[Channel] = []
         self._any = self.channel(min(_ANY_BROKER_TIMEOUT, settings.request_timeout))
+        self._asking = asyncio.Lock()
         self._last_good: Address | None = None
         self._brokers: dict[int, Address] = {}
         self._topic_ids: list[wire.TopicId] = []
@@ -113,19 +114,22 @@ class Cluster:
 
     async def ask_any(self, request: Callable[[wire.Link], Awaitable[T]]) -> T:
         """Try each known broker, and then the bootstrap list, in case they have all moved."""
-        last_good = [self._last_good] if self._last_good else []
-        troubles = []
-        for address in dict.fromkeys([*last_good, *self._addresses]):
-            try:
-                answer = await request(wire.Link(self._any, address))
-            except KafkaTrouble as trouble:
-                if trouble.code is not None:
-                    raise
-                troubles.append(trouble)
-            else:
-                self._last_good = address
-                return answer
-        raise troubles[0]
+        # In turn, so that each learns from the last. If all waited for a frozen broker, the one
+        # that looks for the coordinator would hold up the heartbeats past the session's end.
+        async with self._asking:
+            last_good = [self._last_good] if self._last_good else []
+            troubles = []
+            for address in dict.fromkeys([*last_good, *self._addresses]):
+                try:
+                    answer = await request(wire.Link(self._any, address))
+                except KafkaTrouble as trouble:
+                    if trouble.code is not None:
+                        raise
+                    troubles.append(trouble)
+                else:
+                    self._last_good = address
+                    return answer
+            raise troubles[0]
 
     @property
     def _addresses(self) -> list[Address]:
