@@ -8,7 +8,6 @@ import contextlib
 import sys
 import time
 from pathlib import Path
-from statistics import median
 from typing import NamedTuple
 
 from tests.chaos import faults
@@ -26,16 +25,22 @@ class Usage(NamedTuple):
     sockets: int
 
 
-# Less than one of each for every few rounds. Buffers and connections come and go with the load.
-ALLOWED_GROWTH = Usage(memory_mib=4, tasks=2, threads=2, sockets=2)
-_LEAST_ROUNDS = 4
+ALLOWED_GROWTH = Usage(memory_mib=2, tasks=1, threads=1, sockets=1)
+_LEAST_ROUNDS = 8
 
 
 def growth(samples):
-    """The medians of the second quarter and of the last. The first is for warming up."""
+    """The most in the second quarter, and the least in the last. The first is for warming up.
+
+    Buffers, tasks and connections come and go with the work, but a leak lifts the floor.
+    """
     quarter = len(samples) // 4
-    spans = samples[quarter : 2 * quarter], samples[-quarter:]
-    return [Usage(*map(median, zip(*span, strict=True))) for span in spans]
+    early, late = samples[quarter : 2 * quarter], samples[-quarter:]
+    return _each(max, early), _each(min, late)
+
+
+def _each(choose, samples):
+    return Usage(*map(choose, zip(*samples, strict=True)))
 
 
 def leaks(samples):
@@ -50,8 +55,7 @@ def leaks(samples):
 
 def weigh(sidecar):
     """The least of several looks, which leaves out the writes and commits that are under way."""
-    looks = [_look(sidecar) for _ in range(10)]
-    return Usage(*map(min, zip(*looks, strict=True)))
+    return _each(min, [_look(sidecar) for _ in range(10)])
 
 
 def _look(sidecar):
@@ -118,9 +122,9 @@ def main():
         evidence = gather(rig)
 
     print_summary(evidence)
-    print(f"\n{'':12}{'second quarter':>16}{'last quarter':>14}")
+    print(f"\n{'':12}{'most in the second quarter':>28}{'least in the last':>20}")
     for name, early, late in zip(Usage._fields, *growth(samples), strict=True):
-        print(f"{name:12}{early:16g}{late:14g}")
+        print(f"{name:12}{early:28g}{late:20g}")
     return verdict(evidence.violations + leaks(samples))
 
 
