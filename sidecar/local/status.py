@@ -4,7 +4,9 @@ import contextlib
 import http.client
 import json
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar, get_origin, get_type_hints
+
+T = TypeVar("T")
 
 _TIMEOUT = 1.0
 
@@ -18,6 +20,10 @@ class Stall:
     attempts: int
     seconds: float
     error: str
+    fault: str = "streamlet"
+    # By the sidecar's clock, in ISO 8601.
+    since: str = ""
+    next_retry: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +36,8 @@ class PartitionStatus:
     lag: int | None
     records_in: int
     stall: Stall | None
+    group: str = ""
+    end_offset: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +45,8 @@ class Status:
     ready: bool
     not_ready: tuple[str, ...]
     partitions: tuple[PartitionStatus, ...]
+    pipeline: str = ""
+    streamlet: str = ""
 
 
 def get(address: str, path: str) -> tuple[int, bytes] | None:
@@ -60,12 +70,22 @@ def read_status(address: str) -> Status | None:
 
 
 def parse_status(document: dict[str, Any]) -> Status:
+    """Raises `LookupError` or `TypeError` for a document of another shape."""
     partitions = tuple(map(_partition, document["partitions"]))
-    return Status(document["ready"], tuple(document["not_ready"]), partitions)
+    not_ready = tuple(map(str, document["not_ready"]))
+    return _typed(Status, {**document, "partitions": partitions, "not_ready": not_ready})
 
 
 def _partition(entry: dict[str, Any]) -> PartitionStatus:
-    fields: dict[str, Any] = {name: entry[name] for name in PartitionStatus.__match_args__}
-    if stall := fields["stall"]:
-        fields["stall"] = Stall(*(stall[name] for name in Stall.__match_args__))
-    return PartitionStatus(**fields)
+    stall = entry["stall"] and _typed(Stall, entry["stall"])
+    return _typed(PartitionStatus, {**entry, "stall": stall})
+
+
+def _typed(kind: type[T], entry: dict[str, Any]) -> T:
+    """Fields that a later version adds are ignored."""
+    hints = get_type_hints(kind)
+    for name, hint in hints.items():
+        expected = {float: int | float}.get(hint, tuple if get_origin(hint) is tuple else hint)
+        if not isinstance(entry[name], expected):
+            raise TypeError(name)
+    return kind(**{name: entry[name] for name in hints})

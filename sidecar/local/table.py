@@ -49,11 +49,23 @@ class Rates:
 
 
 def status_table(statuses: Statuses, rates: Rates | None = None, max_rows: int = 1000) -> Group:
-    """A row for each partition or, if those are too many, for each inlet. Stalls follow it."""
+    """The partitions, followed by the first few stalls and whoever is not ready."""
+    stalls = [_paragraph(line, "red") for line in _stall_lines(statuses)]
+    if len(stalls) > _STALLS_SHOWN:
+        stalls[_STALLS_SHOWN:] = [Text(f"and {len(stalls) - _STALLS_SHOWN} more stalls", "red")]
+    waits = [_paragraph(line, "yellow") for line in _waiting_lines(statuses)]
+    return Group(partition_table(statuses, rates, max_rows), *stalls, *waits)
+
+
+def partition_table(
+    statuses: Statuses, rates: Rates | None, max_rows: int, *, with_end: bool = False
+) -> Table:
+    """A row for each partition or, if those are too many, for each inlet."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for heading in ("streamlet", "inlet", "partition", "state"):
         table.add_column(heading, no_wrap=True)
-    for heading in ("committed", "lag", *(["records/s"] if rates else [])):
+    figures = ["committed", "end", "lag"] if with_end else ["committed", "lag"]
+    for heading in (*figures, *(["records/s"] if rates else [])):
         table.add_column(heading, justify="right", no_wrap=True)
     by_inlet = sum(1 for _ in _partitions(statuses)) > max_rows
     for label, status in statuses.items():
@@ -63,13 +75,8 @@ def status_table(statuses: Statuses, rates: Rates | None = None, max_rows: int =
             table.add_row(name, "", "none", Text(state, _STYLES[state]))
         for group in _groups(status.partitions if status else (), by_inlet):
             rate = [f"{sum(rates.of(label, each) for each in group):,.0f}"] if rates else []
-            table.add_row(name, *_cells(group), *rate)
-
-    stalls = [_paragraph(line, "red") for line in _stall_lines(statuses)]
-    if len(stalls) > _STALLS_SHOWN:
-        stalls[_STALLS_SHOWN:] = [Text(f"and {len(stalls) - _STALLS_SHOWN} more stalls", "red")]
-    waits = [_paragraph(line, "yellow") for line in _waiting_lines(statuses)]
-    return Group(table, *stalls, *waits)
+            table.add_row(name, *_cells(group), *_totals(group, with_end), *rate)
+    return table
 
 
 def status_lines(
@@ -123,7 +130,7 @@ def _groups(partitions: Sequence[PartitionStatus], by_inlet: bool) -> list[list[
 def _cells(group: Sequence[PartitionStatus]) -> list[Text | str]:
     which = str(group[0].partition) if len(group) == 1 else f"{len(group)} in all"
     state = _state(group)
-    return [Text(printable(group[0].inlet)), which, Text(state, _STYLES[state]), *_totals(group)]
+    return [Text(printable(group[0].inlet)), which, Text(state, _STYLES[state])]
 
 
 def _state(group: Sequence[PartitionStatus]) -> str:
@@ -131,8 +138,10 @@ def _state(group: Sequence[PartitionStatus]) -> str:
     return next((state for state in ("stalled", "running") if state in states), "idle")
 
 
-def _totals(group: Sequence[PartitionStatus]) -> list[str]:
-    columns = [each.committed_offset for each in group], [each.lag for each in group]
+def _totals(group: Sequence[PartitionStatus], with_end: bool = False) -> list[str]:
+    columns = [[each.committed_offset for each in group], [each.lag for each in group]]
+    if with_end:
+        columns.insert(1, [each.end_offset for each in group])
     known = [[number for number in column if number is not None] for column in columns]
     return [f"{sum(numbers):,}" if numbers else "?" for numbers in known]
 

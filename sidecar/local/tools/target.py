@@ -24,7 +24,12 @@ def blueprint_topics(blueprint: Path, confs: Sequence[Path]) -> Mapping[str, Top
 
 
 def find_topic(
-    wanted: str, blueprint: Path | None, confs: Sequence[Path], kafka: str | None
+    wanted: str,
+    blueprint: Path | None,
+    confs: Sequence[Path],
+    kafka: str | None,
+    *,
+    or_local: bool = True,
 ) -> tuple[Topic, Connection]:
     """`wanted` is an id in the blueprint, or else a topic's name in Kafka."""
     if blueprint is None and (confs or DEFAULT_BLUEPRINT.exists()):
@@ -32,24 +37,29 @@ def find_topic(
     topics = blueprint_topics(blueprint, confs) if blueprint else {}
     by_name = {topic.name: topic for topic in topics.values()}
     topic = topics.get(wanted) or by_name.get(wanted) or Topic(id=wanted, name=wanted)
-    return topic, connection_for(topic, blueprint, kafka)
+    return topic, connection_for(topic, blueprint, kafka, or_local=or_local)
 
 
-def connection_for(topic: Topic | None, blueprint: Path | None, kafka: str | None) -> Connection:
+def connection_for(
+    topic: Topic | None, blueprint: Path | None, kafka: str | None, *, or_local: bool = True
+) -> Connection:
     """`--kafka`, else the environment, else this blueprint's `flow run`, else the blueprint.
 
     As in a sidecar, a topic's own address wins over the environment's. With none of these, it is
-    the local broker, if just one runs.
+    the local broker, if just one runs. Without `or_local`, no local broker is ever chosen.
     """
     if kafka is not None:
         return connection_to(kafka)
     from_environment = os.environ.get(_SERVERS)
-    if not from_environment and blueprint and (runs := sessions.running_blueprint(blueprint)):
+    runs = sessions.running_blueprint(blueprint) if blueprint and or_local else []
+    if runs and not from_environment:
         return _connection_of(runs)
     if servers := (topic and topic.bootstrap_servers) or from_environment:
         properties = topic.connection_config if topic else {}
         own = {property_variable(name): value for name, value in properties.items()}
         return _load({**os.environ, **own, _SERVERS: servers})
+    if not or_local:
+        raise LocalError(f"say which brokers to use: give --kafka HOST:PORT, or set {_SERVERS}")
     return _connection_of([session for session in sessions.running() if session.owns_brokers])
 
 

@@ -1,0 +1,1 @@
+"""What `flow status`, `flow inspect` and `flow reset` do for whoever is on call."""

@@ -1,0 +1,118 @@
+"""Asking sidecars for their `/status`, wherever they are."""
+
+import contextlib
+import http.client
+import json
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from sidecar.local import sessions
+from sidecar.local.errors import LocalError
+from sidecar.local.status import PartitionStatus, Stall, Status, parse_status
+from sidecar.local.tools.target import DEFAULT_BLUEPRINT
+
+_DEFAULT_PORT = 2050
+# A sidecar whose event loop is stuck says so after 5 s.
+_TIMEOUT = 7.0
+_MAX_BYTES = 32 * 1024 * 1024
+_AT_ONCE = 32
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    """Where a sidecar answers."""
+
+    # As it was given, for messages and for commands to type.
+    url: str
+    is_https: bool
+    host: str
+    port: int
+    path: str
+
+    @classmethod
+    def at(cls, url: str) -> "Pod":
+        """From `host`, `host:port` or a URL, which may have a proxy's path. Raises `ValueError`."""
+        if "@" in url.partition("//")[2].partition("/")[0] or "@" in url.partition("/")[0]:
+            raise ValueError("a sidecar's URL takes no user or password")
+        has_scheme = "://" in url
+        try:
+            parts = urlsplit(url if has_scheme else f"http://{url}")
+            usual_port = {"http": 80 if has_scheme else _DEFAULT_PORT, "https": 443}[parts.scheme]
+            port = usual_port if parts.port is None else parts.port
+            if not parts.hostname or " " in url or not url.isprintable():
+                raise ValueError
+        except (ValueError, KeyError):
+            raise ValueError(f"{url!r} is neither HOST:PORT nor an http or https URL") from None
+        prefix = parts.path.rstrip("/").removesuffix("/status").removesuffix("/metrics")
+        return cls(url, parts.scheme == "https", parts.hostname, port, f"{prefix}/status")
+
+    def flow_run(self) -> sessions.Session | None:
+        """The `flow run` on this machine that started it, if one did."""
+        address = f"{'127.0.0.1' if self.host == 'localhost' else self.host}:{self.port}"
+        return next((run for run in sessions.running() if address in run.sidecars), None)
+
+
+class Stalled(NamedTuple):
+    pod: Pod
+    status: Status
+    partition: PartitionStatus
+    stall: Stall
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """A pod's status, also as it was sent, or else the reason why there is none."""
+
+    pod: Pod
+    status: Status | None = None
+    document: Any = None
+    problem: str | None = None
+
+    def stalls(self) -> Iterator[Stalled]:
+        for partition in self.status.partitions if self.status else ():
+            if self.status and partition.stall:
+                yield Stalled(self.pod, self.status, partition, partition.stall)
+
+
+def local_pods() -> list[Pod]:
+    """The sidecars of this folder's `flow run`, or else of every one on this machine."""
+    runs = sessions.running_blueprint(DEFAULT_BLUEPRINT) or sessions.running()
+    if not (pods := [Pod.at(address) for run in runs for address in run.sidecars]):
+        raise LocalError(
+            f"no flow run is running: give a sidecar's URL, such as localhost:{_DEFAULT_PORT}"
+        )
+    return pods
+
+
+def ask(pods: Sequence[Pod]) -> list[Answer]:
+    """All at once, so that one that is silent does not delay the others."""
+    with ThreadPoolExecutor(_AT_ONCE) as threads:
+        return list(threads.map(_ask, pods))
+
+
+def _ask(pod: Pod) -> Answer:
+    # Not urllib, which would follow redirects and send a pod's address to `http_proxy`.
+    kind = http.client.HTTPSConnection if pod.is_https else http.client.HTTPConnection
+    try:
+        with contextlib.closing(kind(pod.host, pod.port, timeout=_TIMEOUT)) as client:
+            client.request("GET", pod.path)
+            response = client.getresponse()
+            body = response.read(_MAX_BYTES)
+    except OSError as error:
+        return Answer(pod, problem=f"cannot reach {pod.url}: {error.strerror or error}")
+    except UnicodeError:
+        return Answer(pod, problem=f"cannot reach {pod.url}: it is not a valid address")
+    except http.client.HTTPException:
+        return Answer(pod, problem=f"{pod.url} does not speak HTTP: is that FLOW_METRICS_PORT?")
+    if response.status != http.HTTPStatus.OK:
+        said = body[:200].decode(errors="replace").strip().partition("\n")[0]
+        problem = f"{pod.url} answered {response.status} for {pod.path}: {said or response.reason}"
+        return Answer(pod, problem=problem)
+    try:
+        document = json.loads(body)
+        return Answer(pod, parse_status(document), document)
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return Answer(pod, problem=f"{pod.url} answered, but not with a sidecar's status")

@@ -1,0 +1,113 @@
+"""Pods' answers in words: the table, each stall, and what to type next."""
+
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+
+from sidecar.local.oncall.pods import Answer, Stalled
+from sidecar.local.status import Stall
+from sidecar.local.table import Statuses
+from sidecar.local.words import counted
+from sidecar.text.terminal import printable
+
+
+def by_label(answers: Sequence[Answer]) -> Statuses:
+    return {
+        f"{each.status.streamlet} at {each.pod.url}": each.status for each in answers if each.status
+    }
+
+
+def summary(answers: Sequence[Answer]) -> Text:
+    statuses = [each.status for each in answers if each.status]
+    partitions = [partition for status in statuses for partition in status.partitions]
+    stalled = sum(partition.stall is not None for partition in partitions)
+    unready, silent = sum(not status.ready for status in statuses), len(answers) - len(statuses)
+    line = f"{stalled} of {counted(len(partitions), 'partition')} stalled"
+    line += f", on {counted(len(statuses), 'sidecar')}"
+    if unready:
+        line += f"; {unready} not ready"
+    if silent:
+        line += f"; no status from {silent} more"
+    return Text(line, "red" if stalled or silent else "yellow" if unready else "green")
+
+
+def not_ready(answers: Sequence[Answer]) -> Iterator[Text]:
+    for label, status in by_label(answers).items():
+        if status and not status.ready:
+            yield Text(printable(f"{label} is not ready: {'; '.join(status.not_ready)}"), "yellow")
+
+
+def headline(stalled: Stalled) -> str:
+    pod, status, partition, _ = stalled
+    return printable(
+        f"{status.pipeline}.{status.streamlet} at {pod.url}: "
+        f"inlet {partition.inlet}, partition {partition.partition} is stalled"
+    )
+
+
+def explain(stalled: Stalled) -> Text:
+    stall = stalled.stall
+    age = f"{_age(stall.seconds)}, since {_utc(stall.since)}"
+    tries = counted(stall.attempts, "failed attempt")
+    if stall.next_retry:
+        tries += f", the next at {_utc(stall.next_retry)}"
+    advice, command = next_step(stalled)
+    facts = {
+        "at": f"{_place(stall)} of {stalled.partition.topic}",
+        "for": age,
+        "tries": tries,
+        "fault": stall.fault,
+        "error": stall.error,
+        "next": advice,
+    }
+    text = Text()
+    text.append(headline(stalled), "bold red")
+    for name, fact in facts.items():
+        text.append(f"\n  {name:<7}", "dim").append(printable(fact))
+    return text.append(f"\n{'':9}").append(printable(shlex.join(command)), "bold")
+
+
+def next_step(stalled: Stalled) -> tuple[str, list[str]]:
+    """What to do about a stall, and the command that starts on it."""
+    pod, _, partition, stall = stalled
+    which = ["--partition", str(partition.partition)]
+    if run := pod.flow_run():
+        brokers = ["--kafka", run.brokers]
+    else:
+        brokers = [] if os.environ.get("FLOW_BOOTSTRAP_SERVERS") else ["--kafka", "HOST:PORT"]
+    inspect = ["flow", "inspect", pod.url, "--inlet", partition.inlet, *which]
+    inspect += [] if run else brokers
+    watch = ["flow", "status", "--watch", pod.url]
+    reset = ["flow", "reset", partition.group, *which]
+
+    if stall.fault == "broker" and "FLOW_ON_DATA_LOSS" in stall.error:
+        advice = "to accept the loss, stop the streamlet's pods and move the group:"
+        return advice, [*reset, "--to-start", *brokers]
+    if stall.fault == "broker":
+        return "mend what the error names in Kafka. The sidecar keeps trying:", watch
+    if stall.fault == "limit":
+        return "raise the limit that the error names, or see what passes it:", inspect
+    # A batch of one record always has an offset, so this stall has no batch.
+    if stall.offset is None and stall.first_offset == stall.last_offset:
+        return "read the streamlet's log, and bring it back. The sidecar keeps trying:", watch
+    return "see the records, and save them for a test:", [*inspect, "--save", "stall.jsonl"]
+
+
+def _place(stall: Stall) -> str:
+    if stall.first_offset == stall.last_offset:
+        return f"offset {stall.first_offset if stall.offset is None else stall.offset}"
+    batch = f"offsets {stall.first_offset} to {stall.last_offset}"
+    return batch if stall.offset is None else f"offset {stall.offset}, in the batch at {batch}"
+
+
+def _age(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    hours, minutes = divmod(seconds // 60, 60)
+    return f"{hours:.0f} h {minutes:.0f} min" if hours else f"{minutes:.0f} min"
+
+
+def _utc(moment: str) -> str:
+    return moment.replace("+00:00", "Z")
