@@ -23,6 +23,7 @@ from sidecar.observability.pages import pages
 from sidecar.observability.pod_events import PodEvents
 from sidecar.observability.probes import Probes
 from sidecar.observability.server import PageServer
+from sidecar.observability.tracing import start_tracing
 from sidecar.process import GrpcStreamlet
 from sidecar.records import KERNEL
 from sidecar.records.allocator import reuse_large_buffers
@@ -105,6 +106,8 @@ async def _run(settings: Settings) -> int:
     pod = PodEvents(settings.pod_name, settings.pod_namespace, settings.streamlet)
     long_stalls: asyncio.Queue[str] = asyncio.Queue()
     observers: list[Observer] = [metrics.observe, Journal(settings, long_stalls.put_nowait).observe]
+    if spans := start_tracing(settings):
+        observers.append(spans.observe)
 
     def observe(event: Event) -> None:
         for observer in observers:
@@ -124,6 +127,8 @@ async def _run(settings: Settings) -> int:
         finally:
             for helper in helpers:
                 helper.cancel()
+            if spans:
+                spans.close()
     logger.info("stopped")
     return STOPPED
 
