@@ -103,7 +103,8 @@ def _screen(answers: Sequence[Answer], rates: Rates, height: int) -> Group:
 def _body(
     answers: Sequence[Answer], rates: Rates | None, max_rows: int
 ) -> Iterator[RenderableType]:
-    yield partition_table(report.by_label(answers), rates, max_rows, with_end=True)
+    if statuses := report.by_label(answers):
+        yield partition_table(statuses, rates, max_rows, with_end=True)
     stalls = [report.explain(stalled) for each in answers for stalled in each.stalls()]
     for paragraph in (*stalls, *report.not_ready(answers)):
         yield from (Text(), paragraph)

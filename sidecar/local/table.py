@@ -62,14 +62,16 @@ def partition_table(
 ) -> Table:
     """A row for each partition or, if those are too many, for each inlet."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for heading in ("streamlet", "inlet", "partition", "state"):
+    # On a narrow terminal this column alone gives way, so that no figure is cut short.
+    table.add_column("streamlet")
+    for heading in ("inlet", "partition", "state"):
         table.add_column(heading, no_wrap=True)
     figures = ["committed", "end", "lag"] if with_end else ["committed", "lag"]
     for heading in (*figures, *(["records/s"] if rates else [])):
         table.add_column(heading, justify="right", no_wrap=True)
     by_inlet = sum(1 for _ in _partitions(statuses)) > max_rows
     for label, status in statuses.items():
-        name = Text(printable(label))
+        name = Text(printable(label), no_wrap=True, overflow="ellipsis")
         if status is None or not status.partitions:
             state = "idle" if status and status.ready else "waiting"
             table.add_row(name, "", "none", Text(state, _STYLES[state]))

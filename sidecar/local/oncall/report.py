@@ -24,6 +24,8 @@ def summary(answers: Sequence[Answer]) -> Text:
     partitions = [partition for status in statuses for partition in status.partitions]
     stalled = sum(partition.stall is not None for partition in partitions)
     unready, silent = sum(not status.ready for status in statuses), len(answers) - len(statuses)
+    if not statuses:
+        return Text("no sidecar gave a status", "red")
     line = f"{stalled} of {counted(len(partitions), 'partition')} stalled"
     line += f", on {counted(len(statuses), 'sidecar')}"
     if unready:

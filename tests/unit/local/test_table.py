@@ -13,8 +13,8 @@ def statuses(committed, error=None):
     return {"a": Status(True, (), partitions), "b": Status(False, ("no topic",), ()), "c": None}
 
 
-def rendered(table):
-    console = Console(width=200, color_system=None)
+def rendered(table, width=200):
+    console = Console(width=width, color_system=None)
     with console.capture() as capture:
         console.print(table)
     return [" ".join(line.split()) for line in capture.get().splitlines()[2:]]
@@ -38,3 +38,8 @@ def test_the_table_has_a_row_a_partition_and_a_streamlets_error_stays_text():
 def test_too_many_partitions_are_summed_by_inlet():
     assert rendered(status_table(statuses(10, "x"), max_rows=1))[0] == "a in 2 in all stalled 15 7"
     assert status_lines(statuses(10))[0] == "a.in: running, committed 15, lag 7"
+
+
+def test_a_narrow_terminal_shortens_the_label_and_no_figure():
+    table = status_table({"a" * 60: statuses(1_234_567_890)["a"]})
+    assert rendered(table, width=60)[0].endswith("a… in 0 running 1,234,567,890 7")
