@@ -88,7 +88,7 @@ def start(processes, container, secret_data, namespace="shop", **more):
     return processes.start(["env", "-i", *assignments, *command], name=container["name"])
 
 
-def _installed(name, commands):
+def installed(name, commands):
     """The `bin` folder of something that is installed once into the user's cache."""
     home = cache_folder() / name
     home.parent.mkdir(parents=True, exist_ok=True)
@@ -110,7 +110,7 @@ def validator():
         yield [sys.executable, "-m", "venv", home]
         yield [home / "bin/python", "-m", "pip", "install", "kubernetes-validate==1.37.0"]
 
-    return _installed("kubernetes-validate-1.37.0", commands) / "kubernetes-validate"
+    return installed("kubernetes-validate-1.37.0", commands) / "kubernetes-validate"
 
 
 def _servers():
@@ -119,7 +119,7 @@ def _servers():
         packages = [f"kubernetes-server={KUBERNETES}", "etcd"]
         yield ["micromamba", "create", "--yes", "--prefix", home, *channel, *packages]
 
-    return _installed(f"kubernetes-{KUBERNETES}", commands)
+    return installed(f"kubernetes-{KUBERNETES}", commands)
 
 
 class ApiServer:

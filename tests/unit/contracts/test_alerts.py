@@ -1,5 +1,4 @@
 import re
-import shutil
 import subprocess
 
 import pytest
@@ -7,7 +6,7 @@ import yaml
 
 from sidecar.observability.metric_table import Metric
 from tests.support.contracts import flow, sla
-from tests.support.kafka import skip_or_fail
+from tests.support.monitoring import prometheus_program
 
 OWNER = 'a "{{ .Bad }} team\\'
 PORTS = ["--writer", "shop.gate.out", "--writer", "shop.other.out", "--reader", "shop.billing.in"]
@@ -54,8 +53,7 @@ def pod(streamlet, **series):
 
 @pytest.mark.heavy
 def test_promtool_accepts_the_rules_and_each_fires_only_when_it_should(project):
-    if not shutil.which("promtool"):
-        skip_or_fail("promtool is not installed; it is in Debian's prometheus package")
+    promtool = prometheus_program("promtool")
     project.write("rules.yaml", rules_of(project, *PORTS).stdout)
     idle = {"records_out_total": "5x90"}
     stalled = {"partition_stalled_seconds": "2000x90"}
@@ -86,5 +84,5 @@ def test_promtool_accepts_the_rules_and_each_fires_only_when_it_should(project):
         ["check", "rules", "--lint-fatal", "rules.yaml"],
         ["test", "rules", "tests.yaml"],
     ):
-        result = subprocess.run(["promtool", *command], capture_output=True, text=True)
+        result = subprocess.run([promtool, *command], capture_output=True, text=True)
         assert result.returncode == 0, result.stdout + result.stderr
