@@ -1,8 +1,10 @@
 """One conversation with a sidecar: a task that reads, a task for each batch, and one writer."""
 
 import asyncio
+import contextlib
 import json
 import logging
+import time
 from typing import NoReturn
 
 import grpc
@@ -45,16 +47,28 @@ class Conversation:
         self._draining = False
         self._over = False
         self._violation: str | None = None
+        self._linger = 0.0
+        self._written_at = 0.0
+        # The next batch of this inlet and partition shows that every answer has been read.
+        self._last_answered: tuple[str, int] | None = None
+        self._may_close = asyncio.Event()
 
-    def drain(self) -> None:
+    def stop(self, linger: float) -> None:
+        """Drain, and give the sidecar up to `linger` seconds to read the last answer."""
+        if not self._draining:
+            self._linger = linger
+            self._drain()
+
+    def _drain(self) -> None:
         """Answer the batches that are running, take no more, and end."""
         self._draining = True
         if not self._running:
-            self.end()
+            self._outbox.put_nowait(None)
 
     def end(self) -> None:
         """End without waiting for batches. The sidecar delivers them again."""
         self._draining = True
+        self._stop_lingering()
         self._outbox.put_nowait(None)
 
     async def run(self) -> None:
@@ -66,6 +80,8 @@ class Conversation:
                 while (messages := await self._outbox.get()) is not None:
                     for message in messages:
                         await self._call.write(message)
+                    self._written_at = time.monotonic()
+                await self._wait_until_read()
             except grpc.aio.BaseError:
                 log.info("the sidecar has gone")
             finally:
@@ -74,6 +90,16 @@ class Conversation:
                     task.cancel()
         if self._violation:
             await self._refuse(self._violation)
+
+    async def _wait_until_read(self) -> None:
+        """If the sidecar writes to a closed stream, its gRPC drops the answers not yet read."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self._written_at + self._linger - time.monotonic()):
+                await self._may_close.wait()
+
+    def _stop_lingering(self) -> None:
+        self._linger = 0.0
+        self._may_close.set()
 
     async def _accept_start(self) -> None:
         try:
@@ -115,12 +141,15 @@ class Conversation:
     async def _read(self, tasks: asyncio.TaskGroup) -> None:
         try:
             while isinstance(message := await self._receive(), packed.Batch):
+                if (message.inlet, message.partition) == self._last_answered:
+                    self._may_close.set()
                 if not self._draining:
                     message.records.validate()
                     self._running.add(tasks.create_task(self._answer(message)))
             if isinstance(message, Start):
                 raise MalformedMessage("a second Start")
-            self.drain()
+            self._stop_lingering()
+            self._drain()
         except (MalformedMessage, MalformedColumns) as error:
             self._violation = f"the sidecar broke the protocol: {error}"
             self.end()
@@ -148,8 +177,10 @@ class Conversation:
             self._failures.acknowledged(message)
             self._outbox.put_nowait(reply)
         self._running.discard(asyncio.current_task())
+        self._last_answered = message.inlet, message.partition
+        self._may_close.clear()
         if self._draining:
-            self.drain()
+            self._drain()
 
     def _encode(self, message: packed.Batch, outcome: Outcome) -> list[bytes] | Failure:
         if isinstance(outcome, Failure):

@@ -21,6 +21,7 @@ from sidecar.text.terminal import printable
 log = logging.getLogger("sidecar.sdk")
 
 _EMPTY = b""
+_MAX_LINGER = 2.0
 
 _OPTIONS = [
     # The sidecar sets the limits, and a second opinion here could only end the stream.
@@ -75,7 +76,7 @@ class Service:
 
     async def stop(self, grace: float | None) -> None:
         if self._conversation is not None:
-            self._conversation.drain()
+            self._conversation.stop(linger=min(_MAX_LINGER, (grace or 0) / 10))
         if self._server is not None:
             await self._server.stop(grace)
         self._workers.close()

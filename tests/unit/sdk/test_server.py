@@ -280,6 +280,23 @@ def test_stop_gives_up_on_a_hung_batch_and_runs_the_hook_once(streamlet, served,
     assert stops == [1]
 
 
+@both_protocols
+def test_stop_keeps_the_stream_open_until_the_last_answer_has_been_read(
+    streamlet, served, monkeypatch, protocol
+):
+    """A batch sent to a closed stream would cost the sidecar the answers that it has not read."""
+    monkeypatch.setattr("sidecar.sdk._service._MAX_LINGER", 10 * TIMEOUT)
+    server = served(streamlet(echo))
+    with ThreadPoolExecutor(1) as pool, Client(server.address, protocol) as client:
+        client.ask(ONE, partition=1)
+        stopping = pool.submit(server.stop, 100 * TIMEOUT)
+        wait_until(lambda: server._service._conversation._draining, "the stop to begin")
+        with pytest.raises(TimeoutError):
+            stopping.result(0.3)
+        client.send(ONE, partition=1)
+        stopping.result(TIMEOUT)
+
+
 def test_stopping_from_the_event_loop_fails_instead_of_hanging(streamlet, served):
     async def process(self, batch):
         server.stop()
