@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -57,6 +58,8 @@ class Fetcher:
         self._troubled: set[int] = set()
         self._pollers: dict[int, tuple[_Poller, _Poller]] = {}
         self._asking_for_ends: set[int] = set()
+        # Until when the partitions are surely ours. Later, another may be delivering them.
+        self.owned_until = 0.0
 
     async def run(self, listener: LogListener) -> None:
         self._listener = listener
@@ -146,6 +149,9 @@ class Fetcher:
             elif answer.error_code:
                 doing = f"cannot fetch from {self._inlet.topic}"
                 self._rest(answer.number, want, errors.from_code(answer.error_code, doing))
+            elif answer.data and time.monotonic() > self.owned_until:
+                silence = f"the group {self._inlet.group} has not answered for session.timeout.ms"
+                self._rest(answer.number, want, KafkaTrouble(silence))
             elif recreations == self._cluster.recreations:
                 self._deliver(answer, want)
         for number, want in wants.items():

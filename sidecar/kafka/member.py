@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -126,6 +127,7 @@ class Member:
         share = await wire.sync_group(link, inlet, generation, members, counts)
         self._joins.close()
         self._epoch += 1
+        self._fetcher.owned_until = time.monotonic() + inlet.session_timeout
         if share.out_of is not None and share.out_of < count != self._insisted_on:
             # A static member that restarts is handed the old plan, with no rebalance. Once is
             # enough to ask: a leader that is behind should not stop the whole group.
@@ -162,11 +164,13 @@ class Member:
     async def _beat(self, term: _Term) -> None:
         while True:
             await asyncio.sleep(self._inlet.heartbeat_interval)
+            sent_at = time.monotonic()
             try:
                 await wire.heartbeat(await self._link(self._heartbeats), term.generation)
             except KafkaTrouble as trouble:
                 self._react(trouble, term)
             else:
+                self._fetcher.owned_until = sent_at + self._inlet.session_timeout
                 if term.has_started:
                     self.problem = None
 

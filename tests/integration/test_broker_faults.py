@@ -112,9 +112,10 @@ def test_a_write_that_a_rebalance_gave_up_is_not_sent_later(new_stage, scripted,
 def test_a_member_that_was_cut_off_cannot_rewind_the_next_owner_and_rejoins(
     new_stage, scripted, proxy, gate
 ):
-    stage, other_port, late_answers = new_stage(), free_port(), []
+    stage, other_port, held, late_answers = new_stage(), free_port(), [], []
 
     def hold(exchange):
+        held.append(exchange)
         gate.wait()
         late_answers.append(exchange.forward())
         return late_answers[-1]
@@ -126,10 +127,10 @@ def test_a_member_that_was_cut_off_cannot_rewind_the_next_owner_and_rejoins(
     )
     first.wait_until_ready()
     proxy.intercept(Api.OFFSET_COMMIT, hold)
+    stage.send(["early"])
+    wait_until(lambda: held, "the commit")
     for api in (Api.HEARTBEAT, Api.JOIN_GROUP):
         proxy.intercept(api, lose_the_request)
-    stage.send(["early"])
-    stage.read(at_least=1)
     second = stage.start_sidecar(other_port)
     stage.send(["later"])
     stage.wait_until_committed({0: 2})
@@ -145,6 +146,26 @@ def test_a_member_that_was_cut_off_cannot_rewind_the_next_owner_and_rejoins(
     first.wait_until_ready()
     assert first.events("partitions assigned")[-1]["offsets"] == {"0": 2}
     assert stage.committed() == {0: 2}
+
+
+def test_a_member_whose_session_may_have_ended_delivers_nothing_new(new_stage, scripted, proxy):
+    stage = new_stage()
+    streamlet = scripted(stage.port)
+    sidecar = stage.start_sidecar(
+        FLOW_BOOTSTRAP_SERVERS=proxy.bootstrap_servers, FLOW_KAFKA_SESSION_TIMEOUT_MS=2000
+    )
+    sidecar.wait_until_ready()
+    proxy.intercept(Api.HEARTBEAT, lose_the_request)
+    stage.kafka.wait_until_empty(stage.group())
+    stage.send(["for the next owner"])
+    wait_until(lambda: sidecar.metric("flow_partition_lag") == 1, "the record to be noticed")
+    fetches = proxy.requests[Api.FETCH]
+    wait_until(lambda: proxy.requests[Api.FETCH] > fetches + 1, "it to be fetched")
+    assert not streamlet.batches
+
+    proxy.intercept(Api.HEARTBEAT, None)
+    stage.wait_until_committed()
+    assert streamlet.deliveries(0) == [[0]]
 
 
 @pytest.mark.parametrize("silently", [False, True], ids=["cut", "silent"])

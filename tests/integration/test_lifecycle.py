@@ -5,8 +5,6 @@ import socket
 import sys
 import textwrap
 
-from confluent_kafka.admin import NewPartitions
-
 from sidecar import __version__
 from sidecar.descriptor import to_json
 from sidecar.sdk import describe
@@ -124,8 +122,7 @@ def test_latest_passes_over_history_but_a_new_partition_starts_at_its_beginning(
     assert sidecar.child.stop() == 0
 
     def grow_and_send(partitions, value):
-        kafka.admin.create_partitions([NewPartitions(topic, partitions)])[topic].result(60)
-        wait_until(lambda: len(kafka.partitions(topic)) == partitions, "the new partition")
+        kafka.add_partitions(topic, partitions)
         stage.send([value], partition=partitions - 1)
 
     stage.send(["while stopped"], partition=0)

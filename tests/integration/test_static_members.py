@@ -42,7 +42,7 @@ def test_a_restart_moves_no_partition_but_finds_those_added_meanwhile(new_stage,
 
 def test_of_two_with_one_id_the_older_stands_back_until_the_newer_has_gone(new_stage, scripted):
     stage, other_port = new_stage(), free_port()
-    same = {"FLOW_KAFKA_GROUP_INSTANCE_ID": "same", "FLOW_KAFKA_SESSION_TIMEOUT_MS": 2000}
+    same = {"FLOW_KAFKA_GROUP_INSTANCE_ID": "same", "FLOW_KAFKA_SESSION_TIMEOUT_MS": 3000}
     scripted(stage.port)
     scripted(other_port)
     older = stage.start_sidecar(**same)

@@ -102,13 +102,15 @@ class Kafka:
         self.admin.delete_topics([topic])[topic].result(TIMEOUT)
         wait_until(lambda: topic not in self.topics(), f"{topic} to go")
 
+    def wait_until_empty(self, group):
+        def members():
+            return self.admin.describe_consumer_groups([group])[group].result(TIMEOUT).members
+
+        wait_until(lambda: not members(), f"{group} to have no members")
+
     def delete_group(self, group):
-        """Once it has no members."""
-
-        def deleted():
-            return self.admin.delete_consumer_groups([group])[group].exception(TIMEOUT) is None
-
-        wait_until(deleted, f"{group} to be empty")
+        self.wait_until_empty(group)
+        self.admin.delete_consumer_groups([group])[group].result(TIMEOUT)
 
     def commit(self, group, topic, offsets):
         """For a group that has no members."""
