@@ -122,7 +122,7 @@ class _Walk:
             )
             if writer["type"] == reader["type"]:
                 reason += f" (an alias {short_name(writer)} would allow the new name)"
-            yield self._finding(at, reason, writer)
+            yield self._finding(at, reason, writer, _too_large(writer, reader))
         elif writer["type"] == "record":
             yield from self._resolve_record(writer, match, at)
         elif writer["type"] in ("array", "map"):
@@ -187,6 +187,12 @@ class _Walk:
         if (writer["type"], reader["type"]) == ("bytes", "string"):
             return self._finding(at, f"{change}, which must be UTF-8", writer, b"\xff", reader)
         return None
+
+
+def _too_large(writer: AvroType, reader: AvroType) -> int | None:
+    """No long can be read as an int, but only a large one shows a person why."""
+    narrowed = writer["type"] == "long" and any(one["type"] == "int" for one in branches(reader))
+    return 2**31 if narrowed else None
 
 
 def _logical_type(one: AvroType, other: AvroType) -> Any:

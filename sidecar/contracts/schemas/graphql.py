@@ -18,7 +18,8 @@ def load(sources: Sources) -> Schema:
     text, name = sources.text(sources.path), sources.name(sources.path)
     try:
         document = graphql.parse(text, max_tokens=MAX_VALUES)
-        errors = validate_sdl(document)
+        # Servers bring directives of their own, such as Apollo's @key, which no file declares.
+        errors = [e for e in validate_sdl(document) if "Unknown directive" not in e.message]
         if not errors:
             schema = graphql.build_ast_schema(document, assume_valid_sdl=True)
             # A contract may describe only types, with no query to reach them.

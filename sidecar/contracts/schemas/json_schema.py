@@ -16,7 +16,7 @@ from referencing import Registry, Resource, Specification
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
 
-from sidecar.contracts.schemas import keywords
+from sidecar.contracts.schemas import json_slips, keywords
 from sidecar.contracts.schemas.documents import Location
 from sidecar.contracts.schemas.json_fields import json_fields
 from sidecar.contracts.schemas.json_validator import closest_error
@@ -45,21 +45,13 @@ _FIRST_DRAFT = {
     **dict.fromkeys(("prefixItems", "$dynamicRef"), 2020),
 }
 _KEPT_AS_THEY_ARE = keywords.ASSERTIONS | keywords.ANNOTATIONS
-_KNOWN = (
-    _KEPT_AS_THEY_ARE
-    | keywords.ONE_SCHEMA
-    | keywords.SCHEMA_LIST
-    | keywords.SCHEMA_MAP
-    | {"$schema", "$id", "id", "$ref", "$dynamicRef", "$defs", "$comment"}
-    | {"definitions", "dependencies", "additionalItems"}
-)
 # A file's own check has covered what these point at.
 _CHECKED_POINTER = re.compile(r"(/(\$defs|definitions|properties)/[^/]*)*")
 
 
 def load(sources: Sources) -> Schema:
     bundle = _Bundler(sources).bundle()
-    top = keywords.layers(bundle, bundle, skip=tuple(_KNOWN - {"$ref"}))
+    top = keywords.layers(bundle, bundle, skip=tuple(json_slips.KNOWN - {"$ref"}))
     title, description = (
         next((layer[key] for layer in top if key in layer), "") for key in ("title", "description")
     )
@@ -95,8 +87,8 @@ class _Bundler:
     def bundle(self) -> Node:
         resource = self._open(self._sources.path, None)
         self._root = resource.contents
-        if isinstance(self._root, dict) and self._root and not _KNOWN & self._root.keys():
-            self._refuse(self._root, "has no JSON Schema keyword; is it a record, not a schema?")
+        if isinstance(self._root, dict) and (cause := json_slips.describes_no_record(self._root)):
+            self._refuse(self._root, cause)
         self._base = urljoin(self._sources.path.as_uri(), resource.id() or "").rstrip("#")
         registry: Registry[Any] = Registry(retrieve=self._retrieve)  # type: ignore[call-arg]
         resolver = registry.with_resource(self._base, resource).resolver(self._base)
@@ -225,6 +217,9 @@ class _Bundler:
         if not isinstance(node, dict):
             raise SchemaError(f"{self._sources.name(self._sources.path)}: {node!r} is no schema")
         place = self._places[id(node)]
+        if slip := json_slips.ignored_by_mistake(node):
+            key, cause = slip
+            self._refuse(node, cause, key)
 
         def convert(child: Any) -> Node:
             if not isinstance(child, dict):

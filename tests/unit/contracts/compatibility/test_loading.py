@@ -145,6 +145,12 @@ def test_nothing_is_fetched(load):
             "a.enum",
         ),
         ("a.json", {"sku": "A-1"}, "is it a record"),
+        ("a.json", {"id": 1, "title": "Kettle", "cents": 3900}, "is it a record"),
+        ("a.yaml", "200: ok", "is it a record"),
+        ("a.json", {"$schema": DRAFT_7, "definitions": {"A": {}}}, '"#/definitions/A"'),
+        ("a.json", {"type": "object", "requird": ["a"]}, "line 3: requird: .*mean required"),
+        ("a.json", {"items": {"maxlength": 3}}, "items.maxlength: .*mean maxLength"),
+        ("a.json", {"type": "object", "sku": {"type": "string"}}, "go under properties"),
         ("a.json", [1], "must be a schema"),
         ("a.json", {"anyOf": 20_001 * [{}]}, "more than 20,000 objects"),
         ("a.txt", "hello", "cannot tell the schema's language"),
@@ -176,6 +182,14 @@ def test_nothing_is_fetched(load):
 def test_a_bad_schema_is_refused_with_its_cause(load, name, content, problem):
     with pytest.raises(SchemaError, match=problem):
         load({name: content})
+
+
+def test_other_tools_keywords_and_directives_are_no_mistakes(load):
+    own = {"nullable": True, "example": 1, "enumNames": [], "javaType": "A", "x-format": "a"}
+    assert table(parse_schema({"properties": {"requird": own}})) == [("requird", "any", False, "")]
+    assert table(parse_schema({"title": "Anything"})) == []
+    subgraph = load({"a.graphql": 'type A @key(fields: "id") { id: ID! @shareable }'})
+    assert table(subgraph) == [("A.id", "string", True, "")]
 
 
 def test_fields_that_multiply_are_cut_off():

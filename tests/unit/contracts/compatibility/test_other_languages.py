@@ -46,7 +46,7 @@ def enum(symbols, **more):
 @pytest.mark.parametrize(
     ("old", "new", "verdict", "path", "example"),
     [
-        ("int", "long", BACKWARD, "$.a", 1),
+        ("int", "long", BACKWARD, "$.a", 2**31),
         (["null", "string"], "string", FORWARD, "$.a", None),
         (enum("AB"), enum("A"), FORWARD, "$.a", "B"),
         (
@@ -86,7 +86,7 @@ def test_avro_fields_and_names(check):
 def test_recursive_avro_ends(check):
     lists = (avro(field(["null", "Order"], "next"), field(kind)) for kind in ("int", "long"))
     result = check(".avsc", *lists)
-    assert (result.verdict, first(result)) == (BACKWARD, ("$.a", {"next": None, "a": 1}))
+    assert (result.verdict, first(result)) == (BACKWARD, ("$.a", {"next": None, "a": 2**31}))
 
 
 def proto(fields, syntax="proto3", more=""):
