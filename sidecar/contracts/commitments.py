@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 
 from sidecar.contracts.errors import ContractError
+from sidecar.text.names import slip_for
 
 RETENTION = "retention"
 LATENCY = "latency"
@@ -73,6 +74,9 @@ def parse_commitment(
     text = f"{value} {unit}".strip()
     known = _PROPERTIES.get(name.casefold())
     if known is None:
+        # Nothing would hold anyone to a misspelt commitment.
+        if meant := slip_for(name, _PROPERTIES.values()):
+            raise ContractError(f"nothing checks the property {name!r}; did you mean {meant}?")
         return Commitment(name, text, None, description, element)
     amount = _fraction(text) if known == AVAILABILITY else _seconds(known, text)
     return Commitment(known, text, amount, description, element)

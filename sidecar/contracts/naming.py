@@ -50,6 +50,8 @@ class Reference(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> Self:
         name, at, rest = text.partition("@")
+        if at and re.fullmatch(_NUMBER, rest):
+            return cls(checked_dataset(name), int(rest))
         if at:
             version = Version.parse(rest)
             return cls(checked_dataset(name), version.major, version)

@@ -38,6 +38,8 @@ def read_quality(topic: Node) -> Quality:
     quality = Quality()
     for entry in topic["quality"]:
         quality.unchecked.append(_label(entry))
+        named = entry["arguments"]["properties"]
+        quality.fields += [(name, name.text) for name in named if name.text]
     for node, path in _properties(topic, ""):
         if not path.endswith(("[]", "*")):
             quality.fields.append((node["name"], path))

@@ -205,6 +205,9 @@ def _schema_path(root: Node, path: Path) -> Path | None:
     schema_path = path.parent / urls[0].text.replace("\\", "/")
     if schema_path == path:
         urls[0].report("the url names the contract itself, and not its schema")
+    elif not os.path.lexists(schema_path):
+        urls[0].report(f"there is no schema file {schema_path}; the url is relative to this file")
+        return None
     return schema_path
 
 

@@ -131,6 +131,7 @@ class Store:
         self._require_store()
         with self._writing(), self._disk_errors():
             self._check_deprecation(target, status, reason, successor)
+            successor = successor and str(Reference.parse(successor))
             notices = records.read_notices(self.folder / target.dataset)
             last = next((old for old in reversed(notices) if old.target == target), None)
             said = last and (last.status, last.deprecation.reason, last.deprecation.successor)

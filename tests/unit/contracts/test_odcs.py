@@ -120,7 +120,7 @@ def test_all_problems_come_at_once_each_with_its_line(project):
         ({"schema": odcs()["schema"] * 2}, "one dataset"),
         ({"schema": odcs(url="https://example.invalid/s.json")["schema"]}, "nothing is fetched"),
         ({"schema": odcs(url="../orders.json")["schema"]}, "lies outside"),
-        ({"schema": odcs(url="absent.json")["schema"]}, "no such file"),
+        ({"schema": odcs(url="absent.json")["schema"]}, "there is no schema file"),
         ({"schema": odcs(url="c.yaml")["schema"]}, "the contract itself"),
         ({"slaProperties": sla(latency=5)}, "give a value above 0 and a unit"),
         ({"slaProperties": sla(latency="5s", ly="6s")}, "given twice"),
@@ -209,3 +209,17 @@ def test_validate_goes_on_after_a_bad_file(project):
     )
     assert (result.exit_code, result.stdout) == (1, "valid: orders@1.0.0\n")
     assert "not valid YAML" in result.stderr and "is not a data contract" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "problem"),
+    [
+        ("retention", "retension", "line 30: nothing checks the property 'retension'; did you"),
+        ("rowCount", "duplicateValues, arguments: {properties: [id, totl]}", "line 15: 'totl' is"),
+        ("orders.json", "order.json", "line 14: there is no schema file"),
+    ],
+)
+def test_a_slip_in_a_contract_written_by_hand_is_named(project, right, wrong, problem):
+    project.write("orders.json", ORDERS)
+    [found] = problems_of(project.write("c.yaml", BY_HAND.replace(right, wrong)))
+    assert f"c.yaml, {problem}" in found

@@ -220,3 +220,11 @@ def test_deprecating_and_retiring(project):
 def test_a_store_that_cannot_be_made_is_one_line(project):
     result = flow("contract", "publish", project.draft(), "--contracts", project.write("file", ""))
     assert result.exit_code == 1 and result.stderr.endswith("file: is not a folder\n")
+
+
+def test_a_major_can_be_named_by_its_number(project):
+    for version in ("1.0.0", "1.0.1", "2.0.0"):
+        project.publish(version)
+    marked = project.store.deprecate("orders@1", reason="replaced", successor="orders@2")
+    assert list(map(str, marked)) == ["orders@1.0.0", "orders@1.0.1"]
+    assert marked[0].deprecation.successor == "orders.v2"
