@@ -12,7 +12,7 @@ from sidecar.blueprint.spelling import Names
 from sidecar.descriptor import DEFAULT_FORMATS
 from sidecar.text.files import UnreadableFile
 from sidecar.text.hocon import read_hocon
-from sidecar.text.names import did_you_mean
+from sidecar.text.names import nearest
 
 KNOWN_FORMATS = ("json", "avro")
 
@@ -79,8 +79,8 @@ def _section(
             report.refuse(place, f"belongs inside {name} {{ }}; is a brace closed too early?")
         elif key.startswith(f"{name}."):
             report.refuse(place, "quotes make this a single key; remove them")
-        elif name not in document and (hint := did_you_mean(key, [name])):
-            report.refuse(place, f"unknown key{hint}")
+        elif _is_misspelt_section(key, name, document):
+            report.refuse(place, f"unknown key; did you mean {name}?")
         else:
             report.note(place, f"is outside {name} {{ }}, so only substitutions can use it")
     if name == "blueprint" and not isinstance(document.get(name), dict):
@@ -89,6 +89,14 @@ def _section(
     if name not in document:
         report.note(Place(file, ""), "has no flow { } block, so it changes nothing")
     return as_object(document.get(name), Place(file, name), report)
+
+
+def _is_misspelt_section(key: str, name: str, document: dict[str, Any]) -> bool:
+    if name not in document:
+        return nearest(key, [name]) is not None
+    # Beside the real section, a block such as `blueprint-base` may be there for substitutions.
+    has_its_keys = isinstance(document[key], dict) and bool(document[key].keys() & _BLUEPRINT_KEYS)
+    return has_its_keys and nearest(key, [name], 0.75) is not None and len(key) <= len(name) + 1
 
 
 def _read_blueprint(body: dict[str, Any], place: Place, report: Report) -> Sources:
