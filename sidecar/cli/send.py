@@ -68,7 +68,9 @@ def send(
         with Client(connection) as client:
             if create:
                 create_missing(client, [found])
-            writer = Writer(client.open(found.name), partition)
+            is_the_blueprints = found.managed and found.id != found.name
+            remedy = "create it with flow topics apply, or --create" if is_the_blueprints else ""
+            writer = Writer(client.open(found.name, remedy), partition)
             try:
                 for messages in groups:
                     writer.write(messages)

@@ -1,7 +1,9 @@
 """One replica of a streamlet: its process and its sidecar's, like the two containers of a pod."""
 
 import os
+import shutil
 import sys
+import sysconfig
 import time
 from pathlib import Path
 
@@ -21,14 +23,16 @@ REFUSED, MISCONFIGURED = 1, 2
 
 # A developer who has just fixed a streamlet should not wait out a production backoff.
 _SIDECAR_DEFAULTS = {"FLOW_RECONNECT_MAX_BACKOFF": "2s", "FLOW_LOG_FORMAT": "console"}
+_SCRIPTS = sysconfig.get_path("scripts")
 _ALWAYS_INHERITED = ("FLOW_LOG_", "FLOW_KERNEL")
 _CONNECTION_INHERITED = ("FLOW_KAFKA_", "FLOW_CONNECTION_CONFIG")
 
 
 def arguments(streamlet: Streamlet) -> list[str]:
-    """Its command. `python` is the one that runs us, which is sure to have the SDK."""
+    """Its command. `python` and `flow` are ours, even if our environment is not on the PATH."""
     program, *rest = streamlet.command or ("",)
-    return [sys.executable if program == "python" else program, *rest]
+    ours = {"python": sys.executable, "flow": shutil.which("flow", path=_SCRIPTS)}
+    return [ours.get(program) or program, *rest]
 
 
 def _inherited(*prefixes: str) -> dict[str, str]:
@@ -65,7 +69,7 @@ class Replica:
             # Output would otherwise wait in a buffer, and a quick edit could meet stale bytecode.
             "PYTHONUNBUFFERED": "1",
             "PYTHONDONTWRITEBYTECODE": "1",
-            **_inherited(),
+            **_inherited("FLOW_REGISTRY_"),
             **streamlet.container.env,
             "FLOW_PROCESS_PORT": str(process_port),
         }

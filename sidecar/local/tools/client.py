@@ -72,13 +72,15 @@ class Client:
         described = self.call(self.admin.describe_topics(), "list the topics")
         return {topic["topic"]: topic["partitions"] for topic in described}
 
-    def open(self, topic: str) -> "OpenTopic":
+    def open(self, topic: str, remedy: str = "") -> "OpenTopic":
+        """`remedy` is for a name that is known to be right, and replaces any guess at another."""
         if topic not in (known := self.topics()):
             # What was meant may be an id, which is the last part of a managed topic's name.
             by_id = {name.partition(".")[2]: name for name in known if "." in name}
             likely = nearest(topic, known) or by_id.get(nearest(topic, by_id) or "")
-            hint = f"; did you mean {likely}?" if likely else ""
-            raise LocalError(f"there is no topic '{topic}' at {self.address}{hint}")
+            hint = remedy or (likely and f"did you mean {likely}?")
+            missing = f"there is no topic '{topic}' at {self.address}"
+            raise LocalError(f"{missing}; {hint}" if hint else missing)
         cluster = Cluster(self.connection, topic)
         self._cleanup.callback(cluster.close)
         opened = OpenTopic(self, cluster)

@@ -123,6 +123,7 @@ def test_a_topic_id_is_looked_up_in_the_blueprint(flow, kafka):
     Path("blueprint.conf").write_text(f"""blueprint {{
         name = {pipeline}, streamlets.a = a, topics.orders {{ consumers = [a.in], partitions = 2 }}
     }}""")
+    assert "create it with flow topics apply" in flow("send", "orders", input="x\n").stderr
     assert flow("send", "orders", "--create", "--partition", 1, input="x\n").exit_code == 0
     assert kafka.end_offsets(f"{pipeline}.orders") == {0: 0, 1: 1}
     assert flow("tail", "orders", "--count", 1).stdout.startswith("1@0  ")

@@ -1,0 +1,21 @@
+import pytest
+
+from sidecar.blueprint import load_pipeline
+from sidecar.local.errors import LocalError
+from sidecar.local.runner import check_commands
+from tests.support.contracts import flow
+
+
+def test_only_python_and_flow_are_found_without_the_path(tmp_path, monkeypatch):
+    flow("init", tmp_path / "shop")
+    monkeypatch.setenv("PATH", str(tmp_path))
+
+    def check(command):
+        conf = tmp_path / "run.conf"
+        conf.write_text(f'flow.streamlets.pricer.command = "{command}"')
+        check_commands(load_pipeline(tmp_path / "shop/blueprint.conf", None, [conf]))
+
+    check("python pricer.py")
+    check("flow contract gate orders.v1")
+    with pytest.raises(LocalError, match="'pytest', which is no program here"):
+        check("pytest")
