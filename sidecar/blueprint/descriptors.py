@@ -9,9 +9,15 @@ from sidecar.descriptor import Descriptor, DescriptorError, read_descriptor
 
 
 def read_descriptors(
-    folder: Path, formats: Collection[str], report: Report
+    folder: Path,
+    formats: Collection[str],
+    report: Report,
+    used: Collection[str | None] | None = None,
 ) -> dict[str, Descriptor]:
-    """Those that are valid, by name. One that merely lacks the opt-in to its format is kept."""
+    """Those that are valid, by name. One that merely lacks the opt-in to its format is kept.
+
+    With `used`, no other descriptor needs that opt-in.
+    """
     descriptors: dict[str, Descriptor] = {}
     files: dict[str, Path] = {}
     for file in _files(folder, report):
@@ -22,7 +28,7 @@ def read_descriptors(
                 report.refuse_file(file, problem)
             continue
         for port in (*descriptor.inlets, *descriptor.outlets):
-            if port.contract.format not in formats:
+            if port.contract.format not in formats and (used is None or descriptor.name in used):
                 report.refuse_file(
                     file,
                     f"{file}: port {port.name!r}: format {port.contract.format!r} is not accepted; "

@@ -18,16 +18,23 @@ from sidecar.descriptor.checks import refusal_of_builtin
 
 
 def load_pipeline(
-    blueprint: Path, descriptors: Path | None = None, confs: Sequence[Path] = ()
+    blueprint: Path,
+    descriptors: Path | None = None,
+    confs: Sequence[Path] = (),
+    *,
+    shared_descriptors: bool = False,
 ) -> Pipeline:
     """Verify and resolve, or raise `BlueprintError` with every problem.
 
-    `descriptors` is by default the folder of that name beside the blueprint.
+    `descriptors` is by default the folder of that name beside the blueprint. If other pipelines
+    share it, only the descriptors that this one runs must keep to its formats.
     """
     report = Report()
     folder = descriptors or blueprint.parent / "descriptors"
     sources = read_sources(blueprint, confs, report)
-    available = read_descriptors(folder, sources.formats if sources else KNOWN_FORMATS, report)
+    formats = sources.formats if sources else KNOWN_FORMATS
+    used = set(sources.descriptor_names.values()) if sources and shared_descriptors else None
+    available = read_descriptors(folder, formats, report, used)
     if sources is None:
         raise BlueprintError(report.problems)
 
