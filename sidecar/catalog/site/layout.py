@@ -19,6 +19,9 @@ _LONGEST_LABEL = 34
 _MARGIN = 6
 _PER_INCH = 72
 
+# The library has no annotations.
+_AGraph: Any = pygraphviz.AGraph
+
 
 @dataclass(frozen=True)
 class Node:
@@ -88,7 +91,7 @@ def _draw(graph: Graph, direction: str) -> Drawing:
     sizes = [_size(node) for node in graph.nodes.values()]
     members: dict[tuple[str, str], list[int]] = {}
     gap = graph.gap / _PER_INCH
-    dot = pygraphviz.AGraph(directed=True, rankdir=direction, nodesep=gap / 2, ranksep=gap)
+    dot = _AGraph(directed=True, rankdir=direction, nodesep=gap / 2, ranksep=gap)
     try:
         dot.node_attr.update(shape="box", label="", fixedsize="true")
         dot.edge_attr.update(arrowsize=0.7)
