@@ -51,7 +51,7 @@ def validate_paths(paths: Iterable[Path]) -> tuple[list[Contract], list[str]]:
     valid, problems = [], []
     for path in paths:
         try:
-            found, damage = _everything(Store(path)) if path.is_dir() else ([contract_at(path)], [])
+            found, damage = _folder(path) if path.is_dir() else ([contract_at(path)], [])
         except ContractError as error:
             found, damage = [], error.problems
         valid += found
@@ -64,6 +64,13 @@ def current_majors(store: Store) -> tuple[list[Contract], list[str]]:
     published, problems = _everything(store)
     majors = itertools.groupby(published, lambda contract: contract.schema_name)
     return [current_of(versions) for _, versions in majors], problems
+
+
+def _folder(path: Path) -> tuple[list[Contract], list[str]]:
+    store = Store(path)
+    if not store.exists() and (draft := min(path.glob("*.y*ml"), default=None)):
+        raise ContractError(f"{path} is not a contract store; name each file, such as {draft}")
+    return _everything(store)
 
 
 def _everything(store: Store) -> tuple[list[Contract], list[str]]:

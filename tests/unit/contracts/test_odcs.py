@@ -223,3 +223,10 @@ def test_a_slip_in_a_contract_written_by_hand_is_named(project, right, wrong, pr
     project.write("orders.json", ORDERS)
     [found] = problems_of(project.write("c.yaml", BY_HAND.replace(right, wrong)))
     assert f"c.yaml, {problem}" in found
+
+
+def test_validate_on_a_folder_of_drafts_says_to_name_them(project):
+    draft = project.draft(folder="drafts")
+    result = flow("contract", "validate", draft.parent)
+    assert result.exit_code == 1
+    assert result.stderr.endswith(f"name each file, such as {draft}\n")
