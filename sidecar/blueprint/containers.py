@@ -18,6 +18,7 @@ _SCALES: dict[str, Decimal | int] = {
     "T": 10**12,
 }
 _SCALES |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
+_REGISTRY_SECRETS = ("FLOW_REGISTRY_PASSWORD", "FLOW_REGISTRY_TOKEN", "FLOW_REGISTRY_KEY_PASSWORD")
 _RESOURCES = ("cpu", "memory", "ephemeral-storage")
 _RESOURCE_KEYS = [f"{bound}.{name}" for bound in ("requests", "limits") for name in _RESOURCES]
 
@@ -32,7 +33,10 @@ def read_container(block: Block) -> Container:
     env_block, secrets_block = block.block("env"), block.block("secrets")
     env, secrets = _variables(env_block), {}
     for name in env:
-        if name.startswith("FLOW_"):
+        if name in _REGISTRY_SECRETS:
+            env_block.refuse(name, f"is a secret: give it under secrets, or set {name}_FILE")
+        # The registry's settings are the streamlet's own, and not the sidecar's.
+        elif name.startswith("FLOW_") and not name.startswith("FLOW_REGISTRY_"):
             env_block.refuse(
                 name, "FLOW_ variables are set from the sidecar { } and config { } keys"
             )

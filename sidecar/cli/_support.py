@@ -36,6 +36,7 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JS
 # What each extra brings.
 _EXTRAS = {
     "local": ("confluent_kafka",),
+    "avro": ("confluent_kafka", "fastavro", "httpx2"),
     "contracts": (
         "avro",
         "confluent_kafka",

@@ -1,63 +1,43 @@
 """Draft, check, publish and test data contracts."""
 
-import contextlib
 import json
 from collections.abc import Iterator
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from sidecar.cli._catalog import (
+    ClusterOption,
+    PipelineConfOption,
+    SearchedBlueprintsOption,
+    impact_lines,
+    impact_of_break,
+)
+from sidecar.cli._contract_options import (
+    DEFAULT_STORE,
+    NAMES,
+    ContractArgument,
+    ModeName,
+    StoreOption,
+    StrictOption,
+    refusals,
+)
+from sidecar.cli._contract_publishing import publish, pull
 from sidecar.cli._local import BlueprintOption, KafkaOption
+from sidecar.cli._registry import RegistryOption, open_registry
 from sidecar.cli._support import (
     BlueprintArgument,
     ConfOption,
     DescriptorsOption,
     JsonOption,
     fail,
-    require_extra,
     verified_pipeline,
     warn,
 )
 from sidecar.text.terminal import printable
 
 app = typer.Typer(no_args_is_help=True, help="Draft, check, publish and test data contracts.")
-
-DEFAULT_STORE = Path("contracts")
-
-
-class ModeName(StrEnum):
-    """`sidecar.contracts.Mode`, which `--help` must be able to list without the extra."""
-
-    BACKWARD = "BACKWARD"
-    FORWARD = "FORWARD"
-    FULL = "FULL"
-    NONE = "NONE"
-
-
-_NAMES = "orders, orders.v1 or orders@1.2.0"
-StoreOption = Annotated[
-    Path, typer.Option("--contracts", "--store", metavar="DIR", help="The store's folder.")
-]
-ContractArgument = Annotated[
-    str, typer.Argument(metavar="CONTRACT", help=f"An ODCS file, or a published one: {_NAMES}.")
-]
-StrictOption = Annotated[
-    bool, typer.Option("--strict", help="Assume that writers may add undeclared properties.")
-]
-
-
-@contextlib.contextmanager
-def refusals() -> Iterator[None]:
-    """Whatever needs the extra is imported inside this."""
-    require_extra("contracts")
-    from sidecar.contracts import ContractError
-
-    try:
-        yield
-    except ContractError as error:
-        fail(error.problems)
 
 
 def _print(lines: str | Iterator[str]) -> None:
@@ -118,7 +98,7 @@ def validate(
 
 @app.command()
 def check(
-    old: Annotated[str, typer.Argument(metavar="OLD", help=f"A contract, a schema, or {_NAMES}.")],
+    old: Annotated[str, typer.Argument(metavar="OLD", help=f"A contract, a schema, or {NAMES}.")],
     new: Annotated[str, typer.Argument(metavar="NEW", help="The same.")],
     mode: Annotated[
         ModeName | None,
@@ -127,6 +107,10 @@ def check(
     strict: StrictOption = False,
     as_json: JsonOption = False,
     store: StoreOption = DEFAULT_STORE,
+    blueprint: SearchedBlueprintsOption = None,
+    descriptors: DescriptorsOption = None,
+    conf: PipelineConfOption = None,
+    cluster: ClusterOption = None,
 ) -> None:
     """Compare two contracts or schemas. Exits 1 if the mode forbids the change."""
     with refusals():
@@ -137,31 +121,19 @@ def check(
 
         before, after = find_contracts_or_schemas((old, new), Store(store))
         change = check_change(before, after, Mode(mode) if mode else None, strict)
+        hit = impact_of_break(change, before, blueprint, descriptors, store, conf, cluster)
     if as_json:
-        _print_json(views.change_json(change))
+        _print_json(views.change_json(change) | {"impact": hit and hit.to_json()})
     else:
         _print(views.change_lines(change))
+        if hit:
+            _print(impact_lines(hit, lead="it would hit what is "))
     if not change.allowed:
         raise typer.Exit(1)
 
 
-@app.command()
-def publish(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The ODCS file.")],
-    store: StoreOption = DEFAULT_STORE,
-    strict: StrictOption = False,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Make every check, and store nothing.")
-    ] = False,
-) -> None:
-    """Store a version for good, if it fits every earlier version of its major."""
-    with refusals():
-        from sidecar.cli import _contract_views as views
-        from sidecar.contracts import Store
-        from sidecar.contracts.lookup import contract_at
-
-        publication = Store(store).publish(contract_at(file), strict=strict, dry_run=dry_run)
-        _print(views.publication_lines(publication, dry_run))
+app.command()(publish)
+app.command()(pull)
 
 
 @app.command()
@@ -256,6 +228,7 @@ def test(
     blueprint: BlueprintOption = None,
     conf: ConfOption = None,
     kafka: KafkaOption = None,
+    registry: RegistryOption = None,
 ) -> None:
     """Check a topic's latest records, or a file, against a contract. Exits 1 if any fails."""
     if file and (topic or kafka):
@@ -264,13 +237,16 @@ def test(
         from sidecar.cli import _contract_samples as samples
         from sidecar.contracts import Store, check_sample
         from sidecar.contracts.lookup import find_contract
+        from sidecar.contracts.registry.values import topic_decoder
         from sidecar.contracts.sampling import check_file
 
         found = find_contract(contract, Store(store))
         if file:
             report = check_file(found, file)
         elif wanted := topic or found.topic:
-            report = check_sample(found, samples.latest(wanted, sample, blueprint, conf, kafka))
+            decode = topic_decoder(found, open_registry(registry))
+            latest = samples.latest(wanted, sample, blueprint, conf, kafka)
+            report = check_sample(found, latest, decode=decode)
         else:
             fail(f"{found} names no topic: give --topic or --file")
     if as_json:

@@ -3,7 +3,7 @@
 import re
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -11,6 +11,7 @@ import typer
 
 from sidecar.cli._local import BlueprintOption, KafkaOption, reporting
 from sidecar.cli._oncall import pods_at
+from sidecar.cli._registry import RegistryOption, value_decoder
 from sidecar.cli._support import ConfOption, fail, warn
 from sidecar.config.settings import Connection
 from sidecar.local.errors import LocalError
@@ -75,9 +76,11 @@ def inspect(
     blueprint: BlueprintOption = None,
     conf: ConfOption = None,
     kafka: KafkaOption = None,
+    registry: RegistryOption = None,
 ) -> None:
     """Read a stalled batch from Kafka, with your own credentials. It changes nothing there."""
     brokers = _Brokers(blueprint, conf or (), kafka)
+    decode = value_decoder(registry)
     with reporting():
         if topic is None and offsets is None:
             wanted = _stalled(url, inlet, partition, brokers)
@@ -87,7 +90,7 @@ def inspect(
             raise typer.BadParameter("give a URL, or all of --topic, --partition and --offsets")
         if save:
             _check_savable(wanted)
-        found = [(each.inlet or "", _show(each, whole, json)) for each in wanted]
+        found = [(each.inlet or "", _show(each, decode, whole, json)) for each in wanted]
         if save and (batches := [each for each in found if each[1]]):
             count = records.save(save, batches)
             warn(f"saved {counted(count, 'record')} to {save}. To replay them in a test:")
@@ -154,10 +157,12 @@ def _check_savable(wanted: Sequence[_Wanted]) -> None:
         raise LocalError(f"a file is for one streamlet, so give one URL: {shlex.join(urls)}")
 
 
-def _show(wanted: _Wanted, whole: bool, json: bool) -> list[Message]:
+def _show(
+    wanted: _Wanted, decode: Callable[[Message], Message], whole: bool, json: bool
+) -> list[Message]:
     with Client(wanted.connection) as client:
         excerpt = records.read_excerpt(client, wanted.topic, wanted.partition, wanted.offsets)
-    messages, stalled = excerpt.messages, wanted.stalled
+    messages, stalled = list(map(decode, excerpt.messages)), wanted.stalled
     if json:
         lines = list(map(as_json, messages))
     else:

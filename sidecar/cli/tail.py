@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from sidecar.cli._local import BlueprintOption, KafkaOption, TopicArgument, reporting, until_stopped
+from sidecar.cli._registry import RegistryOption, value_decoder
 from sidecar.cli._support import ConfOption
 from sidecar.local.tools.client import Client
 from sidecar.local.tools.printing import as_json, as_line
@@ -32,9 +33,11 @@ def tail(
     blueprint: BlueprintOption = None,
     conf: ConfOption = None,
     kafka: KafkaOption = None,
+    registry: RegistryOption = None,
 ) -> None:
     """Print the latest records of TOPIC, and new ones as they arrive."""
     shown = as_json if json else as_line
+    decode = value_decoder(registry)
     with reporting(), until_stopped():
         found, connection = find_topic(topic, blueprint, conf or (), kafka)
         with Client(connection) as client:
@@ -51,7 +54,7 @@ def tail(
             }
             for messages in reader.read(offsets, new_partitions=follow and partition is None):
                 # As bytes, so that a terminal's narrower encoding cannot make a record an error.
-                lines = "".join(f"{shown(message)}\n" for message in messages[:count])
+                lines = "".join(f"{shown(decode(message))}\n" for message in messages[:count])
                 sys.stdout.buffer.write(lines.encode())
                 sys.stdout.buffer.flush()
                 if count is not None and (count := count - len(messages)) <= 0:

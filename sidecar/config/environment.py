@@ -33,7 +33,8 @@ def flow_variables(environ: Mapping[str, str], report: Report) -> dict[str, str]
     """Ours, without those that Kubernetes sets for a Service whose name starts with `flow`."""
     variables = {}
     for name, text in sorted(environ.items()):
-        if not name.startswith("FLOW_"):
+        # The registry's settings are for the streamlet, which may share our environment.
+        if not name.startswith("FLOW_") or name.startswith("FLOW_REGISTRY_"):
             continue
         if service := _linked_service(name, environ):
             report.warn(

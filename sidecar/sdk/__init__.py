@@ -1,7 +1,9 @@
 """Write a streamlet in Python. `sidecar.sdk.testing` runs one without Kafka or a network."""
 
 from sidecar.descriptor import PROTOCOL_VERSION
+from sidecar.registry.errors import AvroError, RegistryError
 from sidecar.sdk import json
+from sidecar.sdk._avro import AvroInlet, AvroOutlet
 from sidecar.sdk._batch import Batch
 from sidecar.sdk._emit import Emit, Forward
 from sidecar.sdk._parameters import (
@@ -22,6 +24,9 @@ from sidecar.sdk._streamlet import Streamlet, describe
 __all__ = [
     "NULL",
     "PROTOCOL_VERSION",
+    "AvroError",
+    "AvroInlet",
+    "AvroOutlet",
     "Batch",
     "BooleanParameter",
     "Config",
@@ -37,6 +42,7 @@ __all__ = [
     "Outlet",
     "Parameter",
     "Record",
+    "RegistryError",
     "Server",
     "Streamlet",
     "StringParameter",

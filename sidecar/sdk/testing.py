@@ -3,9 +3,10 @@
 import os
 import sys
 from collections.abc import Iterable, Mapping
-from typing import Self
+from typing import Any, Self
 
 from sidecar.records import Columns, Row, resolve_emits
+from sidecar.sdk import _avro, _avro_schemas
 from sidecar.sdk._batch import Batch
 from sidecar.sdk._emit import changes_to, filled_in
 from sidecar.sdk._parameters import Parameter, resolve
@@ -30,21 +31,30 @@ class BatchFailed(Exception):
 
 
 class Harness:
-    """Starts and configures a streamlet as the server would. `close`, or `with`, stops it."""
+    """Starts and configures a streamlet as the server would. `close`, or `with`, stops it.
+
+    Avro ports use a registry in memory. `schemas` adds those of recorded values, by their ids.
+    """
 
     def __init__(
-        self, streamlet: Streamlet, parameters: Mapping[str, object] | None = None
+        self,
+        streamlet: Streamlet,
+        parameters: Mapping[str, object] | None = None,
+        *,
+        schemas: Mapping[int, _avro_schemas.SchemaSource] | None = None,
     ) -> None:
+        self._registry = _avro_schemas.StandIn(schemas or {})
         self._runner = Runner(streamlet)
         self._next_offsets: dict[tuple[str, int], int] = {}
         self._closed = False
         values = self._as_the_sidecar_sends(parameters or {})
-        self._runner.start()
-        try:
-            self._runner.configure(values)
-        except BaseException:
-            self.close()
-            raise
+        with self._registry.in_use():
+            self._runner.start()
+            try:
+                self._runner.configure(values)
+            except BaseException:
+                self.close()
+                raise
 
     def __enter__(self) -> Self:
         return self
@@ -55,7 +65,8 @@ class Harness:
     def close(self) -> None:
         if not self._closed:
             self._closed = True
-            self._runner.stop()
+            with self._registry.in_use():
+                self._runner.stop()
 
     def run(
         self,
@@ -86,6 +97,28 @@ class Harness:
         """Deliver the records in a file from `flow inspect --save`, as `run` would."""
         return self._deliver(read_batches(path))
 
+    def encode(
+        self,
+        value: object,
+        *,
+        inlet: Inlet | str | None = None,
+        schema: _avro_schemas.SchemaSource | None = None,
+    ) -> bytes:
+        """An Avro value for `run`, written with `schema`, or by default with the inlet's own."""
+        name = self._inlet_name(inlet)
+        port = next(port for port in self._runner.streamlet.inlets() if port.name == name)
+        own = port._schema if isinstance(port, _avro.AvroInlet) else None
+        writer = own if schema is None else _avro_schemas.load(schema)
+        if writer is None:
+            raise ValueError(f"inlet {name!r} has no Avro schema, so give one as schema=")
+        with self._registry.in_use():
+            return _avro.encode(value, port.schema_name, writer)
+
+    def decode(self, record: Record | bytes, *, into: type | None = None) -> Any:
+        """What an Avro outlet wrote, as a dict or as `into`. None for a tombstone."""
+        with self._registry.in_use():
+            return _avro.decode(record, None, into)
+
     def _deliver(self, batches: list[Batch]) -> dict[str, list[Record]]:
         if self._closed:
             raise RuntimeError("this harness is closed")
@@ -94,7 +127,8 @@ class Harness:
         }
         for batch in batches:
             self._inlet_name(batch.inlet)
-            outcome = self._runner.process(batch)
+            with self._registry.in_use():
+                outcome = self._runner.process(batch)
             if isinstance(outcome, Failure):
                 if isinstance(outcome.error, KeyboardInterrupt):
                     raise outcome.error  # Here it is someone stopping the tests.

@@ -39,7 +39,7 @@ _JSON_TYPES = {"string": "string", "bytes": "string", "enum": "string", "bool": 
 
 
 def load(sources: Sources) -> Schema:
-    files = _gather(sources)
+    files = gather_files(sources)
     with tempfile.TemporaryDirectory(prefix="flow-buf-") as temporary:
         folder = Path(temporary)
         for name, path in files.items():
@@ -75,7 +75,7 @@ def load(sources: Sources) -> Schema:
     )
 
 
-def _gather(sources: Sources) -> dict[str, Path]:
+def gather_files(sources: Sources) -> dict[str, Path]:
     """Each file by the name it is imported under, looked for beside its importer and above."""
     files = {MAIN_FILE: sources.path}
     waiting = [sources.path]

@@ -22,6 +22,8 @@ _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _RECORD_FIELDS = ("key", "key_base64", "value", "value_base64", "headers")
 # `flow tail --json` prints these. A record gets new ones when it is sent.
 _POSITION_FIELDS = ("partition", "offset", "timestamp")
+# And these, given a registry. What is sent is the value itself.
+_DECODED_FIELDS = ("schema_id", "decoded")
 
 
 class Format(StrEnum):
@@ -180,7 +182,7 @@ def _record(document: object) -> Message:
     if not isinstance(document, dict):
         raise ValueError('is not a record such as {"key": "k", "value": "v"}')
     for name in document:
-        if name not in _RECORD_FIELDS + _POSITION_FIELDS:
+        if name not in _RECORD_FIELDS + _POSITION_FIELDS + _DECODED_FIELDS:
             raise ValueError(f"a record has no field '{name}'{did_you_mean(name, _RECORD_FIELDS)}")
     if "value" not in document and "value_base64" not in document:
         raise ValueError("has no value; a tombstone's is null")

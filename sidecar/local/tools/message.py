@@ -1,7 +1,14 @@
 """One record, as the commands handle it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+
+class Decoded(NamedTuple):
+    """A value that was read by its schema in a registry, as JSON can hold it."""
+
+    schema_id: int
+    value: Any
 
 
 class Message(NamedTuple):
@@ -12,3 +19,4 @@ class Message(NamedTuple):
     partition: int = -1
     offset: int = -1
     timestamp: int = -1
+    decoded: Decoded | None = None

@@ -16,6 +16,9 @@ def as_line(message: Message) -> str:
     if message.headers:
         headers = (f"{printable(name)}={_shown(value)}" for name, value in message.headers)
         parts.append(f"[{', '.join(headers)}]")
+    if message.decoded:
+        schema_id, value = message.decoded
+        return "  ".join([*parts, f"(schema {schema_id}) {_json(value)}"])
     return "  ".join([*parts, _shown(message.value)])
 
 
@@ -28,6 +31,12 @@ def as_json(message: Message) -> str:
         "headers": [{"key": name, **_field("value", value)} for name, value in message.headers],
         **_field("value", message.value),
     }
+    if message.decoded:
+        document |= {"schema_id": message.decoded.schema_id, "decoded": message.decoded.value}
+    return _json(document)
+
+
+def _json(document: object) -> str:
     text = json.dumps(document, ensure_ascii=False)
     # JSON itself escapes only the first 32 control characters.
     return text if text.isprintable() else json.dumps(document)

@@ -1,0 +1,128 @@
+"""The calls that we make on Confluent's REST API. Each raises only RegistryError."""
+
+import contextlib
+import json
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient
+
+from sidecar.registry.connection import connect
+from sidecar.registry.errors import NotFound, RegistryError
+from sidecar.registry.settings import RegistrySettings
+
+_REFERENCES_MAX = 200
+
+
+class Reference(NamedTuple):
+    name: str
+    subject: str
+    version: int
+
+
+@dataclass(frozen=True)
+class Source:
+    """A schema as a registry holds it. `kind` is AVRO, JSON or PROTOBUF, or one of Apicurio's."""
+
+    kind: str
+    text: str
+    references: tuple[Reference, ...] = ()
+
+    @classmethod
+    def of_json(cls, kind: str, document: Any) -> "Source":
+        """In one spelling, since some registries find a schema only by its very text."""
+        return cls(kind, json.dumps(document, separators=(",", ":")))
+
+
+class Registered(NamedTuple):
+    id: int
+    version: int
+
+
+class Registry:
+    def __init__(self, settings: RegistrySettings) -> None:
+        self.settings = settings
+
+    def by_id(self, schema_id: int) -> Source:
+        with connect(self.settings, f"fetch schema {schema_id}") as client:
+            return _source(client.get_schema(schema_id))
+
+    def by_version(self, subject: str, version: int) -> Source:
+        with connect(self.settings, f"fetch version {version} of {subject}") as client:
+            return _source(client.get_version(subject, version).schema)
+
+    def referenced(self, source: Source) -> dict[Reference, Source]:
+        """All that it refers to, directly or not, each after what it refers to itself."""
+        found: dict[Reference, Source] = {}
+        seen: set[Reference] = set()
+
+        def visit(referrer: Source) -> None:
+            for reference in referrer.references:
+                if reference not in seen:
+                    seen.add(reference)
+                    if len(seen) > _REFERENCES_MAX:
+                        raise RegistryError(f"a schema refers to over {_REFERENCES_MAX} others")
+                    other = self.by_version(reference.subject, reference.version)
+                    visit(other)
+                    found[reference] = other
+
+        visit(source)
+        return found
+
+    def versions(self, subject: str) -> list[int]:
+        """Empty if there is no such subject."""
+        with contextlib.suppress(NotFound), connect(self.settings, f"list {subject}") as client:
+            return sorted(map(int, client.get_versions(subject)))
+        return []
+
+    def find(self, subject: str, source: Source) -> Registered | None:
+        with contextlib.suppress(NotFound), connect(self.settings, f"look up {subject}") as client:
+            return _find(client, subject, source)
+        return None
+
+    def register(self, subject: str, source: Source) -> Registered:
+        with connect(self.settings, f"register {subject}") as client:
+            client.register_schema(subject, _schema(source))
+            # Not every registry's answer gives the version.
+            return _find(client, subject, source)
+
+    def accepts(self, subject: str, source: Source) -> bool:
+        """Whether it fits the subject's latest version, under the subject's present mode."""
+        with connect(self.settings, f"check {subject}") as client:
+            return bool(client.test_compatibility(subject, _schema(source)))
+
+    def mode(self, subject: str | None) -> str | None:
+        """The subject's own, if it has one. For None, the registry's."""
+        purpose = f"read the mode of {subject or 'all subjects'}"
+        with contextlib.suppress(NotFound), connect(self.settings, purpose) as client:
+            return str(client.get_compatibility(subject))
+        return None
+
+    def set_mode(self, subject: str, mode: str | None) -> None:
+        """None puts the subject back under the registry's own mode."""
+        with connect(self.settings, f"set the mode of {subject}") as client:
+            if mode is None:
+                # Registries answer this in different shapes, after doing it.
+                with contextlib.suppress(AttributeError, ValueError):
+                    client.delete_config(subject)
+            else:
+                client.set_compatibility(subject, mode)
+
+
+def _find(client: SchemaRegistryClient, subject: str, source: Source) -> Registered:
+    found: Any = client.lookup_schema(subject, _schema(source))
+    return Registered(int(found.schema_id), int(found.version))
+
+
+def _schema(source: Source) -> Schema:
+    return Schema(source.text, source.kind, [SchemaReference(*each) for each in source.references])
+
+
+def _source(schema: Any) -> Source:
+    references = (
+        Reference(str(each.name), str(each.subject), int(each.version))
+        for each in schema.references or ()
+    )
+    if not isinstance(schema.schema_str, str):
+        raise TypeError("the answer holds no schema")
+    return Source(str(schema.schema_type or "AVRO"), schema.schema_str, tuple(references))
