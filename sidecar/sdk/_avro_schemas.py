@@ -42,6 +42,8 @@ def load(source: SchemaSource) -> "AvroSchema":
         return AvroSchema(json.loads(text))
     except UnreadableFile as error:
         raise ValueError(str(error)) from None
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{where}: not valid JSON: {error}") from None
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{where}: {error}") from None
 

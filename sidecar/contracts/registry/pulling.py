@@ -19,13 +19,7 @@ from sidecar.contracts.store import Store
 from sidecar.registry.avro import standing_alone
 from sidecar.registry.client import Registry, Source
 
-_SUFFIXES = {
-    "AVRO": ".avsc",
-    "JSON": ".json",
-    "PROTOBUF": ".proto",
-    "OPENAPI": ".yaml",
-    "GRAPHQL": ".graphql",
-}
+_SUFFIXES = {"AVRO": ".avsc", "JSON": ".json", "PROTOBUF": ".proto"}
 _DRAFT = "_draft.odcs.yaml"
 
 
@@ -82,7 +76,7 @@ def _mode_of(registry: Registry, subject: str) -> Mode:
 def _fetch(registry: Registry, subject: str, number: int, dataset: str, root: Path) -> _Fetched:
     source = registry.by_version(subject, number)
     if source.kind not in _SUFFIXES:
-        raise ContractError(f"version {number} is {source.kind}, which a contract cannot hold")
+        raise ContractError(f"version {number} is {source.kind}, not Avro, JSON or Protobuf")
     folder, main = root / f"version {number}", dataset + _SUFFIXES[source.kind]
     try:
         for name, text in _files(registry, main, source).items():
@@ -156,8 +150,8 @@ def _store_new(
 def _is_same(old: Schema, new: Schema) -> bool:
     if old.kind is not new.kind:
         return False
-    if old.kind in (SchemaKind.PROTOBUF, SchemaKind.GRAPHQL):
-        # A registry lays these out in its own way, and may drop their comments.
+    if old.kind is SchemaKind.PROTOBUF:
+        # A registry lays it out in its own way, and may drop its comments.
         return not compare(old, new).shape_changed
     return bool(old.document == new.document) or (
         # A bundle is bundled again when it is read, which may rename its definitions.

@@ -173,7 +173,7 @@ def test_pull_writes_out_avro_references(project, registry):
     [
         ("{", "AVRO", [], "version 2: Expecting"),
         ({"type": "record"}, "AVRO", [], "version 2/orders.avsc: not valid Avro"),
-        ("<x/>", "XSD", [], "which a contract cannot hold"),
+        ("<x/>", "XSD", [], "not Avro, JSON or Protobuf"),
         ({"$ref": "../a.json"}, "JSON", [("../a.json", "orders", 1)], "not a path within it"),
     ],
 )
