@@ -14,7 +14,8 @@ from job import (
     with_tax,
 )
 
-BATCH = 2000
+# Small enough to stay in the cache: 2,000 took more CPU, and `produce_batch` took no less.
+BATCH = 500
 # Below librdkafka's limits by more than a batch, so that `produce` never finds the queue full.
 MAX_QUEUED = 90_000
 
