@@ -60,12 +60,12 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
     parser.add_argument("--records", type=int, default=1_000_000, help="at least (1,000,000)")
     parser.add_argument("--faults", type=int, default=50, help="at least (50), and one of each")
-    parser.add_argument("--restarts", type=int, help="instead, so many clean rolling restarts")
+    parser.add_argument("--restarts", type=int, help="instead, clean restarts on one broker")
     add_options(parser, rate=3000)
     options = parser.parse_args()
 
     deadline = 600 + 30 * (options.restarts or options.faults) + options.records / options.rate
-    with own_rig(options, brokers=3, deadline=deadline) as rig:
+    with own_rig(options, brokers=1 if options.restarts else 3, deadline=deadline) as rig:
         if options.restarts:
             rolling_restarts(rig, options.restarts)
         else:
