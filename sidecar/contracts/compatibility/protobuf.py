@@ -56,7 +56,7 @@ def compare(old: Schema, new: Schema, strict: bool) -> Comparison:
     walks = _Walk(Direction.BACKWARD, *pools), _Walk(Direction.FORWARD, *reversed(pools))
     own = [list(walk.findings()) for walk in walks]
     paths = walks[1].paths | walks[0].paths
-    reported = [
+    reported = [("$", reason) for reason in _other_record(*pools)] + [
         (paths.get(name, name or "$"), note["message"][0].lower() + note["message"][1:].rstrip("."))
         for name, note in _buf_notes(old, new)
         if not (name in walks[0].retyped and note["type"] == "FIELD_WIRE_COMPATIBLE_TYPE")
@@ -76,6 +76,18 @@ def _shape(image: Any) -> list[bytes]:
         for file in image.file
         for declared in (*file.message_type, *file.enum_type, *file.service, *file.extension)
     ]
+
+
+def _other_record(old: Any, new: Any) -> Iterator[str]:
+    """A file does not name its record, so adding or moving a message can choose another."""
+    before, after = (
+        [message.full_name for message in record_messages(pool)] for pool in (old, new)
+    )
+    if before and after and before[0] != after[0]:
+        yield (
+            f"the record was {before[0]} and is now {after[0]}: "
+            "it is the file's first message that no other one holds"
+        )
 
 
 def _buf_notes(old: Schema, new: Schema) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -118,7 +130,7 @@ class _Walk:
             try:
                 counterpart = self._reader.FindMessageTypeByName(record.full_name)
             except KeyError:
-                if self._direction is Direction.BACKWARD or self._replaces_a_record():
+                if self._direction is Direction.BACKWARD:  # A new message harms no old reader.
                     reason = f"{self._read} schema has no message {record.full_name}"
                     yield Finding(self._direction, "$", reason)
                 continue
@@ -150,14 +162,6 @@ class _Walk:
                         waiting.append(
                             (field.message_type, other.message_type, here + step, *trails)
                         )
-
-    def _replaces_a_record(self) -> bool:
-        """Adding a message is harmless, but a renamed one is unknown to the old reader too."""
-        written, read = (
-            {message.full_name for message in record_messages(pool)}
-            for pool in (self._writer, self._reader)
-        )
-        return bool(read) and written.isdisjoint(read)
 
     def _compare_values(self, path: str, trail: _Trail, read_trail: _Trail) -> Iterator[Finding]:
         writer, reader = trail[-1], read_trail[-1]

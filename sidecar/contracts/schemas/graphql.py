@@ -17,7 +17,7 @@ _JSON_TYPES = {"Int": "integer", "Float": "number", "Boolean": "boolean"} | dict
 def load(sources: Sources) -> Schema:
     text, name = sources.text(sources.path), sources.name(sources.path)
     try:
-        document = graphql.parse(text, max_tokens=MAX_VALUES)
+        document = _with_base_types(graphql.parse(text, max_tokens=MAX_VALUES))
         # Servers bring directives of their own, such as Apollo's @key, which no file declares.
         errors = [e for e in validate_sdl(document) if "Unknown directive" not in e.message]
         if not errors:
@@ -57,6 +57,18 @@ def load(sources: Sources) -> Schema:
         "",
         description,
     )
+
+
+def _with_base_types(document: graphql.DocumentNode) -> graphql.DocumentNode:
+    """A federation subgraph extends types that others define. Its first extension stands in."""
+    nodes = list(document.definitions)
+    defined = {node.name.value for node in nodes if isinstance(node, graphql.TypeDefinitionNode)}
+    for index, node in enumerate(nodes):
+        if isinstance(node, graphql.TypeExtensionNode) and node.name.value not in defined:
+            defined.add(node.name.value)
+            definition = getattr(graphql, type(node).__name__.replace("Extension", "Definition"))
+            nodes[index] = definition(**{key: getattr(node, key) for key in node.keys})
+    return graphql.DocumentNode(definitions=tuple(nodes))
 
 
 def _json_type(one: Any) -> str:

@@ -164,6 +164,10 @@ def describe(field: Any) -> str:
     )
 
 
+def _is_built_in(message: Any) -> bool:
+    return bool(message and message.full_name.startswith("google.protobuf."))
+
+
 def _fields(record: Any, comments: dict[str, str]) -> tuple[Field, ...]:
     """A step's type is a message, or a repeated field whose items have yet to be entered."""
 
@@ -171,11 +175,13 @@ def _fields(record: Any, comments: dict[str, str]) -> tuple[Field, ...]:
         if isinstance(parent, FieldDescriptor):
             items: Any = parent.message_type
             yield (Step("*", items.fields[1].message_type) if is_map(parent) else Step("[]", items))
-        elif parent and not parent.full_name.startswith("google.protobuf."):
+        elif parent and not _is_built_in(parent):
             for field in parent.fields:
                 json_type = _JSON_TYPES.get(scalar_name(field), "integer")
                 if field.is_repeated and not is_map(field):
                     json_type = "array"
+                elif _is_built_in(field.message_type):
+                    json_type = "any"  # A Timestamp or a StringValue stands for a plain value.
                 comment = comments.get(field.full_name, "")
                 shown = Field(field.name, describe(field), field.is_required, comment, json_type)
                 yield Step(field.name, field if field.is_repeated else field.message_type, shown)

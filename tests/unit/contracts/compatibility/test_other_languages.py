@@ -140,6 +140,32 @@ def test_protobuf_messages_and_enums(check):
     assert (closed.verdict, first(closed)) == (BACKWARD, ("$.e", {"e": "A"}))
 
 
+@pytest.mark.parametrize(
+    ("new", "record"),
+    [
+        ("message Audit {} message Order { Line line = 1; } message Line {}", "Audit"),
+        ("message Order { Line line = 1; } message Line {} message All { Order o = 1; }", "All"),
+        ("message Line {} message Order { Line line = 1; } message Audit {}", None),
+    ],
+)
+def test_protobuf_record_cannot_change_silently(check, new, record):
+    old = "message Order { Line line = 1; } message Line {}"
+    result = check(".proto", *(f'syntax = "proto3"; {text}' for text in (old, new)))
+    assert result.verdict == ("breaking" if record else BOTH)
+    assert all(f"was Order and is now {record}" in each.reason for each in result.findings)
+
+
+def test_a_graphql_subgraph_extends_types_that_it_does_not_define(check):
+    old = """
+        extend schema @link(url: "https://specs.example/federation/v2.0", import: ["@key"])
+        extend type Query { me: User }
+        extend type Query { count: Int }
+        extend type User @key(fields: "id") { id: ID! @external }
+    """
+    assert check(".graphql", old, old + "extend type User { name: String }").verdict == BOTH
+    assert first(check(".graphql", old, old.replace("me:", "you:"))) == ("Query.me", None)
+
+
 GRAPHQL = "type Query { cart(id: ID): Cart } type Cart { total: Int state: S } enum S { NEW }"
 
 
