@@ -44,6 +44,9 @@ def report_lines(contract: Contract, report: SampleReport) -> Iterator[str]:
         yield f"failed: there are no records to check against {contract}"
         return
     for name, result in report.checks.items():
+        if not result.checked:
+            yield f"skipped {name} (no record to check)"
+            continue
         if not result.failed:
             yield f"ok      {name}"
             continue
@@ -71,7 +74,12 @@ def report_json(contract: Contract, report: SampleReport) -> dict[str, Any]:
         "bad": report.bad,
         "tombstones": report.tombstones,
         "checks": [
-            {"check": name, "failed": one.failed, "examples": [e._asdict() for e in one.examples]}
+            {
+                "check": name,
+                "checked": one.checked,
+                "failed": one.failed,
+                "examples": [example._asdict() for example in one.examples],
+            }
             for name, one in report.checks.items()
         ],
         "fresh": report.fresh,

@@ -102,7 +102,7 @@ def check(
     new: Annotated[str, typer.Argument(metavar="NEW", help="The same.")],
     mode: Annotated[
         ModeName | None,
-        typer.Option(case_sensitive=False, help="By default the contract's own, or FULL."),
+        typer.Option(case_sensitive=False, help="By default both contracts' modes, or FULL."),
     ] = None,
     strict: StrictOption = False,
     as_json: JsonOption = False,

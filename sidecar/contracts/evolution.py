@@ -42,7 +42,7 @@ def check_change(
 ) -> Change:
     before, after = (side.schema if isinstance(side, Contract) else side for side in (old, new))
     contracts = [side for side in (old, new) if isinstance(side, Contract)]
-    mode = mode or (contracts[-1].mode if contracts else Mode.FULL)
+    mode = mode or (contracts[0].mode | contracts[-1].mode if contracts else Mode.FULL)
     comparison = _compare(before, after, strict)
     differences = list(_field_changes(before, after))
     if len(contracts) == 2:
@@ -58,7 +58,13 @@ def compare_with_major(major: Sequence[Contract], schema: Schema, strict: bool) 
     return [Step(old, _compare(old.schema, schema, strict)) for old in reversed(major)]
 
 
+def _binding(mode: Mode, steps: Sequence[Step]) -> Mode:
+    """Readers rely on the published mode, so one edit cannot both loosen it and use that."""
+    return mode | steps[0].earlier.mode
+
+
 def smallest_version(published: Sequence[Contract], steps: Sequence[Step], mode: Mode) -> Version:
+    mode = _binding(mode, steps)
     if any(step.comparison.bump(mode) is Bump.MAJOR for step in steps):
         return published[-1].version.after(Bump.MAJOR)
     return steps[0].earlier.version.after(steps[0].comparison.bump(mode))
@@ -71,8 +77,8 @@ def require_room(new: Contract, published: Sequence[Contract], steps: Sequence[S
     needed = smallest_version(published, steps, new.mode)
     latest = steps[0].earlier
     for step in steps:
-        if step.comparison.bump(new.mode) is Bump.MAJOR:
-            raise ContractError(_needs_major(new, step, needed))
+        if step.comparison.bump(_binding(new.mode, steps)) is Bump.MAJOR:
+            raise ContractError(_needs_major(new, latest, step, needed))
     if new.version < latest.version:
         raise ContractError(
             f"{new} is refused: {latest.version} is already published, and history only grows; "
@@ -85,10 +91,13 @@ def require_room(new: Contract, published: Sequence[Contract], steps: Sequence[S
         )
 
 
-def _needs_major(new: Contract, step: Step, needed: Version) -> Iterator[str]:
+def _needs_major(new: Contract, latest: Contract, step: Step, needed: Version) -> Iterator[str]:
     verdict = step.comparison.verdict
     one_way = verdict in (Verdict.BACKWARD_COMPATIBLE, Verdict.FORWARD_COMPATIBLE)
-    what = f"only {verdict}, which the mode {new.mode} forbids" if one_way else verdict
+    mode = f"the mode {new.mode}"
+    if step.comparison.allowed_by(new.mode):
+        mode = f"the mode {latest.mode} of the published {latest.version}"
+    what = f"only {verdict}, which {mode} forbids" if one_way else verdict
     yield f"{new} is refused: against {step.earlier.version} the change is {what}"
     for finding in step.comparison.findings:
         yield from finding_lines(finding)

@@ -39,6 +39,9 @@ class Example(NamedTuple):
 
 @dataclass
 class CheckResult:
+    """`checked` leaves out tombstones and, for every check but the format, what did not parse."""
+
+    checked: int = 0
     failed: int = 0
     examples: list[Example] = field(default_factory=list)
 
@@ -93,6 +96,10 @@ def check_sample(
             result.failed += 1
             if len(result.examples) < _EXAMPLES:
                 result.examples.append(Example(sample.place, reason, _excerpt(sample.value)))
+    values = report.records - report.tombstones
+    parsed = values - report.checks[FORMAT_CHECK].failed
+    for name, result in report.checks.items():
+        result.checked = values if name == FORMAT_CHECK else parsed
     if times:
         report.age = max(0.0, time.time() - max(times))
     promised = contract.commitment(FRESHNESS)

@@ -43,6 +43,11 @@ class Mode(StrEnum):
         """The directions that this mode promises."""
         return tuple(way for way in Direction if self is Mode.FULL or way.name == self.name)
 
+    def __or__(self, other: "Mode") -> "Mode":
+        """The mode that keeps the promises of both."""
+        promised = {*self.directions, *other.directions}
+        return next(mode for mode in Mode if set(mode.directions) == promised)
+
 
 class Bump(StrEnum):
     PATCH = "patch"

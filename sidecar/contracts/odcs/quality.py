@@ -15,7 +15,7 @@ from sidecar.contracts.expectations import (
     Unique,
 )
 from sidecar.contracts.odcs.nodes import Node
-from sidecar.contracts.schemas import Schema
+from sidecar.contracts.schemas import Field, Schema
 from sidecar.text.names import did_you_mean
 
 # ODCS's library of metrics has no range, so that one is a custom check of this engine.
@@ -23,6 +23,16 @@ ENGINE = "streamlet-sidecar"
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 # The names that ODCS 3.0 gave its metrics.
 _OLD_METRICS = {"nullCheck": "nullValues", "duplicateCount": "duplicateValues"}
+_TIMES = ("date", "time", "timestamp")
+# The logical types that a field of each JSON type can have. A time may be text or a count.
+_LOGICAL_TYPES = {
+    "string": ("string", *_TIMES),
+    "integer": ("integer", "number", *_TIMES),
+    "number": ("number", *_TIMES),
+    "boolean": ("boolean",),
+    "object": ("object", "map"),
+    "array": ("array", "vector"),
+}
 
 
 @dataclass
@@ -53,6 +63,17 @@ def read_quality(topic: Node) -> Quality:
                 if not expectations:
                     quality.unchecked.append(f"{path}: {_label(entry)}")
     return quality
+
+
+def mistyped(topic: Node, schema: Schema) -> Iterator[tuple[Node, Field]]:
+    """Each property whose `logicalType` contradicts the schema file, with its field there."""
+    # A name that is no logical type at all is reported by the check against the standard.
+    known = {name for names in _LOGICAL_TYPES.values() for name in names}
+    fields = {found.path: found for found in schema.fields}
+    for node, path in _properties(topic, ""):
+        found, declared = fields.get(path), node["logicalType"].text
+        if found and declared in known.difference(_LOGICAL_TYPES.get(found.json_type, known)):
+            yield node, found
 
 
 def _properties(parent: Node, path: str) -> Iterator[tuple[Node, str]]:

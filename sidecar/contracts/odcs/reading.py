@@ -15,7 +15,7 @@ from sidecar.contracts.model import Contract, Status
 from sidecar.contracts.naming import Version, checked_dataset
 from sidecar.contracts.odcs import standard
 from sidecar.contracts.odcs.nodes import Node
-from sidecar.contracts.odcs.quality import Quality, read_quality
+from sidecar.contracts.odcs.quality import Quality, mistyped, read_quality
 from sidecar.contracts.schemas import Schema, read_document
 from sidecar.text.files import UnreadableFile
 from sidecar.text.names import did_you_mean, nearest
@@ -39,6 +39,7 @@ def load_contract(path: str | os.PathLike[str]) -> Contract:
     if contract.schema_path != contract.path:
         try:
             _check_fields(quality, contract.schema)
+            _check_logical_types(root["schema"][0], contract.schema)
             with root["slaProperties"].reporting():
                 time_field(contract)
         except ContractError as error:
@@ -222,6 +223,15 @@ def _check_fields(quality: Quality, schema: Schema) -> None:
     for node, expectation in quality.expectations:
         if not _is_below(expectation.field, unknown) and (problem := misfit(expectation, schema)):
             node.report(problem)
+
+
+def _check_logical_types(topic: Node, schema: Schema) -> None:
+    for node, field in mistyped(topic, schema):
+        declared = node["logicalType"]
+        declared.report(
+            f"{field.path} has logicalType {declared.text}, but is {field.type} in "
+            f"{schema.path.name}; write logicalType: {field.json_type}"
+        )
 
 
 def _is_below(path: str, parents: list[str]) -> bool:

@@ -12,9 +12,11 @@ from sidecar.contracts.compatibility import Mode, compare
 from sidecar.contracts.errors import ContractError
 from sidecar.contracts.model import Contract, open_schema
 from sidecar.contracts.naming import Reference, Version
+from sidecar.contracts.odcs.nodes import Node
+from sidecar.contracts.odcs.quality import mistyped
 from sidecar.contracts.odcs.reading import MODE_PROPERTY, load_contract
 from sidecar.contracts.odcs.writing import new_document, to_yaml
-from sidecar.contracts.schemas import Schema, SchemaError, SchemaKind
+from sidecar.contracts.schemas import Schema, SchemaError, SchemaKind, read_document
 from sidecar.contracts.store import Store
 from sidecar.registry.avro import standing_alone
 from sidecar.registry.client import Registry, Source
@@ -136,9 +138,10 @@ def _store_new(
         else:
             version = store.next_version(str(target), schema, mode)
             if not target.covers(version):
+                binding = mode | latest.mode if latest else mode
                 raise ContractError(
-                    f"version {number} needs a new major under the mode {mode}, so it cannot be "
-                    f"{target}; give another --mode, or --as {target.dataset} to allow new majors"
+                    f"version {number} needs a new major under the mode {binding}, so it cannot "
+                    f"be {target}; give --as {target.dataset} to allow new majors"
                 )
             draft = schema.path.with_name(_DRAFT)
             document = _document(target.dataset, version, schema, latest, owner, mode)
@@ -183,4 +186,7 @@ def _document(
     for definition in document["schema"][0]["authoritativeDefinitions"]:
         if definition.get("type") == "implementation":
             definition["url"] = schema.path.name
+    topic = Node(read_document(latest.path), [], document["schema"][0])
+    for node, field in mistyped(topic, schema):
+        node.value["logicalType"] = field.json_type
     return document

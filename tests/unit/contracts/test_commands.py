@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from sidecar.cli._contract_samples import last_offsets
 from sidecar.cli._contract_options import ModeName
+from sidecar.cli._contract_samples import last_offsets
 from sidecar.contracts import Mode, Sample, check_sample, load_contract
 from tests.support.contracts import ORDERS, flow, orders_schema, sla
 from tests.support.processes import FLOW
@@ -148,3 +148,29 @@ def test_a_sample_is_shared_among_partitions():
         2: range(0),
         3: range(86, 90),
     }
+
+
+@pytest.mark.parametrize(
+    ("name", "logical_type", "is_valid"),
+    [
+        ("id", "integer", False),
+        ("total", "string", False),
+        ("items", "object", False),
+        ("total", "number", True),
+        ("placed", "timestamp", True),
+    ],
+)
+def test_a_logical_type_must_agree_with_the_schema(project, name, logical_type, is_valid):
+    path = project.draft(properties=[{"name": name, "logicalType": logical_type}])
+    result = flow("contract", "validate", path)
+    assert (result.exit_code == 0) == is_valid
+    assert (f"{name} has logicalType {logical_type}, but is" in result.stderr) != is_valid
+
+
+def test_a_check_that_saw_no_record_is_not_ok(project):
+    path = project.draft(properties=RULES)
+    lines = flow("contract", "test", path, "--file", project.write("r", "id,total\na,1\n")).stdout
+    assert "skipped schema (no record" in lines and "skipped id: unique" in lines
+    assert "ok  " not in lines
+    checks = check_file(project, 'nonsense\n{"id": "a", "total": 1}\n')["checks"]
+    assert [check["checked"] for check in checks] == [2, 1, 1, 1]

@@ -68,6 +68,7 @@ def test_the_whole_life_of_a_contract(shop):
     added = publish("1.1.0", orders_schema(note="string"))
     assert added.exit_code == 0 and "added the optional field note" in added.stdout
     breaking = orders_schema(note="string", id="integer")
+    draft = draft.replace("logicalType: string", "logicalType: integer", 1)
     refused = publish("1.2.0", breaking)
     assert refused.exit_code == 1 and "$.id" in refused.stderr
     assert "publish it as 2.0.0, under the new schema name orders.v2" in refused.stderr

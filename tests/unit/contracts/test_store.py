@@ -71,6 +71,19 @@ def test_every_earlier_version_of_the_major_counts(project):
     ]
 
 
+@pytest.mark.parametrize("looser", ["FORWARD", "NONE"])
+def test_one_edit_cannot_loosen_the_mode_and_use_that(project, looser):
+    narrowed = orders_schema(total="integer")
+    project.publish(mode="BACKWARD")
+    path = project.draft("1.1.0", narrowed, mode=looser)
+    checked = flow("contract", "check", "orders", path)
+    assert checked.exit_code == 1 and "bump: major" in checked.stdout
+    with pytest.raises(ContractError, match=r"BACKWARD of the published 1\.0\.0 forbids"):
+        project.store.publish(load_contract(path))
+    project.publish("1.0.1", mode=looser)
+    assert project.publish("1.1.0", narrowed, mode=looser).created
+
+
 def test_a_one_way_minor_says_who_upgrades_first(project):
     project.publish(mode="FORWARD")
     path = project.draft("1.1.0", orders_schema(total="integer"), mode="FORWARD")

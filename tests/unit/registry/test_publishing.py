@@ -148,7 +148,7 @@ def test_pull_numbers_versions_by_what_changed_and_resumes(project, registry):
 
 def test_pull_keeps_promises_and_stays_within_a_major(project, registry):
     registry.add("orders.v1", record(ID, TOTAL, {**NOTE, "name": "old"}))
-    rules = [{"name": "id", "unique": True}]
+    rules = [{"name": "id", "logicalType": "string", "unique": True}]
     project.publish("1.0.0", ORDER, url="orders.avsc", properties=rules)
     for schema in (ORDER, ORDER_WITH_NOTE, NUMBERED):
         registry.add("orders.v1", schema)
@@ -157,6 +157,9 @@ def test_pull_keeps_promises_and_stays_within_a_major(project, registry):
     assert "version 4 needs a new major" in result.stderr and result.exit_code == 1
     latest = project.store.get("orders")
     assert (str(latest), list(map(str, latest.expectations))) == ("orders@1.1.0", ["id: unique"])
+    assert "as orders@2.0.0" in flow("contract", "pull", "orders.v1", "--as", "orders").stdout
+    [id_property] = project.store.get("orders").document["schema"][0]["properties"]
+    assert id_property == {"name": "id", "logicalType": "integer", "unique": True}
 
 
 def test_pull_writes_out_avro_references(project, registry):
