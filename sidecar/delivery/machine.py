@@ -192,11 +192,14 @@ class Machine:
             if lane := self._end(flight, Outcome.INTERRUPTED, now):
                 redelivery.interrupt(lane, flight, culprits, self._away, now)
 
-    def acknowledged(self, batch_id: int, emits: Emits, now: float) -> None:
+    def acknowledged(self, batch_id: int, emits: Emits, emitted_bytes: int, now: float) -> None:
+        """`emitted_bytes` also counts what was discarded, as the limit on emits does."""
         flight = self._turns.flight(batch_id)
         if lane := self._end(flight, Outcome.ACKNOWLEDGED, now):
-            lane.max_records = self._policy.next_batch_records(
-                lane.partition.inlet, lane.max_records, flight.span.count, now - flight.sent_at
+            policy, inlet, count = self._policy, lane.partition.inlet, flight.span.count
+            lane.max_records = min(
+                policy.next_batch_records(inlet, lane.max_records, count, now - flight.sent_at),
+                policy.records_that_fit(count, emitted_bytes),
             )
             self._accept(lane, flight.span, emits, now)
 

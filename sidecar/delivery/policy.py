@@ -24,6 +24,7 @@ class Policy:
     buffer_max_bytes: int
     record_max_bytes: int
     decompress_max_bytes: int
+    emits_max_bytes: int
     drain_time: float
     max_backoff: float
     stall_warning_after: float
@@ -56,3 +57,11 @@ class Policy:
             return min(limit, affordable)
         # Growth is by steps, since a few quick records say little about many.
         return min(max(limit, min(records * 4, affordable)), self.batch_limits[inlet].records)
+
+    def records_that_fit(self, records: int, emitted_bytes: int) -> int:
+        """How many records the next batch may have, going by what the last one emitted.
+
+        A batch that passes the limit on emits is retried unchanged, so growing into it would stall
+        a healthy streamlet for good. One that emits four times as much as the last still fits.
+        """
+        return max(1, records * self.emits_max_bytes // max(4 * emitted_bytes, 1))

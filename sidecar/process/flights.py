@@ -214,7 +214,10 @@ class Flights:
 
     def _doom_for_emits(self, flight: Flight) -> None:
         limit = format_size(self._settings.emits_max_bytes)
-        message = f"the emits of one batch take more than FLOW_EMITS_MAX_BYTES ({limit})"
+        message = (
+            f"the emits of one batch take more than FLOW_EMITS_MAX_BYTES ({limit}). "
+            "Raise it, or lower FLOW_BATCH_MAX_RECORDS"
+        )
         self._doom(flight, Fault.LIMIT, message)
 
     def _report_overflow(self, flight: Flight) -> None:

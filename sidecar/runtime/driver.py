@@ -130,7 +130,8 @@ class Driver:
         for name in emits.keys() - bound.keys():
             self._observe(events.Discarded(name, len(emits[name])))
         self.answers += 1
-        self._machine.acknowledged(batch_id, bound, self._now())
+        emitted_bytes = sum([records.nbytes for records in emits.values()])
+        self._machine.acknowledged(batch_id, bound, emitted_bytes, self._now())
         self._step()
 
     def failed(self, batch_id: int, failure: Failure) -> None:

@@ -24,6 +24,7 @@ def policy_from(settings: Settings) -> Policy:
         buffer_max_bytes=settings.buffer_max_bytes,
         record_max_bytes=settings.record_max_bytes,
         decompress_max_bytes=settings.decompress_max_bytes,
+        emits_max_bytes=settings.emits_max_bytes,
         drain_time=settings.drain_time,
         max_backoff=settings.reconnect_max_backoff,
         stall_warning_after=settings.stall_warning_after,

@@ -99,7 +99,10 @@ class Answer:
 
 
 def _too_many() -> BadEmit:
-    return BadEmit("the emits of one batch are far past the sidecar's FLOW_EMITS_MAX_BYTES")
+    return BadEmit(
+        "the emits of one batch are far past the sidecar's FLOW_EMITS_MAX_BYTES. "
+        "If they are meant, raise it, or lower FLOW_BATCH_MAX_RECORDS"
+    )
 
 
 def _new_bytes(changes: Changes) -> int:

@@ -55,7 +55,7 @@ def go_back_after_a_failed_commit(real, self, failure, now):
 
 @plant(Rule.LOST, Machine, "failed", first_seed=11)
 def skip_a_failed_batch(real, self, batch_id, failure, now):
-    self.acknowledged(batch_id, {}, now)
+    self.acknowledged(batch_id, {}, 0, now)
 
 
 @plant(Rule.FAILED_EMIT, Flights, "fail", first_seed=11)

@@ -21,6 +21,7 @@ class Rig:
             "buffer_max_bytes": 64 * MIB,
             "record_max_bytes": MIB,
             "decompress_max_bytes": 64 * MIB,
+            "emits_max_bytes": 32 * MIB,
             "drain_time": 20,
             "max_backoff": 30,
             "stall_warning_after": 300,
@@ -66,7 +67,9 @@ class Rig:
     def acknowledge(self, number=0, emits=None):
         """By default the batch is passed on as it came."""
         send = self.flights.pop(number)
-        self.machine.acknowledged(send.batch_id, emits or {"out": send.records}, self.now)
+        emits = emits or {"out": send.records}
+        nbytes = sum(records.nbytes for records in emits.values())
+        self.machine.acknowledged(send.batch_id, emits, nbytes, self.now)
         self.settle()
 
     def fail(self, number=0):

@@ -26,6 +26,17 @@ def test_batches_do_not_grow_into_the_batch_timeout():
     assert sizes(Rig(batch_timeout=3), 1 / 128, 3) == [100, 128, 128]
 
 
+def test_batches_do_not_grow_into_the_limit_on_emits():
+    rig, found = Rig(emits_max_bytes=4_000_000), []
+    rig.produce(0, 1000, batches=2)
+    for emitted_a_record in (5000, 5000, 20_000, 0, 0):
+        send = rig.flights.pop(0)
+        found.append(len(send.records))
+        rig.machine.acknowledged(send.batch_id, {}, found[-1] * emitted_a_record, rig.now)
+        rig.settle()
+    assert found == [100, 200, 200, 50, 200]
+
+
 def test_a_failed_batch_comes_back_unchanged_with_a_doubling_wait():
     rig = Rig(max_backoff=3)
     rig.produce(0, 3)
