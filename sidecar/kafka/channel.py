@@ -49,7 +49,8 @@ class Channel:
             except KafkaTrouble:
                 raise
             except (library.IncompatibleBrokerVersion, NotImplementedError) as error:
-                raise KafkaTrouble(f"{_name(address)} is not supported: {error}") from None
+                lacks = f"{_name(address)} lacks a request or a version that we use"
+                raise KafkaTrouble(f"{lacks}: {error}") from None
             except Exception as error:
                 # Even errors in parsing: the peer may not be a Kafka broker at all.
                 self.close()

@@ -61,10 +61,11 @@ class Member:
         self._epoch = 0
         self._insisted_on: int | None = None
         self._term: _Term | None = None
-        self.problem: str | None = f"joining the group {inlet.group}"
+        self.problem: str | None = f"waiting for the outlets, to join the group {inlet.group}"
         cluster.on_refresh.append(self._watch_topic)
 
     async def run(self, listener: LogListener) -> None:
+        self.problem = f"joining the group {self._inlet.group}"
         await self._cluster.found.wait()
         while True:
             self._term = await self._join()
@@ -89,6 +90,9 @@ class Member:
             await wire.commit_offsets(link, term.generation, topic, offsets, note)
         except KafkaTrouble as trouble:
             self._react(trouble, term)
+            if trouble.code == errors.REBALANCE_IN_PROGRESS:
+                # Some brokers take no commit during a rebalance. A drain would only hold it up.
+                term.lost.set()
             raise CommitFailed(str(trouble)) from None
 
     async def leave(self) -> None:

@@ -19,6 +19,7 @@ from tests.support.scripted_streamlet import asynchronous
 from tests.support.wait import wait_until
 
 LOADING, NOT_COORDINATOR, NOT_ENOUGH_REPLICAS, OUT_OF_ORDER_SEQUENCE = 14, 16, 19, 45
+REBALANCE_IN_PROGRESS = 27
 
 
 def values(records):
@@ -39,6 +40,11 @@ def produce_error(topic, code):
     name = struct.pack(">ih", 1, len(topic)) + topic.encode()
     partition = struct.pack(">iihqqqi", 1, 0, code, -1, -1, -1, 0)
     return lambda exchange: exchange.request[4:8] + name + partition
+
+
+def commit_error(topic, code):
+    name = struct.pack(">iih", 0, 1, len(topic)) + topic.encode()
+    return lambda exchange: exchange.request[4:8] + name + struct.pack(">iih", 1, 0, code)
 
 
 @pytest.mark.parametrize("reset", ["earliest", "latest"])
@@ -107,6 +113,20 @@ def test_a_write_that_a_rebalance_gave_up_is_not_sent_later(new_stage, scripted,
     proxy.intercept(Api.PRODUCE, None)
     stage.wait_until_committed()
     assert values(stage.read()) == [b"once"]
+
+
+def test_no_drain_waits_for_a_commit_that_a_rebalance_forbids(new_stage, scripted, proxy):
+    """librdkafka's in-memory broker answers so, from the moment that a rebalance begins."""
+    stage = new_stage()
+    scripted(stage.port)
+    sidecar = stage.start_sidecar(FLOW_BOOTSTRAP_SERVERS=proxy.bootstrap_servers)
+    sidecar.wait_until_ready()
+    proxy.intercept(Api.OFFSET_COMMIT, commit_error(stage.topics["in"], REBALANCE_IN_PROGRESS))
+    stage.send(["record"])
+    sidecar.child.wait_for_output("partitions revoked")
+    assert not sidecar.events("out of time: unfinished batches will be repeated")
+    proxy.intercept(Api.OFFSET_COMMIT, None)
+    stage.wait_until_committed({0: 1})
 
 
 def test_a_member_that_was_cut_off_cannot_rewind_the_next_owner_and_rejoins(

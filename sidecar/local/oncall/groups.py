@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import TypeVar
 
-from aiokafka.errors import BrokerResponseError
+from aiokafka.errors import BrokerResponseError, IncompatibleBrokerVersion
 
 from sidecar.config.settings import Inlet
 from sidecar.kafka import errors, wire
@@ -95,6 +95,11 @@ class Group:
             while True:
                 try:
                     return await request()
+                except IncompatibleBrokerVersion:
+                    raise LocalError(
+                        f"the broker at {self._client.address} cannot describe groups, so none can "
+                        "be moved safely. The in-memory broker is one such"
+                    ) from None
                 except (KafkaTrouble, BrokerResponseError) as error:
                     code = error.code if isinstance(error, KafkaTrouble) else error.errno
                     if code not in _COORDINATOR_BUSY or time.monotonic() > deadline:

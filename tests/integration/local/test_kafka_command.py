@@ -18,6 +18,7 @@ def test_without_java_it_says_so_and_other_commands_find_the_in_memory_broker(fl
     sent = flow("send", "notes", "--create", input="one\ntwo\n")
     assert sent.stdout == f"sent 2 records to notes at {address}\n"
     assert flow("tail", "notes", "--no-follow", "-n", 1).stdout.endswith("  (null)  two\n")
+    assert "cannot describe groups" in flow("reset", "any", "--to-start").stderr
 
     following = processes.start([*FLOW, "tail", "notes"])
     following.wait_for_output("two")
