@@ -14,7 +14,9 @@ from sidecar.runtime import events
 logger = structlog.get_logger()
 
 _REPEAT_AFTER = 300.0
-_REMEMBERED = 1000
+_REMEMBERED = 10_000
+# A streamlet that fails now and then can begin and end a stall twice a second on each partition.
+_STALLS_TOLD = 5
 
 
 class Throttle:
@@ -44,23 +46,24 @@ class Journal:
         self._topics = {inlet.name: inlet.topic for inlet in settings.inlets}
         self._on_long_stall = on_long_stall
         self._throttle = Throttle()
+        # Partitions whose stall is not in the log, so that its end need not be either.
+        self._untold: set[Partition] = set()
 
     def observe(self, event: events.Event) -> None:
         allows = self._throttle.allows
         match event:
             case notices.StallBegan(partition, stall):
-                trace = stall.obstacle.failure.trace
-                details = self._describe(partition, stall) | ({"trace": trace} if trace else {})
-                logger.warning("partition blocked; retrying", **details)
-            case notices.StallChanged(partition, stall):
+                self._stall_began(partition, stall)
+            case notices.StallChanged(partition, stall) if partition not in self._untold:
                 obstacle = stall.obstacle
                 if allows((partition, obstacle.failure.fault, obstacle.offset)):
                     logger.info("partition still blocked", **self._describe(partition, stall))
             case notices.StallLasted(partition, stall, seconds):
+                self._untold.discard(partition)
                 details = self._describe(partition, stall)
                 logger.warning("partition stalled", seconds=round(seconds), **details)
                 self._on_long_stall(self._summarize(partition, stall, seconds))
-            case notices.StallCleared(partition, seconds):
+            case notices.StallCleared(partition, seconds) if partition not in self._untold:
                 logger.info("stall cleared", seconds=round(seconds, 1), **self._name(partition))
             case notices.LossPassed(partition, offset, resumed_at):
                 logger.error(
@@ -94,6 +97,19 @@ class Journal:
                 )
             case events.OffsetsVanished(inlet, reason):
                 logger.error("starting again from the beginning", inlet=inlet, reason=reason)
+
+    def _stall_began(self, partition: Partition, stall: Stall) -> None:
+        allows = self._throttle.allows
+        if any(allows((partition, turn)) for turn in range(_STALLS_TOLD)):
+            self._untold.discard(partition)
+            trace = stall.obstacle.failure.trace
+            details = self._describe(partition, stall) | ({"trace": trace} if trace else {})
+            logger.warning("partition blocked; retrying", **details)
+            return
+        self._untold.add(partition)
+        if allows((partition, "often")):
+            event = "partition is blocked often; for now, only a long stall is logged"
+            logger.warning(event, **self._describe(partition, stall))
 
     def _name(self, partition: Partition) -> dict[str, object]:
         topic = self._topics[partition.inlet]
