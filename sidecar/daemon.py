@@ -47,6 +47,8 @@ def main() -> NoReturn:
         _tell("warning", error.warnings)
         _exit(BAD_CONFIGURATION)
     if arguments.check:
+        # End quietly, as other commands do, when the reader is `head` or `grep -q`.
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         _tell("warning", warnings)
         print(config.describe(settings))
         _exit(STOPPED)

@@ -157,6 +157,7 @@ DURATION = Kind(
     _within(parse_duration, 0.001, 24 * 86400),
     format_duration,
 )
+DURATION_OR_OFF = or_off(DURATION)
 MILLISECONDS = Kind(
     "a number of milliseconds above 0, or a duration such as 30s",
     _within(parse_duration, 0.001, INT32_MAX / 1000),

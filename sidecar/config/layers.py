@@ -21,6 +21,7 @@ from sidecar.text.names import did_you_mean
 _PORT_NAME = re.compile(r"[a-z][a-z0-9-]{0,62}")
 _PROPERTY_NAME = re.compile(r"[a-z][a-z0-9]*(\.[a-z0-9_-]+)+")
 _SECOND_PROPERTY = re.compile(r"[\s,;][a-z]+(\.[a-z]+)+\s*=")
+_LIKELY_SECONDS = re.compile(r"[1-9][0-9]{0,2}")
 # Anything longer or stranger could hold a secret, so a message does not repeat it.
 _SAFE_TO_QUOTE = re.compile(r"[\w .,:+/%\[\]-]{1,40}")
 
@@ -99,6 +100,9 @@ def add(layer: Layer, entry: Given, report: Report) -> None:
     earlier = layer.setdefault(entry.option.field, entry)
     if earlier.text != entry.text:
         report.problem(f"{entry.origin}: sets the same thing as {earlier.origin}; keep one")
+    number, kind = entry.text.strip(), entry.option.kind
+    if kind in (kinds.DURATION, kinds.DURATION_OR_OFF) and _LIKELY_SECONDS.fullmatch(number):
+        report.warn(f"{entry.origin}: {number} is in milliseconds; for seconds, write {number}s")
 
 
 def add_property(

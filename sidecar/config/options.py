@@ -62,7 +62,7 @@ SETTINGS = (
     Option("shutdown-timeout", kinds.DURATION,
            "The process has exited this long after SIGTERM. Batches in flight get 80% of it, the "
            "drain time, here and in a rebalance."),
-    Option("batch-timeout", kinds.or_off(kinds.DURATION),
+    Option("batch-timeout", kinds.DURATION_OR_OFF,
            "A batch unanswered for this long marks the streamlet as hung, and `/streamletz` "
            "fails so that it is restarted."),
     Option("narrow-after", kinds.or_off(kinds.COUNT),

@@ -53,6 +53,12 @@ def test_values_are_read_as_people_write_them():
     assert (loaded.outlets[0].compression, loaded.outlets[0].empty_as_tombstone) == ("zstd", True)
 
 
+@pytest.mark.parametrize("name", ["SHUTDOWN_TIMEOUT", "BATCH_TIMEOUT"])
+def test_a_duration_that_was_probably_meant_as_seconds_is_a_warning(name):
+    assert warning(**{name: 30}) == f"FLOW_{name}: 30 is in milliseconds; for seconds, write 30s"
+    assert settings(**{name: "30ms"}) != settings(**{name: 30_000}, KAFKA_RETRY_BACKOFF_MS=30)
+
+
 def test_every_problem_is_listed_at_once_by_its_variable():
     bad = {"PIPELINE": None, "METRICS_PORT": 70000, "SHUTDOWN_TIMEOUT": "soon", "KAFKA_ACKS": 1}
     bad |= {"INLET_IN_TOPIC": "a b", "BATCH_MAX_BYTES": "0", "BOOTSTRAP_SERVERS": "kafka:x"}
