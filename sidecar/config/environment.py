@@ -20,13 +20,9 @@ from sidecar.config.problems import Report
 from sidecar.config.properties import KNOWN
 from sidecar.config.variables import SIDES, Side, port_variable, setting_variable, spelling
 from sidecar.text.names import did_you_mean
+from sidecar.text.service_links import linked_service
 
 Port = tuple[Side, str]
-
-_LINK_ADDRESS = re.compile(r"(tcp|udp|sctp)://\S+:\d+")
-_LINK_NAME = re.compile(
-    r"(\w+?)_(?:SERVICE_HOST|SERVICE_PORT(?:_\w+)?|PORT_\d+_(?:TCP|UDP|SCTP)(?:_[A-Z]+)?|(PORT))"
-)
 
 
 def flow_variables(environ: Mapping[str, str], report: Report) -> dict[str, str]:
@@ -36,7 +32,7 @@ def flow_variables(environ: Mapping[str, str], report: Report) -> dict[str, str]
         # The registry's settings are for the streamlet, which may share our environment.
         if not name.startswith("FLOW_") or name.startswith("FLOW_REGISTRY_"):
             continue
-        if service := _linked_service(name, environ):
+        if service := linked_service(name, environ):
             report.warn(
                 f"{service}_PORT and its like: ignored, as Kubernetes set them for the Service "
                 f"{_lower(service)}; enableServiceLinks: false stops that"
@@ -44,17 +40,6 @@ def flow_variables(environ: Mapping[str, str], report: Report) -> dict[str, str]
         else:
             variables[name] = text
     return variables
-
-
-def _linked_service(name: str, environ: Mapping[str, str]) -> str | None:
-    if (match := _LINK_NAME.fullmatch(name)) is None:
-        return None
-    service = match[1]
-    has_address = _LINK_ADDRESS.fullmatch(environ.get(f"{service}_PORT", "")) is not None
-    # A parameter may well be called `db-service-host`, so there it takes both signs.
-    if name.startswith("FLOW_PARAM_"):
-        return service if has_address and f"{service}_SERVICE_HOST" in environ else None
-    return service if has_address or not match[2] else None
 
 
 def early_settings(variables: Mapping[str, str], report: Report) -> Layer:

@@ -57,7 +57,10 @@ class AvroSchema:
         With `names`, a record that is a union's branch comes as (its name, its fields).
         """
         if self._is_raw:
-            return body
+            # With its length put back, it is resolved to the reader as any other value is.
+            whole = io.BytesIO()
+            fastavro.schemaless_writer(whole, self.parsed, body)
+            body = whole.getvalue()
         if reader is not None and reader.document == self.document:
             reader = None
         stream, wanted = io.BytesIO(body), reader._as_reader if reader else None
@@ -130,5 +133,9 @@ def _misfits(error: ValidationError) -> str:
         if isinstance(kind, dict):
             kind = kind.get("logicalType") or kind.get("name") or kind["type"]
         wanted.setdefault(each.field or "it", []).append(str(kind))
-    misfits = [f"{field} must be {' or '.join(kinds)}" for field, kinds in wanted.items()]
+    absent = {each.field for each in error.errors if each.datum is None}
+    misfits = [
+        f"{field} {'is missing, and must' if field in absent else 'must'} be {' or '.join(kinds)}"
+        for field, kinds in wanted.items()
+    ]
     return "; ".join(misfits[:_FIELDS_SHOWN])

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from sidecar.registry.errors import RegistryError
 from sidecar.text.files import UnreadableFile, read_text
 from sidecar.text.names import did_you_mean
+from sidecar.text.service_links import linked_service
 from sidecar.text.units import parse_duration
 
 PREFIX = "FLOW_REGISTRY_"
@@ -44,7 +45,7 @@ class RegistrySettings:
         variables = {
             name.removeprefix(PREFIX): text
             for name, text in environ.items()
-            if name.startswith(PREFIX) and text
+            if name.startswith(PREFIX) and text and not linked_service(name, environ)
         }
         _check_names(variables)
         switch = variables.get("AUTO_REGISTER", "true").strip().lower()

@@ -50,7 +50,7 @@ def topic_decoder(contract: Contract, registry: Registry | None) -> Decode:
 
 def _without_registry(reader: AvroSchema | None, schema_id: int, body: bytes) -> Any:
     if reader is None:
-        raise ValueError(f"is not plain JSON: it starts as a registry's frame, of id {schema_id}")
+        raise ValueError(f"is not plain JSON; give --registry to read it by schema {schema_id}")
     try:
         return reader.read(body)
     except AvroError:

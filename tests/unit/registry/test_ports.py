@@ -42,6 +42,20 @@ def test_the_wire_format_and_one_request_for_each_schema(registry):
     assert reader.decode(Record(tombstone=True)) is reader.decode(None) is None
 
 
+def test_a_kubernetes_service_named_flow_registry_is_no_setting(registry, monkeypatch):
+    links = {"PORT": "tcp://127.0.0.1:1", "SERVICE_HOST": "127.0.0.1", "PORT_1_TCP_PROTO": "tcp"}
+    for name, text in links.items():
+        monkeypatch.setenv(f"FLOW_REGISTRY_{name}", text)
+    assert outlet().encode({"id": "a", "total": 21}) == A_21
+
+
+def test_plain_bytes_are_not_given_to_a_reader_of_records(registry):
+    registry.add("blobs", {"type": "bytes"})
+    assert inlet(None).decode(b"\0\0\0\0\1raw") == b"raw"
+    with pytest.raises(AvroError, match="the reader's cannot take"):
+        inlet().decode(b"\0\0\0\0\1raw")
+
+
 def test_an_older_writer_is_resolved_to_the_reader(registry):
     registry.add("orders.v1", ORDER)
     reader = inlet(
@@ -149,7 +163,7 @@ def test_a_bad_value_is_named(registry, value, problem):
 @pytest.mark.parametrize(
     ("value", "problem"),
     [
-        ({"id": "private"}, "total must be long"),
+        ({"id": "private"}, "total is missing, and must be long"),
         ({"id": "a", "total": "private"}, "total must be long"),
         ({"id": "a", "total": 2**63}, "total must be long"),
         ({"id": "a", "total": 1, "totl": "private"}, "more fields .*totl"),
