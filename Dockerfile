@@ -10,8 +10,8 @@ RUN python -m venv /build/tools \
  && python -m venv --without-pip /opt/sidecar \
  && /build/tools/bin/pip --python /opt/sidecar/bin/python install --no-cache-dir \
       --constraint constraints.txt "$(echo dist/*.whl)${EXTRAS:+[$EXTRAS]}"
-# A kernel that fails to compile is only a warning to pip.
-RUN /opt/sidecar/bin/python -I -c "from sidecar.records import KERNEL; assert KERNEL == 'compiled'"
+# A module that fails to compile is only a warning to pip.
+RUN /opt/sidecar/bin/python -I -c "from sidecar.sdk._compiled import COMPILED; assert COMPILED"
 
 # Slim rather than distroless, because probes run sh, test, stat, date and sleep.
 FROM python:3.11.14-slim-bookworm

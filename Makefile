@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip --disable-pip-version-check install --quiet --constraint constraints.txt
-SOURCES := pyproject.toml setup.py constraints.txt $(wildcard $(addprefix sidecar/records/*.,pyx pxi h))
+SOURCES := pyproject.toml setup.py constraints.txt $(wildcard $(addprefix sidecar/*/*.,pyx pxi h))
 # The tests mostly wait on brokers and child processes, so more of them than cores can run at once.
 PYTEST := $(BIN)/pytest -n 4 --dist loadgroup
 
@@ -22,6 +22,7 @@ lint: .venv/has-dev
 
 test-heavy: .venv/has-dev
 	$(BIN)/pytest -n 2 --dist loadgroup -m heavy
+	FLOW_KERNEL=python $(BIN)/pytest tests/unit/sdk
 
 simulate: .venv/has-dev
 	$(BIN)/python -m tests.simulation --seeds 10000

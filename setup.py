@@ -1,24 +1,26 @@
-"""Compiles the kernel. Without a C compiler the install goes on, and uses the Python twin."""
+"""Compiles the Cython modules. Without a C compiler the install goes on, in plain Python."""
 
 from glob import glob
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
-[kernel] = cythonize(
-    Extension(
-        "sidecar.records._kernel",
-        ["sidecar/records/_kernel.pyx"],
-        include_dirs=["sidecar/records"],
-        extra_compile_args=["-g0"],
-    ),
-    quiet=True,
-)
-# Set afterwards, because cythonize makes a new Extension that has only the generated C.
-kernel.optional = True
-# These reach the source distribution by being named here.
-kernel.depends = sorted(
-    path for suffix in ("pyx", "pxi", "h") for path in glob(f"sidecar/records/*.{suffix}")
-)
+# Debug symbols would make the modules five times larger.
+FLAGS = ["-g0"]
 
-setup(ext_modules=[kernel])
+kernel = Extension(
+    "sidecar.records._kernel",
+    ["sidecar/records/_kernel.pyx"],
+    include_dirs=["sidecar/records"],
+    depends=sorted(glob("sidecar/records/*.pxi") + glob("sidecar/records/*.h")),
+    extra_compile_args=FLAGS,
+)
+short_cuts = Extension(
+    "sidecar.sdk._short_cuts", ["sidecar/sdk/_short_cuts.pyx"], extra_compile_args=FLAGS
+)
+extensions = cythonize([kernel, short_cuts], quiet=True)
+# Set afterwards, because cythonize makes new Extension objects and does not copy this.
+for extension in extensions:
+    extension.optional = True
+
+setup(ext_modules=extensions)

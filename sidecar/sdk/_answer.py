@@ -9,8 +9,9 @@ from sidecar.protocol.packed import Emits
 from sidecar.records import HEADER_OVERHEAD, RECORD_OVERHEAD, SAME, Columns, pack_column
 from sidecar.records.layout import pack_int32s, pack_int64s
 from sidecar.sdk._batch import Batch
+from sidecar.sdk._compiled import COMPILED, short_cuts
 from sidecar.sdk._emit import KEEP, UNCHANGED, Changes, Emit, Forward, changes_to, filled_in
-from sidecar.sdk._record import NULL
+from sidecar.sdk._record import NULL, Record
 
 _NO_SOURCE = -1
 
@@ -30,22 +31,11 @@ class Answer:
         self._changes: dict[str, dict[int, Changes]] = {}
 
     def add_all(self, emits: Iterable[object]) -> None:
-        """`add` for each, without a call for the usual emit: one made from this batch."""
-        delivery, sources_by_outlet = self._delivery, self._sources
-        for emit in emits:
-            if type(emit) is Emit:
-                record, changes = emit._source, emit._changes
-                if changes and record is not None and record._delivery is delivery:
-                    sources = sources_by_outlet.get(emit.outlet) or self._open(emit.outlet)
-                    if changes is not UNCHANGED:
-                        self._changes[emit.outlet][len(sources)] = changes
-                        self._room -= _new_bytes(changes)
-                    sources.append(record._index)
-                    self._room -= RECORD_OVERHEAD
-                    if self._room < 0:
-                        raise _too_many()
-                    continue
-            self.add(emit)
+        if COMPILED:
+            short_cuts.add_all(self, emits, Record, Emit, UNCHANGED)
+        else:
+            for emit in emits:
+                self.add(emit)
 
     def add(self, emit: object) -> None:
         if not isinstance(emit, Emit):
@@ -59,7 +49,7 @@ class Answer:
             index = record._index
         else:
             index, changes = _NO_SOURCE, filled_in(record, changes)
-        if changes is not UNCHANGED:
+        if changes != UNCHANGED:
             self._changes[emit.outlet][len(sources)] = changes
         sources.append(index)
         self._room -= RECORD_OVERHEAD + _new_bytes(changes)

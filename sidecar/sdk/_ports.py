@@ -2,11 +2,13 @@
 
 import operator
 from collections.abc import Iterable, Sequence
+from functools import wraps
 from itertools import repeat
 from typing import ClassVar
 
 from sidecar.descriptor import fingerprint
 from sidecar.sdk._batch import Batch
+from sidecar.sdk._compiled import COMPILED, short_cuts
 from sidecar.sdk._emit import (
     KEEP,
     UNCHANGED,
@@ -18,9 +20,7 @@ from sidecar.sdk._emit import (
     checked_bytes,
     checked_record,
 )
-from sidecar.sdk._record import Record, headers_as_delivered
-
-_allocate = object.__new__
+from sidecar.sdk._record import Record
 
 
 class Port:
@@ -64,25 +64,6 @@ class Outlet(Port):
         `key=None` clears the key, while `value=None` keeps the value. `tombstone=True` writes a
         null value.
         """
-        emit = _allocate(Emit)
-        emit.outlet = self.name
-        emit._source = record
-        # This runs for every record, so the two commonest cases take a short cut: a delivered
-        # record as it is, and one with a new value.
-        if (
-            type(record) is Record
-            and (record._headers is None or headers_as_delivered(record))
-            and key is KEEP
-            and headers is None
-            and timestamp_ms is None
-            and not tombstone
-        ):
-            if value is None:
-                emit._changes = UNCHANGED
-                return emit
-            if type(value) is bytes:
-                emit._changes = (KEEP, value, KEEP, KEEP)
-                return emit
         if record is not None:
             checked_record(record)
         elif value is None and not tombstone:
@@ -90,8 +71,13 @@ class Outlet(Port):
         if tombstone and value is not None:
             raise ValueError("a tombstone has no value: give value or tombstone=True, not both")
         new_value = KEEP if value is None and not tombstone else value
+        emit = object.__new__(Emit)
+        emit.outlet, emit._source = self.name, record
         emit._changes = changes_to(record, key, new_value, headers, timestamp_ms)
         return emit
+
+    if COMPILED:
+        emit = wraps(emit)(short_cuts.emitter(emit, Record, Emit, UNCHANGED))
 
     def forward(
         self,

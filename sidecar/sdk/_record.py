@@ -8,6 +8,7 @@ from typing import Any
 
 from sidecar.records import Columns, Row, split_column
 from sidecar.records.layout import read_int32s, read_int64s
+from sidecar.sdk._compiled import COMPILED, short_cuts
 
 Header = tuple[str, bytes]
 
@@ -132,15 +133,16 @@ def header_list(headers: Iterable[Any]) -> list[Any]:
 
 
 def delivered_records(columns: Columns, delivery: Delivery) -> list[Record]:
-    records = []
-    for index, offset, timestamp, key, value in zip(
-        range(columns.count),
+    parts = (
         read_int64s(columns.offsets),
         read_int64s(columns.timestamps),
         split_column(columns.key_lengths, columns.keys),
         split_column(columns.value_lengths, columns.values),
-        strict=True,
-    ):
+    )
+    if COMPILED:
+        return short_cuts.records(Record, delivery, *parts)
+    records = []
+    for index, (offset, timestamp, key, value) in enumerate(zip(*parts, strict=True)):
         # Filling in the writable class and then freezing it is several times faster than
         # `Record(...)`, which has to get round its own `__setattr__` for each field.
         record: Any = _Slots()
