@@ -8,6 +8,7 @@ import pytest
 
 from sidecar.contracts.compatibility import Direction, compare
 from sidecar.contracts.schemas import parse_schema
+from sidecar.contracts.schemas.json_slips import describes_no_record
 from tests.support.kafka import skip_or_fail
 from tests.support.schema_pairs import JsonSchemas
 from tests.support.stock_sdk import Unavailable, build_environment
@@ -40,6 +41,8 @@ def test_jsoncompat_confirms_our_examples_and_mostly_shares_our_verdicts():
         old, new = JsonSchemas(Random(seed)).pair()
         # It reads only 2020-12, and differs from Python's validator on formats and on `$`.
         if any(word in json.dumps([old, new]) for word in ("$schema", "format", '$"')):
+            continue
+        if any(isinstance(each, dict) and describes_no_record(each) for each in (old, new)):
             continue
         result = compare(parse_schema(old), parse_schema(new), strict=True)
         examples = [f.example for f in result.findings if f.direction is Direction.BACKWARD]

@@ -56,9 +56,9 @@ def test_a_wheel_runs_the_demo_on_kafka_without_any_extra(checkout, succeed, tmp
 def test_an_install_from_git_runs_the_demo_without_a_compiler_or_java(checkout, succeed, tmp_path):
     succeed(BASE_PYTHON, "-m", "venv", "env")
     programs = tmp_path / "env" / "bin"
-    source = f"streamlet-sidecar[local] @ git+file://{checkout}"
+    wanted = [f"git+file://{checkout}", "confluent-kafka"]
     pinned = ["--no-cache-dir", "--constraint", checkout / "constraints.txt"]
-    succeed(programs / "pip", "install", *pinned, source, env={"CC": "false"})
+    succeed(programs / "pip", "install", *pinned, *wanted, env={"CC": "false"})
     shutil.rmtree(checkout)
 
     assert succeed(programs / "python", *SHOW_KERNEL) == "python\n"
