@@ -1,7 +1,6 @@
 """One port's view of its cluster: the brokers, and who leads each partition of its topic."""
 
 import asyncio
-import contextlib
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
@@ -11,10 +10,10 @@ from sidecar.kafka import errors, wire
 from sidecar.kafka.channel import Address, Channel
 from sidecar.kafka.credentials import Credentials
 from sidecar.kafka.errors import KafkaTrouble
+from sidecar.kafka.pacing import MAX_RETRY_BACKOFF, next_backoff, wait_at_most
 
 T = TypeVar("T")
 
-MAX_RETRY_BACKOFF = 1.0
 # Any broker can answer these requests, so one that is slow is soon passed over.
 _ANY_BROKER_TIMEOUT = 5.0
 # A broker that is cut off from its cluster goes on describing it as it was. So when trouble lasts
@@ -87,16 +86,14 @@ class Cluster:
             await self.refresh()
             refreshed_at = loop.time()
             if self.problem is None:
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(self.settings.metadata_max_age):
-                        await self._doubted.wait()
+                await wait_at_most(self._doubted, self.settings.metadata_max_age)
             if loop.time() - refreshed_at > 2 * MAX_RETRY_BACKOFF:
                 backoff, trusted_at = self.settings.retry_backoff, loop.time()
             elif loop.time() - trusted_at > _SECOND_OPINION_AFTER and self._is_in_trouble:
                 self._turn_to_next_broker()
                 trusted_at = loop.time()
             await asyncio.sleep(backoff)
-            backoff = max(backoff, min(backoff * 2, MAX_RETRY_BACKOFF))
+            backoff = next_backoff(backoff)
 
     async def refresh(self) -> None:
         try:

@@ -1,7 +1,6 @@
 """One inlet's place in its consumer group, by Kafka's classic protocol."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,9 +10,10 @@ import structlog
 from sidecar.config.settings import Inlet
 from sidecar.kafka import errors, wire
 from sidecar.kafka.channel import Address, Channel
-from sidecar.kafka.cluster import MAX_RETRY_BACKOFF, Cluster
+from sidecar.kafka.cluster import Cluster
 from sidecar.kafka.errors import KafkaTrouble
 from sidecar.kafka.fetcher import Fetcher
+from sidecar.kafka.pacing import MAX_RETRY_BACKOFF, next_backoff, wait_at_most
 from sidecar.kafka.starts import Starts
 from sidecar.runtime.log import CommitFailed, LogListener
 
@@ -114,7 +114,7 @@ class Member:
             except KafkaTrouble as trouble:
                 self._react(trouble, None)
                 await asyncio.sleep(backoff)
-                backoff = max(backoff, min(backoff * 2, MAX_RETRY_BACKOFF))
+                backoff = next_backoff(backoff)
 
     async def _try_to_join(self) -> _Term:
         inlet = self._inlet
@@ -162,7 +162,7 @@ class Member:
                 return await self._starts.find(link, term.generation, term.partitions, listener)
             except KafkaTrouble as trouble:
                 self._react(trouble, term)
-                await _wait(term.ending, MAX_RETRY_BACKOFF / 2)
+                await wait_at_most(term.ending, MAX_RETRY_BACKOFF / 2)
         return None
 
     async def _beat(self, term: _Term) -> None:
@@ -209,9 +209,3 @@ class Member:
                 lambda link: wire.find_coordinator(link, self._inlet.group)
             )
         return wire.Link(channel, self._coordinator)
-
-
-async def _wait(event: asyncio.Event, seconds: float) -> None:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()
