@@ -11,7 +11,7 @@ from sidecar.kafka import wire
 from sidecar.kafka.channel import Channel
 from sidecar.kafka.credentials import Credentials
 from sidecar.kafka.errors import KafkaTrouble
-from tests.support.kafka import Record, unique
+from tests.support.kafka import Record, unique, values
 from tests.support.processes import free_port
 from tests.support.proxy import Api, lose_the_answer, lose_the_request, repeat_first_answers
 from tests.support.scripted import choke_on_poison
@@ -20,10 +20,6 @@ from tests.support.wait import wait_until
 
 LOADING, NOT_COORDINATOR, NOT_ENOUGH_REPLICAS, OUT_OF_ORDER_SEQUENCE = 14, 16, 19, 45
 REBALANCE_IN_PROGRESS = 27
-
-
-def values(records):
-    return [record.value for record in records]
 
 
 def in_turn(*handlers):

@@ -1,16 +1,12 @@
 """Records, topics and offsets that Kafka no longer has. None goes without a word."""
 
-from tests.support.kafka import Record
+from tests.support.kafka import Record, values
 from tests.support.proxy import Api, lose_the_answer, repeat_first_answers
 from tests.support.scripted import choke_on_poison, forward
 from tests.support.wait import wait_until
 
 LONG_AGO, DAY = 1_700_000_000_000, 86_400_000
 STARTING_AGAIN = "starting again from the beginning"
-
-
-def values(records):
-    return [record.value for record in records]
 
 
 def test_retention_overtakes_a_stalled_partition(new_stage, scripted, kafka):

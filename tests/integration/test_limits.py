@@ -8,7 +8,7 @@ import struct
 
 import pytest
 
-from tests.support.kafka import Record
+from tests.support.kafka import Record, values
 from tests.support.proxy import Api
 from tests.support.scripted import choke_on_poison, forward
 from tests.support.scripted_streamlet import ScriptedStreamlet, asynchronous
@@ -16,10 +16,6 @@ from tests.support.wait import wait_until
 
 KIB, MIB = 1 << 10, 1 << 20
 TOPIC_AUTHORIZATION_FAILED = 29
-
-
-def values(records):
-    return [record.value for record in records]
 
 
 def inflate(streamlet, batch):

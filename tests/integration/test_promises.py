@@ -9,16 +9,12 @@ from collections import defaultdict
 import pytest
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
-from tests.support.kafka import Record
+from tests.support.kafka import Record, values
 from tests.support.processes import free_port
 from tests.support.scripted import choke_on_poison, forward
 from tests.support.wait import wait_until
 
 both_protocols = pytest.mark.parametrize("protocol", ["ankka", "packed"])
-
-
-def values(records):
-    return [record.value for record in records]
 
 
 def numbered(count, *, start=0, **fields):

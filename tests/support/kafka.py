@@ -45,6 +45,10 @@ class Record(NamedTuple):
     offset: int | None = None
 
 
+def values(records):
+    return [record.value for record in records]
+
+
 def unique(prefix="test"):
     return f"{prefix}-{uuid.uuid4().hex[:10]}"
 

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from sidecar.local.kafka import cache_folder
+
 REQUIREMENT = "ankka-flow==0.5.0"
 
 _IS_SUITABLE = "import ensurepip, sys, venv; sys.exit(sys.version_info < (3, 12))"
@@ -41,7 +43,7 @@ def conformance_command() -> list[str]:
 @functools.cache
 def build_environment(requirement: str = REQUIREMENT) -> Path:
     """The interpreter of a cached Python 3.12+ environment that holds one package."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "streamlet-sidecar"
+    cache = cache_folder()
     cache.mkdir(parents=True, exist_ok=True)
     home = cache / requirement.replace("==", "-")
     python, finished = home / "bin" / "python", home / "finished"
