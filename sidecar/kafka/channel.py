@@ -9,7 +9,7 @@ from typing import Any
 from aiokafka import errors as library
 
 from sidecar.config.settings import Connection
-from sidecar.kafka.credentials import Credentials, CredentialsError
+from sidecar.kafka.client.credentials import Credentials, CredentialsError
 from sidecar.kafka.errors import KafkaTrouble
 from sidecar.kafka.pipe import Pipe
 from sidecar.kafka.sign_in import open_connection

@@ -8,7 +8,7 @@ from typing import TypeVar
 from sidecar.config.settings import Connection
 from sidecar.kafka import errors, wire
 from sidecar.kafka.channel import Address, Channel
-from sidecar.kafka.credentials import Credentials
+from sidecar.kafka.client.credentials import Credentials
 from sidecar.kafka.errors import KafkaTrouble
 from sidecar.kafka.pacing import MAX_RETRY_BACKOFF, next_backoff, wait_at_most
 

@@ -9,7 +9,7 @@ import pytest
 from sidecar.config.settings import Connection
 from sidecar.kafka import wire
 from sidecar.kafka.channel import Channel
-from sidecar.kafka.credentials import Credentials
+from sidecar.kafka.client.credentials import Credentials
 from sidecar.kafka.errors import KafkaTrouble
 from tests.support.kafka import Record, unique, values
 from tests.support.processes import free_port

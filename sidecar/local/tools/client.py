@@ -17,8 +17,8 @@ from aiokafka.errors import KafkaError
 from sidecar.config.settings import Connection
 from sidecar.kafka import errors, wire
 from sidecar.kafka.channel import Channel
+from sidecar.kafka.client.credentials import Credentials, CredentialsError
 from sidecar.kafka.cluster import Cluster
-from sidecar.kafka.credentials import Credentials, CredentialsError
 from sidecar.kafka.errors import KafkaTrouble
 from sidecar.local.errors import LocalError
 from sidecar.text.names import nearest

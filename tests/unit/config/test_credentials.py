@@ -4,9 +4,9 @@ import threading
 
 import pytest
 
-from sidecar.kafka import credentials as credentials_module
-from sidecar.kafka import oauth
-from sidecar.kafka.credentials import Credentials, CredentialsError
+from sidecar.kafka.client import credentials as credentials_module
+from sidecar.kafka.client import oauth
+from sidecar.kafka.client.credentials import Credentials, CredentialsError
 from tests.support.certificates import Identity, save
 from tests.support.oauth import TokenEndpoint, unsigned_token
 from tests.unit.config.helpers import settings

@@ -20,7 +20,7 @@ from sidecar.config.login import (
     read_login,
 )
 from sidecar.config.security import CredentialsError, Sasl, Security, Tls
-from sidecar.kafka.oauth import TokenCache
+from sidecar.kafka.client.oauth import TokenCache
 
 __all__ = ["Credentials", "CredentialsError"]
 

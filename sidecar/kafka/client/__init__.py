@@ -1,0 +1,1 @@
+"""One cluster, as one identity sees it: connections, credentials and metadata."""
