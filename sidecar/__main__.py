@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 
 
 def main() -> None:
@@ -10,6 +11,8 @@ def main() -> None:
         signal.signal(number, lambda *_: os._exit(0))
     # gRPC's core writes lines of its own to stderr, in among the JSON.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # kio imports hypothesis wherever it is installed, which costs 9 MiB.
+    sys.modules["hypothesis"] = None  # type: ignore[assignment]
 
     from sidecar import daemon
 

@@ -88,7 +88,7 @@ async def _run_and_exit(settings: Settings) -> NoReturn:
 async def _run(settings: Settings) -> int:
     runtime = Runtime(settings, KafkaLog(settings), GrpcStreamlet(settings), time.monotonic)
     metrics = Metrics(runtime)
-    probes = Probes(settings.state_dir, runtime.not_ready)
+    probes = Probes(settings.state_dir, lambda: [each.message for each in runtime.not_ready()])
     try:
         served = pages(runtime, metrics, probes)
         PageServer(settings.metrics_host, settings.metrics_port, served).start()

@@ -27,6 +27,9 @@ TUNING = (
            sets="read_committed", side="inlet"),
     Option("group.instance.id", kinds.KAFKA_NAME,
            "Static membership. It must differ between replicas.", "none", side="inlet"),
+    Option("client.rack", kinds.TEXT,
+           "This pod's zone. A broker with a replica selector then has it read from a replica "
+           "there.", "none", side="inlet"),
     Option("session.timeout.ms", MILLISECONDS, "How long a dead sidecar keeps its partitions.",
            sets="session_timeout", side="inlet"),
     Option("heartbeat.interval.ms", MILLISECONDS, "How soon a rebalance is noticed.",
@@ -40,7 +43,7 @@ TUNING = (
     Option("compression.type", kinds.choice("none", "gzip", "snappy", "lz4", "zstd"),
            "`none`, `gzip`, `snappy`, `lz4` or `zstd`.",
            sets="compression", side="outlet", aliases=("compression.codec",)),
-    Option("max.request.size", kinds.size(1024), "The largest batch written.",
+    Option("max.request.size", kinds.size(1024), "The largest request written, whole.",
            "the topic's `max.message.bytes`", sets="max_request_bytes", side="outlet"),
 )
 
@@ -149,12 +152,12 @@ _NO_EFFECT = {
     r"auto\.commit\.interval\.ms": "commits follow acknowledgements",
     r"check\.crcs": "checksums are always checked",
     r"partition\.assignment\.strategy|group\.protocol|group\.remote\.assignor": (
-        "groups use the classic protocol and the range assignor"
+        "groups use the classic protocol, with the cooperative-sticky or else the range assignor"
     ),
     r"(key|value)\.(de)?serializer|schema\.registry\..*|basic\.auth\..*": "records are not decoded",
     r".*\.class(es)?|metric\.reporters": "Java classes cannot be loaded",
     r"ssl\.(protocol|provider|cipher\.suites|\w+manager\.algorithm)": "OpenSSL's defaults apply",
-    r"sasl\.(kerberos|login)\..*|sasl\.oauthbearer\.method|client\.(rack|dns\.lookup)"
+    r"sasl\.(kerberos|login)\..*|sasl\.oauthbearer\.method|client\.dns\.lookup"
     r"|(send|receive)\.buffer\.bytes|(reconnect|retry)\.backoff\.max\.ms|reconnect\.backoff\.ms"
     r"|connections\.max\.idle\.ms|default\.api\.timeout\.ms|socket\..*|metrics\..*": (
         "the sidecar's client has no such setting"

@@ -41,6 +41,7 @@ class Inlet:
     auto_offset_reset: Literal["earliest", "latest"] = "earliest"
     read_committed: bool = True
     group_instance_id: str | None = None
+    client_rack: str | None = None
     session_timeout: float = 30.0
     heartbeat_interval: float = 1.0
     # Kafka's `max.poll.interval.ms`. It must exceed the drain time.

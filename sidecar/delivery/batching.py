@@ -3,7 +3,7 @@
 import sys
 
 from sidecar.delivery.lane import Lane, Span
-from sidecar.delivery.terms import Failure, Fault
+from sidecar.delivery.terms import Failure, Reason
 from sidecar.records import BatchTooLarge, Columns, UnreadableBatch
 
 
@@ -22,9 +22,9 @@ def cut_batch(lane: Lane, max_bytes: int, *, may_open: bool) -> tuple[Span, Colu
             records = lane.queue.take(lane.max_records, max_bytes, before)
     except BatchTooLarge as error:
         message = f"{error}. Raise FLOW_DECOMPRESS_MAX_BYTES to read it"
-        return Span.at(start), Failure(Fault.LIMIT, message, error.offset)
+        return Span.at(start), Failure(Reason.LIMIT_EXCEEDED, message, error.offset)
     except UnreadableBatch as error:
-        return Span.at(start), Failure(Fault.BROKER, str(error), error.offset)
+        return Span.at(start), Failure(Reason.CORRUPT_BATCH, str(error), error.offset)
 
     end = lane.queue.position
     if not len(records):
@@ -36,5 +36,5 @@ def cut_batch(lane: Lane, max_bytes: int, *, may_open: bool) -> tuple[Span, Colu
             f"FLOW_RECORD_MAX_BYTES is {lane.policy.record_max_bytes}. Raise it, together with "
             "FLOW_MESSAGE_MAX_BYTES if it must pass that"
         )
-        return span, Failure(Fault.LIMIT, message, span.first)
+        return span, Failure(Reason.LIMIT_EXCEEDED, message, span.first)
     return span, records

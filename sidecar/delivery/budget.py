@@ -70,11 +70,19 @@ class Budget:
     def is_exhausted(self) -> bool:
         return self._total.stuck >= self._policy.buffer_max_bytes
 
-    def open(self, lane: Lane, lanes_of_inlet: int) -> None:
-        limits = self._policy.batch_limits
-        even = self._quarter // (2 * len(limits) * lanes_of_inlet)
-        share = min(even, 2 * limits[lane.partition.inlet].bytes)
-        self._accounts[lane] = _Account(share=max(1, share))
+    def open(self, lane: Lane) -> None:
+        self._accounts[lane] = _Account()
+
+    def divide(self, inlet: str) -> list[Lane]:
+        """Share anew among an inlet's lanes. Gives those that hold more than their share now."""
+        limits, over = self._policy.batch_limits, []
+        accounts = {lane: x for lane, x in self._accounts.items() if lane.partition.inlet == inlet}
+        for lane, account in accounts.items():
+            even = self._quarter // (2 * len(limits) * len(accounts))
+            earlier, account.share = account.share, max(1, min(even, 2 * limits[inlet].bytes))
+            if account.share < earlier and account.read > 2 * account.share:
+                over.append(lane)
+        return over
 
     def close(self, lane: Lane) -> None:
         account = self._accounts.pop(lane)
@@ -161,9 +169,13 @@ class Budget:
         is_within_share = account.read + nbytes <= 2 * account.share
         if is_within_share or self._total.borrowed < self._quarter or lane is self._must_finish:
             return True
+        self.expect_batches_of(lane, nbytes)
+        return False
+
+    def expect_batches_of(self, lane: Lane, nbytes: int) -> None:
+        account = self._accounts[lane]
         account.kafka_batch = nbytes
         account.appetite = max(account.appetite, nbytes)
-        return False
 
     def forget_fetch(self, lane: Lane) -> None:
         account = self._accounts[lane]

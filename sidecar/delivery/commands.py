@@ -41,8 +41,9 @@ class CancelWrite:
 @dataclass(slots=True)
 class Commit:
     inlet: str
-    epoch: int
+    # Both by partition number.
     offsets: dict[int, int]
+    epochs: dict[int, int]
 
 
 Command = Fetch | Send | Write | CancelWrite | Commit

@@ -1,4 +1,4 @@
-"""One inlet's assignment, and when its confirmed offsets are committed."""
+"""When one inlet's confirmed offsets are committed."""
 
 from dataclasses import dataclass, field
 
@@ -9,31 +9,33 @@ from sidecar.delivery.terms import Failure
 
 
 @dataclass(slots=True)
-class Assignment:
+class Commits:
     inlet: str
-    epoch: int
-    lanes: list[Lane]
-    draining: bool = False
     _uncommitted: dict[Lane, None] = field(default_factory=dict)
     # One commit at a time, so that an earlier one cannot overtake a later one.
-    _committing: dict[Lane, int] = field(default_factory=dict)
+    _committing: dict[Lane, int] | None = None
     _not_before: float = 0.0
 
     def note_progress(self, lane: Lane) -> None:
         self._uncommitted[lane] = None
 
-    def commit_due_at(self) -> float | None:
-        return self._not_before if self._uncommitted and not self._committing else None
+    def forget(self, lane: Lane) -> None:
+        self._uncommitted.pop(lane, None)
+        if self._committing:
+            self._committing.pop(lane, None)
 
-    def start_commit(self, now: float) -> Commit:
-        self._committing = {lane: lane.confirmed for lane in self._uncommitted}
-        self._uncommitted = {}
+    def due_at(self) -> float | None:
+        return self._not_before if self._uncommitted and self._committing is None else None
+
+    def start(self, now: float) -> Commit:
+        lanes, self._uncommitted = self._uncommitted, {}
+        self._committing = {lane: lane.confirmed for lane in lanes}
         self._not_before = now + COMMIT_INTERVAL
-        offsets = {lane.partition.number: offset for lane, offset in self._committing.items()}
-        return Commit(self.inlet, self.epoch, offsets)
+        offsets = {lane.partition.number: lane.confirmed for lane in lanes}
+        return Commit(self.inlet, offsets, {lane.partition.number: lane.epoch for lane in lanes})
 
-    def finish_commit(self, failure: Failure | None, now: float) -> list[Lane]:
-        finished, self._committing = self._committing, {}
+    def finish(self, failure: Failure | None, now: float) -> list[Lane]:
+        finished, self._committing = self._committing or {}, None
         for lane, offset in finished.items():
             lane.commit_failure = failure
             if failure is None:

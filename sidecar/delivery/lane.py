@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from sidecar.delivery.policy import FIRST_BATCH_RECORDS, GRACE, Policy
-from sidecar.delivery.terms import Emits, Failure, Fault, Partition
+from sidecar.delivery.terms import Emits, Failure, Partition, Reason
 from sidecar.records import RecordQueue
 
 
@@ -138,6 +138,9 @@ class Lane:
     partition: Partition
     policy: Policy
     committed: int
+    # Tells this time of owning the partition from any other, so that a commit is for this one.
+    epoch: int
+    is_draining: bool = False
     confirmed: int = field(init=False)
     queue: RecordQueue = field(init=False)
     flight: Flight | None = None
@@ -150,8 +153,8 @@ class Lane:
     # When `committed` last moved.
     moved_at: float = 0.0
 
-    # Where the log can be read again, once it has said that `queue.fetch_offset` is gone.
-    resume_at: int | None = None
+    # Set once the log has said that `queue.fetch_offset` is gone.
+    loss: Failure | None = None
     read_obstacle: Obstacle | None = None
     uncommitted_since: float | None = None
     commit_failure: Failure | None = None
@@ -168,7 +171,7 @@ class Lane:
     def rewind(self, offset: int) -> None:
         """Drop what was fetched, and read from `offset` next."""
         self.queue = RecordQueue(offset, self.policy.decompress_max_bytes)
-        self.resume_at = None
+        self.loss = None
 
     def confirm(self, offset: int, now: float) -> None:
         self.confirmed = offset
@@ -201,7 +204,7 @@ class Lane:
 
     @property
     def can_fetch(self) -> bool:
-        return self.resume_at is None and not self.queue.broken
+        return self.loss is None and not self.queue.broken
 
     @property
     def is_refilling(self) -> bool:
@@ -243,15 +246,17 @@ class Lane:
         one, and `hindrance` is why no partition can send one.
         """
         if self.uncommitted_since is not None and self.is_commit_overdue(now):
-            failure = self.commit_failure or Failure(Fault.BROKER, "the commit has no answer yet")
+            failure = self.commit_failure or Failure(
+                Reason.BROKER_SLOW, "the commit has no answer yet"
+            )
             return Obstacle(failure, Span.at(self.committed), self.uncommitted_since)
         if self.outputs and (output := self.outputs[0]).is_late(now):
-            failure = output.failure or Failure(Fault.BROKER, "the write has no answer yet")
+            failure = output.failure or Failure(Reason.BROKER_SLOW, "the write has no answer yet")
             retry = None if output.writing else output.not_before
             return Obstacle(failure, output.span, output.since, output.refusals, retry)
         again = self.redelivery
         if slot and now - slot.sent_at >= self.policy.unanswered_after and not slot.overflowed:
-            failure = Failure(Fault.STREAMLET, "the streamlet has not answered this batch")
+            failure = Failure(Reason.BATCH_UNANSWERED, "the streamlet has not answered this batch")
             return Obstacle(failure, slot.span, slot.sent_at, again.attempts if again else 0)
         if self.read_obstacle and now - self.read_obstacle.since >= GRACE and not self.queue:
             return self.read_obstacle

@@ -36,12 +36,12 @@ from sidecar.delivery import redelivery
 from sidecar.delivery.batching import cut_batch
 from sidecar.delivery.budget import Budget
 from sidecar.delivery.commands import CancelWrite, Command, Send, Write
-from sidecar.delivery.commits import Assignment
+from sidecar.delivery.commits import Commits
 from sidecar.delivery.lane import Flight, Lane, Obstacle, Output, Span
 from sidecar.delivery.notices import BatchEnded, HeaderKeysRepaired, LossPassed, Notice, Outcome
 from sidecar.delivery.policy import Policy
 from sidecar.delivery.stalls import review_stall
-from sidecar.delivery.terms import Emits, Failure, Fault, Partition
+from sidecar.delivery.terms import Emits, Failure, Partition, Reason
 from sidecar.delivery.turns import Turns
 
 # How often every lane is looked over for waits that have become stalls.
@@ -49,22 +49,26 @@ _REVIEW_INTERVAL = 1.0
 # One being written, and one behind it.
 _MAX_OUTPUTS = 2
 _NO_ROOM = Failure(
-    Fault.LIMIT,
+    Reason.BUFFER_FULL,
     "the batches and emits of other partitions, which are held up, take all of "
     "FLOW_BUFFER_MAX_BYTES. Clear their stalls, or raise it",
 )
+# A fetch that is held up by one of these is being served, however slowly.
+_SLOW_READS = (Reason.QUOTA, Reason.BROKER_SLOW, Reason.EMPTY_FETCHES)
 
 
 class Machine:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
-        self._assignments: dict[str, Assignment] = {}
+        self._commits = {inlet: Commits(inlet) for inlet in policy.batch_limits}
         self._lanes: dict[Partition, Lane] = {}
-        # Revoked lanes, kept until the next assignment in case it hands them back.
-        self._parked: dict[str, dict[Partition, Lane]] = {}
+        # Revoked lanes, kept in case a rebalance hands them back.
+        self._parked: dict[Partition, Lane] = {}
         self._budget = Budget(policy)
         self._turns = Turns(policy.longest_batch)
-        self._away: Failure | None = Failure(Fault.STREAMLET, "the streamlet has not answered yet")
+        self._away: Failure | None = Failure(
+            Reason.STREAMLET_UNAVAILABLE, "the streamlet has not answered yet"
+        )
         self._changed: dict[Lane, None] = {}
         self._out: list[Command | Notice] = []
         # The runtime must call `step` by this time, even if nothing happens.
@@ -84,40 +88,41 @@ class Machine:
     def hung_flights(self, now: float) -> list[Flight]:
         return [f for f in self._turns.flights if redelivery.is_hung(f, self._policy, now)]
 
-    def is_drained(self, inlet: str, now: float) -> bool:
-        assignment = self._assignments.get(inlet)
-        return assignment is None or all(lane.is_drained(now) for lane in assignment.lanes)
+    def is_drained(self, partition: Partition, now: float) -> bool:
+        return self._lanes[partition].is_drained(now)
 
     # Events from the group.
 
     def assigned(self, inlet: str, epoch: int, committed: Mapping[int, int]) -> None:
-        parked = self._parked.pop(inlet, {})
-        lanes = [Lane(Partition(inlet, n), self._policy, at) for n, at in committed.items()]
-        self._assignments[inlet] = Assignment(inlet, epoch, lanes)
-        for lane in lanes:
-            if lane.partition in parked:
-                lane.inherit(parked[lane.partition])
+        for number, offset in committed.items():
+            lane = Lane(Partition(inlet, number), self._policy, offset, epoch)
+            if earlier := self._parked.pop(lane.partition, None):
+                lane.inherit(earlier)
             self._lanes[lane.partition] = lane
-            self._budget.open(lane, len(lanes))
+            self._budget.open(lane)
             self._changed[lane] = None
+        self._divide_buffer(inlet)
 
-    def drain(self, inlet: str) -> None:
-        if assignment := self._assignments.get(inlet):
-            assignment.draining = True
-            self._changed.update(dict.fromkeys(assignment.lanes))
+    def drain(self, partition: Partition) -> None:
+        if lane := self._touch(partition):
+            lane.is_draining = True
 
-    def revoked(self, inlet: str) -> None:
-        lanes = self._assignments.pop(inlet).lanes
-        self._parked[inlet] = {lane.partition: lane for lane in lanes}
-        for lane in lanes:
+    def revoked(self, inlet: str, numbers: Sequence[int]) -> None:
+        for number in numbers:
+            lane = self._lanes.pop(Partition(inlet, number))
+            self._parked[lane.partition] = lane
             if lane.outputs:
                 self._drop_outputs(lane)
                 lane.redelivery = None
             lane.rewind(lane.committed)
-            del self._lanes[lane.partition]
+            self._commits[inlet].forget(lane)
             self._budget.close(lane)
             self._turns.withdraw(lane)
             self._changed.pop(lane, None)
+        self._divide_buffer(inlet)
+
+    def offsets_vanished(self, inlet: str) -> None:
+        self._parked = {key: lane for key, lane in self._parked.items() if key.inlet != inlet}
 
     # Events from the log.
 
@@ -128,10 +133,17 @@ class Machine:
         if lane is not None and self._budget.admit(lane, len(data)):
             lane.queue.append(data, aborted)
 
-    def out_of_range(self, partition: Partition, offset: int, resume_at: int) -> None:
+    def fetch_too_small(self, partition: Partition, offset: int, batch_bytes: int) -> None:
         if lane := self._reading(partition, offset):
             self._budget.forget_fetch(lane)
-            lane.resume_at = resume_at
+            self._budget.expect_batches_of(lane, batch_bytes)
+
+    def data_lost(
+        self, partition: Partition, offset: int, resume_at: int, is_truncated: bool
+    ) -> None:
+        if lane := self._reading(partition, offset):
+            self._budget.forget_fetch(lane)
+            lane.loss = redelivery.describe_loss(offset, resume_at, is_truncated)
 
     def end_seen(self, partition: Partition, end_offset: int) -> None:
         if lane := self._lanes.get(partition):
@@ -143,7 +155,7 @@ class Machine:
             since = lane.read_obstacle.since if lane.read_obstacle else now
             span = Span.at(lane.queue.position)
             lane.read_obstacle = Obstacle(failure, span, since) if failure else None
-            if failure and lane.is_refilling:
+            if failure and failure.reason not in _SLOW_READS and lane.is_refilling:
                 # Half a batch is of no use, and others may need its room.
                 lane.rewind(lane.queue.position)
 
@@ -162,10 +174,8 @@ class Machine:
         output.refusals += 1
         output.not_before = now + self._policy.backoff(output.refusals)
 
-    def commit_ended(self, inlet: str, epoch: int, failure: Failure | None, now: float) -> None:
-        assignment = self._assignments.get(inlet)
-        if assignment is not None and assignment.epoch == epoch:
-            self._changed.update(dict.fromkeys(assignment.finish_commit(failure, now)))
+    def commit_ended(self, inlet: str, failure: Failure | None, now: float) -> None:
+        self._changed.update(dict.fromkeys(self._commits[inlet].finish(failure, now)))
 
     # Events from the streamlet.
 
@@ -184,7 +194,7 @@ class Machine:
                 again.not_before = now + (again.delay if again.ended_a_conversation else 0.0)
 
     def conversation_lost(self, reason: str, culprit: int | None, now: float) -> None:
-        self._away = Failure(Fault.STREAMLET, reason)
+        self._away = Failure(Reason.STREAMLET_UNAVAILABLE, reason)
         self._changed.update(dict.fromkeys(self._lanes.values()))
         flights = list(self._turns.flights)
         culprits = redelivery.find_culprits(flights, culprit, self._policy, now)
@@ -232,19 +242,20 @@ class Machine:
             if not self._changed:
                 break
         self._out += self._budget.lend(now)
-        for assignment in self._assignments.values():
-            due = assignment.commit_due_at()
+        for commits in self._commits.values():
+            due = commits.due_at()
             if due is not None and self._is_time(due, now):
-                self._out.append(assignment.start_commit(now))
+                self._out.append(commits.start(now))
         out, self._out = self._out, []
         return out
 
     def _advance(self, lane: Lane, now: float) -> None:
-        assignment = self._assignments[lane.partition.inlet]
         slot = self._turns.slot(lane.partition)
-        self._write(lane, assignment, now)
-        if lane.resume_at is not None and not (lane.queue or lane.flight or lane.outputs):
-            self._meet_loss(lane, lane.resume_at, assignment, now)
+        self._write(lane, now)
+        if lane.loss is not None and not (lane.queue or lane.flight or lane.outputs):
+            self._meet_loss(lane, lane.loss, now)
+        if lane.redelivery is not None and lane.end_offset is not None and lane.flight is None:
+            redelivery.cut_to_log(lane, lane.end_offset)
 
         hindrance = self._away or (_NO_ROOM if self._budget.is_exhausted else None)
         lane.note_waiting(hindrance, now)
@@ -252,7 +263,7 @@ class Machine:
             self._out.append(notice)
 
         is_due = lane.redelivery is None or self._is_time(lane.redelivery.not_before, now)
-        may_go = is_due and not lane.is_held_up(slot, now) and not assignment.draining
+        may_go = is_due and not lane.is_held_up(slot, now) and not lane.is_draining
         if not may_go and lane.queue and (lane.stall or self._budget.is_crowded):
             lane.rewind(lane.queue.position)
         self._budget.recount(lane, now)
@@ -267,10 +278,9 @@ class Machine:
         else:
             self._turns.withdraw(lane)
 
-    def _write(self, lane: Lane, assignment: Assignment, now: float) -> None:
+    def _write(self, lane: Lane, now: float) -> None:
         while lane.outputs and not lane.outputs[0].emits:
-            lane.confirm(lane.outputs.popleft().span.end, now)
-            assignment.note_progress(lane)
+            self._confirm(lane, lane.outputs.popleft().span.end, now)
         if lane.outputs:
             output = lane.outputs[0]
             if not output.writing and self._is_time(output.not_before, now):
@@ -279,16 +289,24 @@ class Machine:
                 output.writing = True
                 self._out.append(Write(lane.partition, output.emits))
 
-    def _meet_loss(self, lane: Lane, resume_at: int, assignment: Assignment, now: float) -> None:
-        offset = lane.queue.position
-        if self._policy.continue_on_data_loss:
+    def _meet_loss(self, lane: Lane, loss: Failure, now: float) -> None:
+        offset, resume_at = lane.queue.position, loss.resume_offset
+        if self._policy.continue_on_data_loss and resume_at is not None:
             self._out.append(LossPassed(lane.partition, offset, resume_at))
             lane.redelivery = None
             lane.rewind(resume_at)
-            lane.confirm(resume_at, now)
-            assignment.note_progress(lane)
+            self._confirm(lane, resume_at, now)
         else:
-            redelivery.fail(lane, Span.at(offset), redelivery.describe_loss(offset, resume_at), now)
+            redelivery.fail(lane, Span.at(offset), loss, now)
+
+    def _confirm(self, lane: Lane, offset: int, now: float) -> None:
+        lane.confirm(offset, now)
+        self._commits[lane.partition.inlet].note_progress(lane)
+
+    def _divide_buffer(self, inlet: str) -> None:
+        for lane in self._budget.divide(inlet):
+            lane.rewind(lane.queue.position)
+            self._changed[lane] = None
 
     def _send_batches(self, now: float) -> None:
         budget = self._budget

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sidecar.delivery.lane import Blame, Flight, Lane, Redelivery, Span
 from sidecar.delivery.policy import FIRST_BACKOFF, Policy
-from sidecar.delivery.terms import Failure, Fault
+from sidecar.delivery.terms import Failure, Reason
 
 
 def redeliver(lane: Lane, span: Span, now: float) -> Redelivery:
@@ -48,6 +48,17 @@ def pass_span(lane: Lane, span: Span) -> None:
         again.span = replace(again.span, start=span.end, first=span.end, count=count)
 
 
+def cut_to_log(lane: Lane, end_offset: int) -> None:
+    """What a truncation took cannot be delivered again, and must not be waited for."""
+    again = lane.redelivery
+    if again is None or not again.span.count or again.span.end <= end_offset:
+        return
+    if again.span.first >= end_offset:
+        lane.redelivery = None
+    else:
+        again.span = replace(again.span, end=end_offset, last=min(again.span.last, end_offset - 1))
+
+
 def find_culprits(
     flights: Sequence[Flight], named: int | None, policy: Policy, now: float
 ) -> dict[int, Blame]:
@@ -76,8 +87,13 @@ def is_hung(flight: Flight, policy: Policy, now: float) -> bool:
     return policy.batch_timeout is not None and now - flight.sent_at >= policy.batch_timeout
 
 
-def describe_loss(offset: int, resume_at: int) -> Failure:
-    if resume_at > offset:
+def describe_loss(offset: int, resume_at: int, is_truncated: bool) -> Failure:
+    if is_truncated:
+        what = (
+            f"the log was truncated to offset {resume_at} after it had been read up to {offset}, "
+            "as by an unclean leader election. What it holds from there is new"
+        )
+    elif resume_at > offset:
         what = f"offsets {offset} to {resume_at - 1} were deleted before they were processed"
     else:
         what = f"offset {offset} is past the end of the log, which was truncated or replaced"
@@ -85,4 +101,5 @@ def describe_loss(offset: int, resume_at: int) -> Failure:
         f"To go on from offset {resume_at}, set FLOW_ON_DATA_LOSS=continue, "
         "or stop the group and move it with `flow reset`"
     )
-    return Failure(Fault.BROKER, f"{what}. {way_out}", offset)
+    reason = Reason.LOG_TRUNCATED if is_truncated else Reason.OFFSET_OUT_OF_RANGE
+    return Failure(reason, f"{what}. {way_out}", offset, resume_offset=resume_at)

@@ -27,6 +27,6 @@ def review_stall(lane: Lane, obstacle: Obstacle | None, now: float) -> Notice | 
     if not stall.warned and now - stall.since >= lane.policy.stall_warning_after:
         stall.warned = True
         return StallLasted(lane.partition, stall, now - stall.since)
-    if (earlier.failure.fault, earlier.offset) != (obstacle.failure.fault, obstacle.offset):
+    if (earlier.failure.reason, earlier.offset) != (obstacle.failure.reason, obstacle.offset):
         return StallChanged(lane.partition, stall)
     return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import StrEnum, auto
 from typing import NamedTuple
 
 from sidecar.records import Columns
@@ -24,11 +24,63 @@ class Fault(StrEnum):
     LIMIT = "limit"
 
 
+class Reason(StrEnum):
+    """Every way of not making progress. The runbook has a line for each."""
+
+    BATCH_FAILED = auto()
+    BATCH_UNANSWERED = auto()
+    STREAMLET_UNAVAILABLE = auto()
+    EMIT_REFUSED = auto()
+
+    LIMIT_EXCEEDED = auto()
+    BUFFER_FULL = auto()
+
+    OFFSET_OUT_OF_RANGE = auto()
+    LOG_TRUNCATED = auto()
+    CORRUPT_BATCH = auto()
+    EMPTY_FETCHES = auto()
+    OPEN_TRANSACTION = auto()
+    QUOTA = auto()
+    BROKER_UNREACHABLE = auto()
+    BROKER_SLOW = auto()
+    AUTHENTICATION_FAILED = auto()
+    NOT_AUTHORIZED = auto()
+    UNSUPPORTED_VERSION = auto()
+    TOPIC_MISSING = auto()
+    NO_LEADER = auto()
+    NOT_ENOUGH_REPLICAS = auto()
+    NO_COORDINATOR = auto()
+    REBALANCING = auto()
+    SESSION_EXPIRED = auto()
+    FENCED_INSTANCE = auto()
+    BROKER_ERROR = auto()
+
+    # Only for readiness.
+    STARTING = auto()
+    STOPPING = auto()
+
+
+_FAULTS = {
+    Reason.BATCH_FAILED: Fault.STREAMLET,
+    Reason.BATCH_UNANSWERED: Fault.STREAMLET,
+    Reason.STREAMLET_UNAVAILABLE: Fault.STREAMLET,
+    Reason.EMIT_REFUSED: Fault.STREAMLET,
+    Reason.LIMIT_EXCEEDED: Fault.LIMIT,
+    Reason.BUFFER_FULL: Fault.LIMIT,
+}
+
+
 @dataclass(frozen=True, slots=True)
 class Failure:
-    fault: Fault
+    reason: Reason
     message: str
     # The input record at fault, when that is known.
     offset: int | None = None
     # The streamlet's own stack trace.
     trace: str = ""
+    # After a loss, where the log can be read again.
+    resume_offset: int | None = None
+
+    @property
+    def fault(self) -> Fault:
+        return _FAULTS.get(self.reason, Fault.BROKER)

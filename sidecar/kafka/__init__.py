@@ -1,6 +1,5 @@
-"""The log, on Apache Kafka. Start at `log`.
+"""A Kafka client, and `log`, which adapts it to the runtime.
 
-It uses aiokafka's connections, authentication, request types and assignor, and not its consumer
-or producer. Those keep positions, buffers and retries of their own, each a second opinion on
-something that the delivery machine must decide alone.
+The client knows topics and partitions, and nothing of ports or of delivery. aiokafka opens and
+authenticates its connections, and kio reads and writes its messages.
 """

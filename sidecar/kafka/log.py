@@ -1,91 +1,199 @@
-"""`runtime.log.Log` on Kafka: a reader for each inlet and a writer for each outlet."""
+"""`runtime.log.Log` on the Kafka client: a consumer for each inlet, a producer for each outlet."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
-from sidecar.config.settings import Inlet, Settings
-from sidecar.delivery.terms import Emits, Failure, Partition
-from sidecar.kafka.cluster import Cluster
-from sidecar.kafka.fetcher import Fetcher
-from sidecar.kafka.member import Member
-from sidecar.kafka.offsets import Offsets
-from sidecar.kafka.outbox import PendingWrite
-from sidecar.kafka.starts import Starts
-from sidecar.kafka.writer import Writer
-from sidecar.runtime.log import LogListener
+import structlog
 
+from sidecar.config.settings import Connection, Inlet, Outlet, Settings
+from sidecar.delivery.terms import Emits, Failure, Partition, Reason
+from sidecar.kafka import settings as configs
+from sidecar.kafka.client.client import Environment, KafkaClient
+from sidecar.kafka.consumer.consumer import Consumer
+from sidecar.kafka.producer.accumulator import Refusal
+from sidecar.kafka.producer.producer import Producer
+from sidecar.kafka.protocol import errors
+from sidecar.kafka.protocol.errors import KafkaError
+from sidecar.kafka.reasons import failure_of
+from sidecar.runtime.log import CommitFailed, LogListener, Throttle, WriteRefused
 
-class _Reader:
-    def __init__(self, inlet: Inlet) -> None:
-        self.cluster = Cluster(inlet.connection, inlet.topic)
-        offsets = Offsets(self.cluster)
-        self.fetcher = Fetcher(inlet, self.cluster, offsets)
-        self.member = Member(
-            inlet, self.cluster, Starts(inlet, self.cluster, offsets), self.fetcher
-        )
+logger = structlog.get_logger()
 
 
 class KafkaLog:
-    def __init__(self, settings: Settings) -> None:
-        self._readers = {inlet.name: _Reader(inlet) for inlet in settings.inlets}
-        self._writers = {outlet.name: Writer(outlet) for outlet in settings.outlets}
+    def __init__(self, settings: Settings, environment: Environment | None = None) -> None:
+        ports: list[Inlet | Outlet] = [*settings.inlets, *settings.outlets]
+        sharing: dict[object, list[Connection]] = defaultdict(list)
+        for port in ports:
+            sharing[configs.cluster_and_identity(port.connection)].append(port.connection)
+        self._clients = {
+            key: KafkaClient(configs.client_config(connections), environment)
+            for key, connections in sharing.items()
+        }
+        self._consumers = {
+            inlet.name: Consumer(self._client_of(inlet), configs.consumer_config(inlet))
+            for inlet in settings.inlets
+        }
+        self._outlets = {outlet.name: outlet for outlet in settings.outlets}
+        self._producers = {
+            outlet.name: Producer(self._client_of(outlet), configs.producer_config(outlet))
+            for outlet in settings.outlets
+        }
+        for outlet in settings.outlets:
+            self._watch_for_recreation(outlet)
+        self._is_consuming = False
 
     async def run(self, listener: LogListener) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for writer in self._writers.values():
-                tasks.create_task(writer.run())
-            for reader in self._readers.values():
-                tasks.create_task(reader.cluster.run())
-                tasks.create_task(reader.fetcher.run(listener))
+            for producer in self._producers.values():
+                tasks.create_task(producer.run())
+            for client in self._clients.values():
+                tasks.create_task(client.run())
             # Emits can be neither checked nor partitioned until their topics are known.
-            for writer in self._writers.values():
-                await writer.rules.asked.wait()
-            for reader in self._readers.values():
-                tasks.create_task(reader.member.run(listener))
+            for producer in self._producers.values():
+                await producer.limits.asked.wait()
+            self._is_consuming = True
+            for inlet, consumer in self._consumers.items():
+                tasks.create_task(consumer.run(_InletListener(inlet, listener)))
 
     async def leave(self) -> None:
+        async def leave(consumer: Consumer) -> None:
+            try:
+                await consumer.leave()
+            except KafkaError as error:
+                logger.warning("left without telling the group", error=str(error))
+
         try:
             async with asyncio.TaskGroup() as tasks:
-                for reader in self._readers.values():
-                    tasks.create_task(reader.member.leave())
+                for consumer in self._consumers.values():
+                    tasks.create_task(leave(consumer))
         finally:
-            for reader in self._readers.values():
-                reader.cluster.close()
-            for writer in self._writers.values():
-                writer.cluster.close()
+            for client in self._clients.values():
+                client.close()
 
-    def not_ready(self) -> list[str]:
-        outlets = [
-            f"outlet {name}: {writer.cluster.problem}"
-            for name, writer in self._writers.items()
-            if writer.cluster.problem
+    def not_ready(self) -> list[Failure]:
+        reasons = [
+            failure_of(producer.topic.error, f"outlet {name}: ")
+            for name, producer in self._producers.items()
+            if producer.topic.error
         ]
-        inlets = [
-            f"inlet {name}: {problem}"
-            for name, reader in self._readers.items()
-            if (problem := reader.cluster.problem or reader.member.problem)
+        for name, consumer in self._consumers.items():
+            if not (self._is_consuming or consumer.topic.error):
+                waiting = f"waiting for the outlets, to join the group {consumer.group}"
+                reasons.append(Failure(Reason.STARTING, f"inlet {name}: {waiting}"))
+            elif error := consumer.error:
+                reasons.append(failure_of(error, f"inlet {name}: "))
+        return reasons
+
+    def throttles(self) -> list[Throttle]:
+        ports: dict[str, Consumer | Producer] = {**self._consumers, **self._producers}
+        return [
+            Throttle(port, each.client_id.name, quota, throttle.until, throttle.total_seconds)
+            for port, each in ports.items()
+            for quota, throttle in each.client_id.throttles.items()
+            if quota != ("fetch" if port in self._producers else "produce")
         ]
-        return outlets + inlets
 
     def fetch(self, partition: Partition, offset: int, max_bytes: int) -> None:
-        self._readers[partition.inlet].fetcher.fetch(partition.number, offset, max_bytes)
+        self._consumers[partition.inlet].fetch(partition.number, offset, max_bytes)
 
     def check(self, emits: Emits) -> Failure | None:
         for outlet, records in emits.items():
-            if failure := self._writers[outlet].rules.check(records):
-                return failure
+            limits, topic = self._producers[outlet].limits, self._outlets[outlet].topic
+            if limits.is_compacted and records.has_null_key():
+                message = f"an emit to '{outlet}' has no key, and {topic} is compacted"
+                return Failure(Reason.EMIT_REFUSED, message)
+            if oversized := limits.find_oversized(records):
+                nbytes, setting, limit, offset = oversized
+                message = f"an emit to '{outlet}' takes {nbytes} bytes, and {setting} is {limit}"
+                return Failure(Reason.LIMIT_EXCEEDED, message, offset)
         return None
 
     async def write(self, emits: Emits, delayed: Callable[[Failure], None]) -> None:
-        write = PendingWrite(delayed)
+        sends: dict[str, asyncio.Future[Refusal | None]] = {}
         for outlet, records in emits.items():
-            self._writers[outlet].add(write, records)
+            if self._outlets[outlet].empty_as_tombstone:
+                records = records.with_empty_values_null()
+            sends[outlet] = self._producers[outlet].send(records, lambda e: delayed(failure_of(e)))
         try:
-            await write.done
+            refusals = {outlet: refusal for outlet in sends if (refusal := await sends[outlet])}
         except asyncio.CancelledError:
-            for outlet in emits:
-                self._writers[outlet].withdraw_cancelled()
+            for outlet, send in sends.items():
+                send.cancel()
+                self._producers[outlet].withdraw_cancelled()
             raise
+        if refusals:
+            error, _, offset = next(iter(refusals.values()))
+            failure = replace(failure_of(error), offset=offset)
+            if errors.code_of(error) in errors.BAD_RECORDS:
+                failure = replace(failure, reason=Reason.EMIT_REFUSED)
+            raise WriteRefused(failure, {name: each.unconfirmed for name, each in refusals.items()})
 
-    async def commit(self, inlet: str, epoch: int, offsets: Mapping[int, int]) -> None:
-        await self._readers[inlet].member.commit(epoch, offsets)
+    async def commit(
+        self, inlet: str, offsets: Mapping[int, int], epochs: Mapping[int, int]
+    ) -> None:
+        try:
+            await self._consumers[inlet].commit(offsets, epochs)
+        except KafkaError as error:
+            raise CommitFailed(failure_of(error, "cannot commit: ")) from None
+
+    def _client_of(self, port: Inlet | Outlet) -> KafkaClient:
+        return self._clients[configs.cluster_and_identity(port.connection)]
+
+    def _watch_for_recreation(self, outlet: Outlet) -> None:
+        topic, seen = self._producers[outlet.name].topic, 0
+
+        def report() -> None:
+            nonlocal seen
+            if seen != topic.recreations:
+                seen = topic.recreations
+                event = "the topic was deleted and created again: earlier emits are gone"
+                logger.error(event, outlet=outlet.name, topic=outlet.topic)
+
+        self._client_of(outlet).on_refresh.append(report)
+
+
+class _InletListener:
+    """A consumer's listener, which names the inlet to the log's."""
+
+    def __init__(self, inlet: str, listener: LogListener) -> None:
+        self._inlet = inlet
+        self._to = listener
+
+    def rebalanced(self) -> None:
+        self._to.rebalanced(self._inlet)
+
+    def assigned(self, epoch: int, committed: Mapping[int, int]) -> None:
+        self._to.assigned(self._inlet, epoch, committed)
+
+    async def drain(self, partitions: Sequence[int], release: Callable[[list[int]], None]) -> None:
+        await self._to.drain(self._inlet, partitions, release)
+
+    def revoked(self, partitions: Sequence[int]) -> None:
+        self._to.revoked(self._inlet, partitions)
+
+    def offsets_vanished(self, reason: str) -> None:
+        self._to.offsets_vanished(self._inlet, reason)
+
+    def fetched(
+        self, partition: int, offset: int, data: bytes, aborted: Sequence[tuple[int, int]]
+    ) -> None:
+        self._to.fetched(Partition(self._inlet, partition), offset, data, aborted)
+
+    def fetch_too_small(self, partition: int, offset: int, batch_bytes: int) -> None:
+        self._to.fetch_too_small(Partition(self._inlet, partition), offset, batch_bytes)
+
+    def out_of_range(self, partition: int, offset: int, resume_at: int) -> None:
+        self._to.data_lost(Partition(self._inlet, partition), offset, resume_at, is_truncated=False)
+
+    def truncated(self, partition: int, offset: int, resume_at: int) -> None:
+        self._to.data_lost(Partition(self._inlet, partition), offset, resume_at, is_truncated=True)
+
+    def end_seen(self, partition: int, end_offset: int) -> None:
+        self._to.end_seen(Partition(self._inlet, partition), end_offset)
+
+    def fetch_delayed(self, partition: int, error: KafkaError | None) -> None:
+        failure = None if error is None else failure_of(error)
+        self._to.read_troubled(Partition(self._inlet, partition), failure)

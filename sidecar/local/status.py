@@ -24,6 +24,9 @@ class Stall:
     # By the sidecar's clock, in ISO 8601.
     since: str = ""
     next_retry: str | None = None
+    # The first release gives neither.
+    reason: str = ""
+    resume_offset: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +80,9 @@ def parse_status(document: dict[str, Any]) -> Status:
 
 
 def _partition(entry: dict[str, Any]) -> PartitionStatus:
-    stall = entry["stall"] and _typed(Stall, entry["stall"])
+    stall = entry["stall"] and _typed(
+        Stall, {"reason": "", "resume_offset": None, **entry["stall"]}
+    )
     return _typed(PartitionStatus, {**entry, "stall": stall})
 
 

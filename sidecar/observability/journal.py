@@ -56,7 +56,7 @@ class Journal:
                 self._stall_began(partition, stall)
             case notices.StallChanged(partition, stall) if partition not in self._untold:
                 obstacle = stall.obstacle
-                if allows((partition, obstacle.failure.fault, obstacle.offset)):
+                if allows((partition, obstacle.failure.reason, obstacle.offset)):
                     logger.info("partition still blocked", **self._describe(partition, stall))
             case notices.StallLasted(partition, stall, seconds):
                 self._untold.discard(partition)
@@ -77,8 +77,8 @@ class Journal:
             case events.Assigned(inlet, committed):
                 topic = self._topics[inlet]
                 logger.info("partitions assigned", inlet=inlet, topic=topic, offsets=committed)
-            case events.Revoked(inlet):
-                logger.info("partitions revoked", inlet=inlet)
+            case events.Revoked(inlet, partitions):
+                logger.info("partitions revoked", inlet=inlet, partitions=partitions)
             case events.DrainTimedOut(inlet):
                 logger.warning("out of time: unfinished batches will be repeated", inlet=inlet)
             case events.Connected(protocol):
@@ -123,6 +123,7 @@ class Journal:
             "last_offset": obstacle.span.last,
             "attempts": obstacle.attempts,
             "fault": obstacle.failure.fault.value,
+            "reason": obstacle.failure.reason.value,
             "error": obstacle.failure.message,
         }
 

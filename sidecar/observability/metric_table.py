@@ -29,6 +29,12 @@ class Metric(Enum):
         _PARTITION,
         "Time since the partition was first blocked at its committed offset. 0 while healthy.",
     )
+    STALL_REASON = Definition(
+        "flow_partition_stall_reason",
+        "gauge",
+        (*_PARTITION, "reason"),
+        "1 while the partition is stalled for this reason. The runbook lists the reasons.",
+    )
     IN_FLIGHT = Definition(
         "flow_batches_in_flight", "gauge", _PARTITION, "Batches with the streamlet: 0 or 1."
     )
@@ -84,6 +90,12 @@ class Metric(Enum):
     COMMIT_FAILURES = Definition(
         "flow_commit_failures_total", "counter", _INLET, "Failed attempts to commit."
     )
+    THROTTLED = Definition(
+        "flow_throttled_seconds_total",
+        "counter",
+        ("port", "quota"),
+        "Time that a broker's quota made the port wait: produce, fetch or request.",
+    )
     LOST = Definition(
         "flow_lost_offsets_total",
         "counter",
@@ -121,6 +133,9 @@ class Metric(Enum):
         "Bytes fetched, with the streamlet, or waiting to be written.",
     )
     READY = Definition("flow_ready", "gauge", (), "1 while /readyz succeeds.")
+    NOT_READY_REASON = Definition(
+        "flow_not_ready_reason", "gauge", ("reason",), "1 while /readyz fails for this reason."
+    )
     TASKS = Definition("flow_tasks", "gauge", (), "The daemon's asyncio tasks.")
     BUILD = Definition(
         "flow_build_info",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import prometheus_client as prometheus
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from sidecar import __version__
@@ -39,7 +39,7 @@ class Metrics:
         }
         for metric in Metric:
             name, kind, labels, help_text = metric.value
-            if kind == "gauge":
+            if kind == "gauge" or metric is Metric.THROTTLED:
                 continue
             self._families[metric] = (
                 prometheus.Counter(name, help_text, labels, registry=self._registry)
@@ -89,7 +89,7 @@ class Metrics:
                 of(Metric.OFFSET_RESETS, partition.inlet).inc()
             case events.OffsetsVanished(inlet):
                 of(Metric.OFFSET_RESETS, inlet).inc()
-            case events.Assigned(inlet):
+            case events.Rebalanced(inlet):
                 of(Metric.REBALANCES, inlet).inc()
             case events.Connected(is_reconnect=True):
                 of(Metric.RECONNECTS).inc()
@@ -108,12 +108,13 @@ class _Gauges(Collector):
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        families: dict[Metric, GaugeMetricFamily] = {}
+    def collect(self) -> Iterator[GaugeMetricFamily | CounterMetricFamily]:
+        families: dict[Metric, GaugeMetricFamily | CounterMetricFamily] = {}
         for metric, labels, value in self._samples():
             if metric not in families:
-                name, _, label_names, help_text = metric.value
-                families[metric] = GaugeMetricFamily(name, help_text, labels=label_names)
+                name, kind, label_names, help_text = metric.value
+                family = GaugeMetricFamily if kind == "gauge" else CounterMetricFamily
+                families[metric] = family(name, help_text, labels=label_names)
             families[metric].add_metric(labels, value)
         yield from families.values()
 
@@ -121,7 +122,12 @@ class _Gauges(Collector):
         runtime = self._runtime
         settings, machine, now = runtime.settings, runtime.machine, runtime.clock()
         yield Metric.BUILD, (__version__, KERNEL, settings.pipeline, settings.streamlet), 1
-        yield Metric.READY, (), not runtime.not_ready()
+        not_ready = sorted({each.reason.value for each in runtime.not_ready()})
+        yield Metric.READY, (), not not_ready
+        for reason in not_ready:
+            yield Metric.NOT_READY_REASON, (reason,), 1
+        for throttle in runtime.throttles():
+            yield Metric.THROTTLED, (throttle.port, throttle.quota), throttle.total_seconds
         yield Metric.BUFFERED, (), machine.buffered_bytes
         yield Metric.TASKS, (), len(asyncio.all_tasks())
         inlets = {inlet.name: inlet for inlet in settings.inlets}
@@ -132,6 +138,8 @@ class _Gauges(Collector):
             stalled = now - lane.stall.since if lane.stall else 0
             yield Metric.IN_FLIGHT, labels, in_flight
             yield Metric.STALLED, labels, stalled
+            if lane.stall:
+                yield Metric.STALL_REASON, (*labels, lane.stall.obstacle.failure.reason.value), 1
             if lane.lag is not None:
                 yield Metric.LAG, labels, lane.lag
             if settings.jvm_metrics:

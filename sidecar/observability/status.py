@@ -1,10 +1,14 @@
 """The `/status` document: where each partition is and, if it is stalled, at what and why."""
 
+import asyncio
 from datetime import UTC, datetime, timedelta
 
 from sidecar import __version__
 from sidecar.delivery.lane import Stall
 from sidecar.runtime.supervisor import Runtime
+
+# A client at its quota is throttled in short spells, with gaps between.
+_THROTTLE_SHOWN_FOR = 10.0
 
 
 def describe(runtime: Runtime) -> dict[str, object]:
@@ -35,9 +39,25 @@ def describe(runtime: Runtime) -> dict[str, object]:
         "version": __version__,
         "protocol": runtime.protocol,
         "ready": not not_ready,
-        "not_ready": not_ready,
+        "not_ready": [each.message for each in not_ready],
+        "not_ready_reasons": [each.reason.value for each in not_ready],
+        "throttled": _describe_throttles(runtime),
         "partitions": partitions,
     }
+
+
+def _describe_throttles(runtime: Runtime) -> list[dict[str, object]]:
+    now = asyncio.get_running_loop().time()
+    return [
+        {
+            "port": port,
+            "client_id": client_id,
+            "quota": quota,
+            "seconds": round(max(0, until - now), 3),
+        }
+        for port, client_id, quota, until, total_seconds in runtime.throttles()
+        if total_seconds and now < until + _THROTTLE_SHOWN_FOR
+    ]
 
 
 def _describe_stall(stall: Stall, now: float) -> dict[str, object]:
@@ -54,5 +74,7 @@ def _describe_stall(stall: Stall, now: float) -> dict[str, object]:
         "seconds": round(now - stall.since, 3),
         "next_retry": None if obstacle.next_retry is None else on_the_wall(obstacle.next_retry),
         "fault": obstacle.failure.fault.value,
+        "reason": obstacle.failure.reason.value,
         "error": obstacle.failure.message,
+        "resume_offset": obstacle.failure.resume_offset,
     }

@@ -11,7 +11,7 @@ from collections.abc import Set
 from dataclasses import dataclass, field
 
 from sidecar.config.settings import Settings
-from sidecar.delivery.terms import Failure, Fault
+from sidecar.delivery.terms import Failure, Reason
 from sidecar.process.untrusted import NAME_MAX_CHARACTERS, TRACE_MAX_CHARACTERS, clipped
 from sidecar.protocol import ankka, packed
 from sidecar.protocol.generated.ankka_pb2 import Record
@@ -99,7 +99,7 @@ class Flights:
             return True
         # Sent anyway, it could end the stream for every partition.
         failure = Failure(
-            Fault.LIMIT,
+            Reason.LIMIT_EXCEEDED,
             f"the batch needs a message of {message_bytes} bytes, "
             f"and FLOW_MESSAGE_MAX_BYTES is {format_size(limit)}",
             records.offset_at(0) if records.count == 1 else None,
@@ -126,7 +126,7 @@ class Flights:
         if size > limit:
             self._doom(
                 flight,
-                Fault.LIMIT,
+                Reason.LIMIT_EXCEEDED,
                 f"the streamlet sent a message of {size} bytes, "
                 f"and FLOW_MESSAGE_MAX_BYTES is {format_size(limit)}",
             )
@@ -154,7 +154,7 @@ class Flights:
             self._doom_for_emits(flight)
         except MalformedColumns as error:
             problem = f"the emits to outlet {emits.outlet!r} are malformed: {error}"
-            self._doom(flight, Fault.STREAMLET, problem)
+            self._doom(flight, Reason.BATCH_FAILED, problem)
         else:
             if records.count:
                 flight.outputs[emits.outlet].add_columns(records)
@@ -168,7 +168,7 @@ class Flights:
             largest = max(self._sent.values(), key=lambda other: other.held_bytes)
             self._doom(
                 largest,
-                Fault.LIMIT,
+                Reason.LIMIT_EXCEEDED,
                 "the emits of unfinished batches take more than FLOW_BUFFER_MAX_BYTES "
                 f"({format_size(limit)}), and this batch has the most",
             )
@@ -186,7 +186,7 @@ class Flights:
         self, flight: Flight, message: str, offset: int | None = None, trace: str = ""
     ) -> None:
         failure = flight.doom or Failure(
-            Fault.STREAMLET,
+            Reason.BATCH_FAILED,
             clipped(message) or "the streamlet failed the batch and gave no reason",
             offset if offset is not None and _has_offset(flight.records, offset) else None,
             clipped(trace, TRACE_MAX_CHARACTERS),
@@ -208,9 +208,9 @@ class Flights:
         del self._sent[flight.wire_id]
         self.unanswered -= 1
 
-    def _doom(self, flight: Flight, fault: Fault, message: str) -> None:
+    def _doom(self, flight: Flight, reason: Reason, message: str) -> None:
         self._release(flight)
-        flight.doom = flight.doom or Failure(fault, message)
+        flight.doom = flight.doom or Failure(reason, message)
 
     def _doom_for_emits(self, flight: Flight) -> None:
         limit = format_size(self._settings.emits_max_bytes)
@@ -218,10 +218,14 @@ class Flights:
             f"the emits of one batch take more than FLOW_EMITS_MAX_BYTES ({limit}). "
             "Raise it, or lower FLOW_BATCH_MAX_RECORDS"
         )
-        self._doom(flight, Fault.LIMIT, message)
+        self._doom(flight, Reason.LIMIT_EXCEEDED, message)
 
     def _report_overflow(self, flight: Flight) -> None:
-        if flight.doom and flight.doom.fault is Fault.LIMIT and not flight.overflow_reported:
+        if (
+            flight.doom
+            and flight.doom.reason is Reason.LIMIT_EXCEEDED
+            and not flight.overflow_reported
+        ):
             flight.overflow_reported = True
             self._listener.overflowed(flight.batch_id, flight.doom)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from sidecar.config.settings import Settings
 from sidecar.delivery.commands import CancelWrite, Commit, Fetch, Send, Write
 from sidecar.delivery.machine import Machine
-from sidecar.delivery.terms import Emits, Failure, Fault, Partition
+from sidecar.delivery.terms import Emits, Failure, Partition, Reason
 from sidecar.runtime import events
 from sidecar.runtime.log import CommitFailed, Log, WriteRefused
 from sidecar.runtime.streamlet import Conversation
@@ -33,7 +33,6 @@ class Driver:
         self._now = clock
         self._tasks = tasks
         self._writes: dict[Partition, asyncio.Task[None]] = {}
-        self._commits: dict[str, asyncio.Task[None]] = {}
         self._stepped = asyncio.Event()
         self._alarm_at = 0.0
         self._alarm_moved = asyncio.Event()
@@ -57,34 +56,65 @@ class Driver:
         """Start nothing more. The adapters may still report an event while they are cancelled."""
         self._is_closed = True
 
-    def stop_taking_work(self) -> None:
+    async def finish_work(self) -> None:
+        """Take no more, and let what is under way reach its commit."""
         self._is_stopping = True
+        for lane in self._machine.lanes:
+            self._machine.drain(lane.partition)
+        self._step()
+
+        def unfinished() -> set[str]:
+            now = self._now()
+            return {x.partition.inlet for x in self._machine.lanes if not x.is_drained(now)}
+
+        if not await self._within_drain_time(lambda: not unfinished()):
+            for inlet in sorted(unfinished()):
+                self._observe(events.DrainTimedOut(inlet))
+
+    async def _within_drain_time(self, is_done: Callable[[], bool]) -> bool:
+        try:
+            async with asyncio.timeout(self._drain_time):
+                while not is_done():
+                    self._stepped.clear()
+                    await self._stepped.wait()
+        except TimeoutError:
+            return False
+        return True
 
     # The log's listener.
+
+    def rebalanced(self, inlet: str) -> None:
+        self._observe(events.Rebalanced(inlet))
 
     def assigned(self, inlet: str, epoch: int, committed: Mapping[int, int]) -> None:
         self._observe(events.Assigned(inlet, dict(committed)))
         self._machine.assigned(inlet, epoch, committed)
-        if self._is_stopping:
-            self._machine.drain(inlet)
+        for number in committed if self._is_stopping else ():
+            self._machine.drain(Partition(inlet, number))
         self._step()
 
-    async def drain(self, inlet: str) -> None:
-        self._machine.drain(inlet)
+    async def drain(
+        self, inlet: str, numbers: Sequence[int], release: Callable[[list[int]], None]
+    ) -> None:
+        left = [Partition(inlet, number) for number in numbers]
+        for partition in left:
+            self._machine.drain(partition)
         self._step()
-        try:
-            async with asyncio.timeout(self._drain_time):
-                while not self._machine.is_drained(inlet, self._now()):
-                    self._stepped.clear()
-                    await self._stepped.wait()
-        except TimeoutError:
+
+        def release_the_drained() -> bool:
+            now = self._now()
+            if drained := [each for each in left if self._machine.is_drained(each, now)]:
+                left[:] = [each for each in left if each not in drained]
+                release([each.number for each in drained])
+            return not left
+
+        if not await self._within_drain_time(release_the_drained):
             self._observe(events.DrainTimedOut(inlet))
+            release([each.number for each in left])
 
-    def revoked(self, inlet: str) -> None:
-        if commit := self._commits.pop(inlet, None):
-            commit.cancel()
-        self._machine.revoked(inlet)
-        self._observe(events.Revoked(inlet))
+    def revoked(self, inlet: str, numbers: Sequence[int]) -> None:
+        self._machine.revoked(inlet, numbers)
+        self._observe(events.Revoked(inlet, list(numbers)))
         self._step()
 
     def fetched(
@@ -93,8 +123,14 @@ class Driver:
         self._machine.fetched(partition, offset, data, aborted)
         self._step()
 
-    def out_of_range(self, partition: Partition, offset: int, resume_at: int) -> None:
-        self._machine.out_of_range(partition, offset, resume_at)
+    def fetch_too_small(self, partition: Partition, offset: int, batch_bytes: int) -> None:
+        self._machine.fetch_too_small(partition, offset, batch_bytes)
+        self._step()
+
+    def data_lost(
+        self, partition: Partition, offset: int, resume_at: int, is_truncated: bool
+    ) -> None:
+        self._machine.data_lost(partition, offset, resume_at, is_truncated)
         self._step()
 
     def end_seen(self, partition: Partition, end_offset: int) -> None:
@@ -105,6 +141,7 @@ class Driver:
         self._step()
 
     def offsets_vanished(self, inlet: str, reason: str) -> None:
+        self._machine.offsets_vanished(inlet)
         self._observe(events.OffsetsVanished(inlet, reason))
 
     # The streamlet's listener.
@@ -164,7 +201,7 @@ class Driver:
                 case CancelWrite():
                     self._writes.pop(item.partition).cancel()
                 case Commit():
-                    self._commits[item.inlet] = self._tasks.create_task(self._commit(item))
+                    self._tasks.create_task(self._commit(item))
                 case _:
                     self._observe(item)
         self._stepped.set()
@@ -177,7 +214,8 @@ class Driver:
         def delayed(failure: Failure) -> None:
             # A cancelled write can still be told of trouble before its task next runs.
             if self._writes.get(partition) is task:
-                self._observe(events.WriteFailed(partition.inlet))
+                if failure.reason is not Reason.QUOTA:
+                    self._observe(events.WriteFailed(partition.inlet))
                 self._machine.write_delayed(partition, failure)
 
         try:
@@ -196,10 +234,10 @@ class Driver:
     async def _commit(self, commit: Commit) -> None:
         started, failure = self._now(), None
         try:
-            await self._log.commit(commit.inlet, commit.epoch, commit.offsets)
+            await self._log.commit(commit.inlet, commit.offsets, commit.epochs)
         except CommitFailed as error:
-            failure = Failure(Fault.BROKER, f"cannot commit: {error}")
+            failure = error.failure
         error_text = failure.message if failure else None
         self._observe(events.Committed(commit.inlet, self._now() - started, error_text))
-        self._machine.commit_ended(commit.inlet, commit.epoch, failure, self._now())
+        self._machine.commit_ended(commit.inlet, failure, self._now())
         self._step()

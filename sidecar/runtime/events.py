@@ -17,6 +17,12 @@ class Assigned:
 @dataclass(slots=True)
 class Revoked:
     inlet: str
+    partitions: list[int]
+
+
+@dataclass(slots=True)
+class Rebalanced:
+    inlet: str
 
 
 @dataclass(slots=True)
@@ -79,6 +85,7 @@ Event = (
     | Send
     | Assigned
     | Revoked
+    | Rebalanced
     | DrainTimedOut
     | Connected
     | Disconnected

@@ -1,7 +1,7 @@
 """The log, as the runtime sees it. `sidecar.kafka` is the real one."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from sidecar.delivery.terms import Emits, Failure, Partition
 
@@ -19,29 +19,55 @@ class WriteRefused(Exception):
 class CommitFailed(Exception):
     """The offsets may or may not have been stored."""
 
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
+class Throttle(NamedTuple):
+    """What one of the broker's quotas has cost a port."""
+
+    port: str
+    client_id: str
+    quota: str
+    # By the event loop's clock.
+    until: float
+    total_seconds: float
+
 
 class LogListener(Protocol):
+    """Partitions come and go one by one. The rest keep working through a rebalance."""
+
+    def rebalanced(self, inlet: str) -> None: ...
+
     def assigned(self, inlet: str, epoch: int, committed: Mapping[int, int]) -> None:
-        """These partitions are ours until `revoked`. Each has a committed offset by now."""
+        """These partitions are ours too, each until it is `revoked`. All have commits by now."""
 
-    async def drain(self, inlet: str) -> None:
-        """A rebalance waits for us. Returns, in bounded time, once the partitions can go."""
+    async def drain(
+        self, inlet: str, numbers: Sequence[int], release: Callable[[list[int]], None]
+    ) -> None:
+        """These must move. Each goes to `release` as soon as it can, and all in bounded time."""
 
-    def revoked(self, inlet: str) -> None:
-        """Follows each `assigned`. There is no `drain` first if the partitions are already lost."""
+    def revoked(self, inlet: str, numbers: Sequence[int]) -> None:
+        """There is no `drain` first if the partitions are already lost."""
 
     def fetched(
         self, partition: Partition, offset: int, data: bytes, aborted: Sequence[tuple[int, int]]
     ) -> None:
         """Answers a fetch with Kafka batches, and each aborted producer's id and first offset."""
 
-    def out_of_range(self, partition: Partition, offset: int, resume_at: int) -> None:
-        """Answers a fetch of an offset that the log does not have. It starts at `resume_at`."""
+    def fetch_too_small(self, partition: Partition, offset: int, batch_bytes: int) -> None:
+        """The fetch stands, but has to take turns until it has room for a Kafka batch."""
+
+    def data_lost(
+        self, partition: Partition, offset: int, resume_at: int, is_truncated: bool
+    ) -> None:
+        """Answers a fetch: the log lacks that offset, or was cut below it and has grown since."""
 
     def end_seen(self, partition: Partition, end_offset: int) -> None: ...
 
     def read_troubled(self, partition: Partition, failure: Failure | None) -> None:
-        """A fetch is failing and will be tried again. None says that it works once more."""
+        """A fetch is held up, and still stands. None says that it works once more."""
 
     def offsets_vanished(self, inlet: str, reason: str) -> None:
         """Offsets that were committed are gone, so partitions start again from the beginning."""
@@ -54,8 +80,10 @@ class Log(Protocol):
     async def leave(self) -> None:
         """Leave the groups, so that others take over at once. It may wait for ever."""
 
-    def not_ready(self) -> list[str]:
-        """What keeps records from flowing, in words for an operator."""
+    def not_ready(self) -> list[Failure]:
+        """What keeps records from flowing."""
+
+    def throttles(self) -> list[Throttle]: ...
 
     def fetch(self, partition: Partition, offset: int, max_bytes: int) -> None:
         """Ask for records. The request stands until it is answered, replaced or revoked."""
@@ -70,5 +98,7 @@ class Log(Protocol):
         Cancelling withdraws what has not been sent.
         """
 
-    async def commit(self, inlet: str, epoch: int, offsets: Mapping[int, int]) -> None:
-        """Try once, or raise `CommitFailed`. It always fails once the epoch is over."""
+    async def commit(
+        self, inlet: str, offsets: Mapping[int, int], epochs: Mapping[int, int]
+    ) -> None:
+        """Or raise `CommitFailed`. A partition is left out once its epoch is over."""

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from sidecar.config.settings import Settings
 from sidecar.delivery.machine import Machine
 from sidecar.delivery.policy import BatchLimits, Policy
+from sidecar.delivery.terms import Failure, Reason
 from sidecar.runtime.driver import Driver
 from sidecar.runtime.events import Observer
-from sidecar.runtime.log import Log
+from sidecar.runtime.log import Log, Throttle
 from sidecar.runtime.streamlet import ConversationLost, Streamlet, StreamletRefused
 
 _MAX_DISCOVERY_BACKOFF = 10.0
@@ -54,16 +55,20 @@ class Runtime:
         conversation = self._driver.conversation if self._driver else None
         return conversation.protocol if conversation else None
 
-    def not_ready(self) -> list[str]:
+    def not_ready(self) -> list[Failure]:
         if self._stop.is_set():
-            return ["stopping"]
+            return [Failure(Reason.STOPPING, "stopping")]
         reasons = []
         if self.protocol is None:
             waiting = f"waiting for the streamlet at {self.settings.process_address}"
-            reasons.append(f"{waiting}: {self._last_loss}" if self._last_loss else waiting)
+            message = f"{waiting}: {self._last_loss}" if self._last_loss else waiting
+            reasons.append(Failure(Reason.STREAMLET_UNAVAILABLE, message))
         if self._driver and self._driver.has_conversed.is_set():
             reasons += self._log.not_ready()
         return reasons
+
+    def throttles(self) -> list[Throttle]:
+        return self._log.throttles()
 
     def stop(self) -> None:
         self._stop.set()
@@ -99,10 +104,7 @@ class Runtime:
 
     async def _wind_down(self, driver: Driver, conversing: asyncio.Task[None]) -> None:
         # The streamlet is told last, since a stream that it closes can carry no more answers.
-        driver.stop_taking_work()
-        async with asyncio.TaskGroup() as drains:
-            for inlet in self.settings.inlets:
-                drains.create_task(driver.drain(inlet.name))
+        await driver.finish_work()
         if driver.conversation is not None:
             driver.conversation.stop("the sidecar is stopping")
             await asyncio.wait([conversing], timeout=self._closing_time)

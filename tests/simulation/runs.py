@@ -4,6 +4,8 @@ import os
 from importlib import import_module
 from importlib.util import find_spec
 
+from structlog.testing import capture_logs
+
 from tests.simulation import clock, watch
 from tests.simulation.scenario import CLEAN
 from tests.simulation.world import World
@@ -23,7 +25,7 @@ def kernel_for(seed):
 def simulate(seed, *, kernel=None, is_tracing=False):
     """The finished `World`. Its `violations` are empty if every promise was kept."""
     world = World(seed, is_tracing)
-    with using(KERNELS[kernel or kernel_for(seed)]):
+    with using(KERNELS[kernel or kernel_for(seed)]), capture_logs():
         try:
             clock.run(world.run())
         except clock.Stuck as error:
@@ -31,6 +33,8 @@ def simulate(seed, *, kernel=None, is_tracing=False):
     # A run that was cut short has records left over, which is no news.
     unfinished = (Rule.LOST, Rule.STOPPED) if world.violations else ()
     world.violations += [each for each in check(world.history) if each.rule not in unfinished]
+    if not world.violations:
+        world.check_for_skips()
     return world
 
 
@@ -41,6 +45,7 @@ def summarise(seed):
     return world.violations, {
         "records": sum(map(len, history.inputs.values())),
         "batches": len(history.deliveries),
+        "requests": world.cluster.requests.total(),
         "faults": sum(trouble.kind not in CLEAN for trouble in scenario.troubles),
         "rebalances": sum(fault.what == "rebalance" for fault in history.faults),
         f"seeds on the {kernel_for(seed)} kernel": 1,

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from sidecar.config.settings import MIB, Connection, Inlet, Outlet, Settings
 from sidecar.delivery.terms import Partition
+from sidecar.kafka.protocol import apis
 from sidecar.records import Row
 from sidecar.records.layout import CODECS, TRANSACTIONAL
 from tests.simulation.streamlet import OUTLETS
@@ -20,19 +21,34 @@ POISONS = (
     "undeclared outlet",
 )
 # An operator ends these, by changing a setting.
-FOR_THE_OPERATOR = ("retention", "oversized record", "compression bomb")
+FOR_THE_OPERATOR = ("retention", "unclean election", "oversized record", "compression bomb")
 OF_A_PARTITION = (
     *POISONS,
     *FOR_THE_OPERATOR,
     "flaky",
     "late answers",
     "read outage",
-    "slow reads",
+    "tiered reads",
     "corruption",
-    "write outage",
     "refusal",
 )
+# And the fake broker's method that does it.
+OF_A_BROKER = {
+    "broker crash": "crash",
+    "frozen broker": "freeze",
+    "cut-off broker": "cut_off",
+    "stale metadata": "lag",
+}
 OF_EVERYTHING = (
+    *OF_A_BROKER,
+    "leader moves",
+    "coordinator moves",
+    "lost answers",
+    "late frames",
+    "throttling",
+    "isolated pod",
+    "range member",
+    "missing ACL",
     "sidecar crash",
     "streamlet crash",
     "no streamlet",
@@ -44,6 +60,13 @@ OF_EVERYTHING = (
     "read outage",
 )
 
+_APIS = [
+    api
+    for api in vars(apis).values()
+    if isinstance(api, apis.Api) and api is not apis.STATIC_JOIN_GROUP
+]
+
+SESSION_TIMEOUT = 9
 RECORD_MAX_BYTES = 1000
 DECOMPRESS_MAX_BYTES = 20_000
 
@@ -87,8 +110,12 @@ class Scenario:
         self._emit_counts = pick(((1,), (1,), (1, 0, 2), (3, 1, 1, 0, 0)))
         self._sizes = pick(((0, 10), (0, 10, 10, 100, 400), (0, 10, 10, 100, 400), (700,)))
         self._codecs = pick((("none",), ("none",), ("lz4",), CODECS))
-        self.settings = self._choose_settings()
+        self.brokers = pick((1, 2, 2, 3))
+        self.is_eager = random.random() < 0.1
         self.troubles = self._choose_troubles()
+        self.newest = self._choose_versions()
+        self.has_static_members = not self.newest and random.random() < 0.1
+        self.settings = self._choose_settings()
 
         # By source: each readable record by its offset, and when it arrives.
         self.records = {source: {} for source in self.sources}
@@ -111,16 +138,18 @@ class Scenario:
             "narrow_after on_data_loss"
         )
         values = ", ".join(f"{name}={getattr(settings, name)}" for name in shown.split())
-        return f"{self.mood}, {self.pods} pods, partitions {self.partitions}, {values}"
+        cluster = f"{self.brokers} brokers {self.newest}, eager={self.is_eager}"
+        pods = f"{self.pods} pods, static={self.has_static_members}"
+        return f"{self.mood}, {pods}, {cluster}, partitions {self.partitions}, {values}"
 
     @property
     def patience(self):
-        """How long a healthy partition may wait: out a slow neighbour, and then for its turn."""
+        """How long a healthy partition may wait: for an owner, out a slow neighbour, for its turn."""
         turn = self.work_time(16) + 3 * self.max_latency
         slow = ("hanging record", "overflowing record", "late answers")
         # After a crash, a suspect may wait for a slow batch, and be one.
         alone = 2 * self.settings.drain_time * sum(each.kind in slow for each in self.troubles)
-        return 10 + alone + turn * (len(self.sources) + 30)
+        return 10 + SESSION_TIMEOUT + alone + turn * (len(self.sources) + 30)
 
     def emit_count(self, source, offset):
         return self._emit_counts[offset % len(self._emit_counts)]
@@ -129,9 +158,20 @@ class Scenario:
         """The longest that a healthy streamlet takes. It is well inside the drain time."""
         return self._batch_time + self._record_time * records
 
+    def _choose_versions(self):
+        """Now and then the brokers are old. Those have no epochs to tell a truncation by."""
+        random = self._random
+        if random.random() < 0.85 or any(x.kind == "unclean election" for x in self.troubles):
+            return {}
+        return {api.name: random.randint(api.oldest, api.newest) for api in _APIS}
+
     def _choose_settings(self):
         pick = self._random.choice
-        connection = Connection(bootstrap_servers=(), client_id="simulated")
+        connection = Connection(
+            bootstrap_servers=tuple(("broker", node + 1) for node in range(self.brokers)),
+            client_id="simulated",
+            request_timeout=pick((5, 30)),
+        )
         buffer = pick((4096, 4096, 16_384, 64 * MIB))
         inlets = tuple(
             Inlet(
@@ -141,6 +181,10 @@ class Scenario:
                 connection=connection,
                 batch_max_records=pick((2, 5, 5000, 5000)),
                 batch_max_bytes=pick((1000, buffer // 4)),
+                client_rack=pick((None, None, None, "zone-1")),
+                session_timeout=SESSION_TIMEOUT,
+                heartbeat_interval=pick((1, 2, 2)),
+                fetch_max_wait=pick((0.5, 5, 5, 5, 5, 5, 5, 5)),
             )
             for name in self.partitions
         )
@@ -168,9 +212,9 @@ class Scenario:
         faults = {"one fault": 1, "stormy": random.randint(2, 6)}.get(self.mood, 0)
         plan = [(random.choice(CLEAN), None) for _ in range(clean)]
         # A storm favours a few kinds, so that each one meets itself and others often.
-        local, general = random.sample(OF_A_PARTITION, 3), random.sample(OF_EVERYTHING, 2)
+        local, general = random.sample(OF_A_PARTITION, 3), random.sample(OF_EVERYTHING, 3)
         for _ in range(faults):
-            if random.random() < 0.65:
+            if random.random() < 0.5:
                 plan.append((random.choice(local), random.choice(self.sources)))
             else:
                 plan.append((random.choice(general), None))

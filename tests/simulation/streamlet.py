@@ -27,11 +27,6 @@ def read_tag(tag):
     return Partition(inlet, int(number)), int(offset), int(delivery), int(index)
 
 
-def source_of(emits):
-    inlet, number, _ = emits.header_values.split(b" ", 2)
-    return Partition(inlet.decode(), int(number))
-
-
 class Process:
     """`runtime.streamlet.Streamlet`. It outlives a sidecar, as a pod's other container does."""
 
@@ -144,6 +139,9 @@ class _Stream:
                 if world.strikes("repeated answers", None) and world.toss():
                     messages.append(messages[-1])
                 self._end(delivery, messages, acknowledged=True)
+                timestamps = read_int64s(batch.records.timestamps)
+                records = zip(delivery.offsets, timestamps, strict=True)
+                world.inputs[delivery.source].acknowledged.update(records)
             case "failing record":
                 offset = poison.offset if poison and world.toss() else None
                 fail = self._dialect.fail(batch.batch_id, Failure(ValueError("no"), offset))

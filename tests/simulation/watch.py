@@ -3,6 +3,7 @@
 from sidecar.delivery.commands import Send
 from sidecar.delivery.notices import BatchEnded, LossPassed, Outcome, StallBegan, StallCleared
 from sidecar.delivery.policy import UNANSWERED_STALL
+from sidecar.delivery.terms import Partition
 from sidecar.runtime import events
 
 CHANGED = "changed redelivery"
@@ -11,6 +12,8 @@ WRONG_STALL = "wrong stall"
 SILENT_STALL = "silent stall"
 SLOW_STOP = "slow stop"
 ALTERED = "altered record"
+SKIPPED = "record skipped after a truncation"
+NOT_THE_OWNER = "commit for another member's partition"
 CRASH = "crash"
 UNFINISHED = "unfinished"
 
@@ -52,13 +55,15 @@ class Watch:
                 self._note_commits()
                 self._last_commit = world.now()
             case events.Assigned(inlet, committed):
-                for partition in [each for each in self._reached if each.inlet == inlet]:
-                    if committed.get(partition.number) != self._reached[partition][0]:
+                for number, offset in committed.items():
+                    partition = Partition(inlet, number)
+                    if self._reached.get(partition, (offset,))[0] != offset:
                         del self._reached[partition]
                         self._failed.pop(partition, None)
-            case events.Revoked():
-                self._owed.clear()
-                self._waiting.clear()
+            case events.Revoked(inlet, numbers):
+                for partition in (Partition(inlet, number) for number in numbers):
+                    self._owed.pop(partition, None)
+                    self._waiting.pop(partition, None)
                 self._note_commits()
             case StallBegan(partition, stall):
                 self._note_commits()
@@ -125,6 +130,8 @@ class Watch:
         if owed is None or owed.offset_at(0) != got.offset_at(0):
             return
         if (send.partition, owed.offset_at(0)) in self._world.history.waived:
+            return
+        if self._world.inputs[send.partition].was_truncated:
             return
         if self._settings.narrow_after is not None:
             # All of a split batch is owed, so an interrupted part may come back longer.

@@ -1,22 +1,23 @@
-"""One run: pods of the real runtime, a cluster, and the faults of a scenario."""
+"""One run: pods of the real runtime and Kafka client, a fake cluster, and a scenario's faults."""
 
 import asyncio
-import functools
 import traceback
 from dataclasses import replace
 from random import Random
 
 from sidecar.delivery.terms import Partition
-from sidecar.records import Columns
-from sidecar.runtime.supervisor import Runtime
+from sidecar.kafka.consumer.assignors import RANGE, decode_assignment
+from tests.fake_kafka.cluster import Cluster
+from tests.fake_kafka.groups import Phase
 from tests.simulation import watch
-from tests.simulation.broker import Group, Shelf, Sink
-from tests.simulation.log import MemoryLog
-from tests.simulation.scenario import CLEAN, POISONS, Scenario
-from tests.simulation.streamlet import OUTLETS, Process, read_tag, source_of
+from tests.simulation.inputs import Input
+from tests.simulation.pod import Pod
+from tests.simulation.scenario import CLEAN, OF_A_BROKER, POISONS, Scenario
+from tests.simulation.streamlet import OUTLETS, read_tag
+from tests.simulation.weather import Storms
+from tests.support.batches import read_by_aiokafka
 from tests.support.history import Commit, Fault, History, Output, Violation
 
-_SESSION_TIMEOUT = 3.0
 _PROBE_INTERVAL = 2.0
 # After these a batch is delivered again only if it was not acknowledged.
 _NEVER_REPEAT = (
@@ -25,69 +26,17 @@ _NEVER_REPEAT = (
     "flaky",
     "no streamlet",
     "read outage",
-    "slow reads",
+    "tiered reads",
     "corruption",
     "retention",
     "oversized record",
     "compression bomb",
 )
-
-
-class Pod:
-    """A sidecar and its streamlet, both started again whenever they end, as Kubernetes would."""
-
-    def __init__(self, world, name):
-        self.world = world
-        self.name = name
-        self.process = Process(world, name)
-        self.is_wanted = True
-        self.runtime = self.log = self.watch = self._run = self._stopped_at = None
-
-    async def live(self):
-        world = self.world
-        while self.is_wanted:
-            self.log = MemoryLog(self.name, world.groups, world.sinks, world)
-            self.runtime = Runtime(world.settings, self.log, self.process, world.now)
-            self.watch = watch.Watch(world, self.name, self.runtime)
-            self._stopped_at = None
-            self._run = asyncio.create_task(self.runtime.run(self.watch))
-            await asyncio.wait([self._run])
-            if not self._run.cancelled() and (error := self._run.exception()):
-                world.complain(watch.CRASH, "".join(traceback.format_exception(error)))
-            self._check_stop()
-            # If it did not leave, its session expires.
-            for group in world.groups.values():
-                world.later(_SESSION_TIMEOUT, group.remove, self.log)
-            self.runtime = None
-            if self.is_wanted:
-                await asyncio.sleep(world.random.choice((0.1, 1)))
-
-    def stop(self):
-        if self.runtime and self._stopped_at is None:
-            self._stopped_at = self.world.now()
-            self.runtime.stop()
-
-    def kill(self):
-        if self.runtime:
-            self.log.is_dead = True
-            self._run.cancel()
-
-    def probe(self):
-        if self.runtime:
-            self._check_stop()
-            self.watch.look()
-            if self.runtime.machine.hung_flights(self.world.now()):
-                self.process.crash(self.world.random.uniform(0, 1))
-
-    def _check_stop(self):
-        limit = self.world.settings.shutdown_timeout
-        if self._stopped_at is not None and self.world.now() - self._stopped_at > limit:
-            self.world.complain(watch.SLOW_STOP, f"{self.name} got SIGTERM at {self._stopped_at}")
+# How long a frame that was sent during a fault, or a throttle, can outlast it.
+_AFTERMATH = {"late answers": 35, "late frames": 45, "throttling": 8, "tiered reads": 8}
 
 
 class World:
-    """It is also the `Weather` of the in-memory log."""
-
     def __init__(self, seed, is_tracing=False):
         self.random = Random(seed)
         self.scenario = scenario = Scenario(self.random)
@@ -95,7 +44,7 @@ class World:
         self.trace = [] if is_tracing else None
         self.violations = []
         self.pods = []
-        self._active = []
+        self.active = []
         self.history = History(
             inputs={source: list(records) for source, records in scenario.records.items()},
             arrivals=scenario.times,
@@ -103,23 +52,24 @@ class World:
             waived=set(),
             patience=scenario.patience,
         )
-        self.groups = {
-            inlet: Group(
-                [Shelf() for _ in range(count)],
-                self,
-                functools.partial(self._committed, inlet),
-                functools.partial(self._rebalanced, inlet),
-            )
-            for inlet, count in scenario.partitions.items()
+        self.cluster = cluster = Cluster(scenario.brokers, Storms(self), newest=scenario.newest)
+        cluster.selects_replicas = True
+        cluster.on_append, cluster.on_commit = self._appended, self._committed
+        cluster.on_rebalance = self._rebalanced
+        if is_tracing:
+            cluster.on_request = self._note_request
+        for inlet, count in scenario.partitions.items():
+            cluster.create_topic(inlet, count)
+            cluster.group(inlet).only_assignor = RANGE if scenario.is_eager else None
+        for outlet in OUTLETS:
+            limit = scenario.topic_max_bytes
+            cluster.create_topic(outlet, scenario.out_partitions, max_message_bytes=limit)
+        self.inputs = {
+            source: Input(cluster.partition(*source), records)
+            for source, records in scenario.records.items()
         }
-        self.sinks = {
-            outlet: Sink(
-                scenario.out_partitions,
-                scenario.topic_max_bytes,
-                functools.partial(self._appended, outlet),
-            )
-            for outlet in OUTLETS
-        }
+        # By broker: how many of its faults are on.
+        self._broker_faults = dict.fromkeys(cluster.brokers, 0)
 
     async def run(self):
         loop, scenario = asyncio.get_running_loop(), self.scenario
@@ -161,7 +111,7 @@ class World:
         )
 
     def poison_in(self, delivery):
-        for trouble in self._active:
+        for trouble in self.active:
             if trouble.source == delivery.source and trouble.offset in delivery.offsets:
                 return trouble
         return None
@@ -169,34 +119,35 @@ class World:
     def latency(self):
         return self.random.uniform(0.0005, self.scenario.max_latency)
 
-    def heartbeat(self):
-        return self.random.uniform(0.01, 1)
-
     def toss(self):
         return self.random.random() < 0.5
 
-    def strikes(self, kind, subject):
-        for trouble in self._active:
-            if trouble.kind == kind:
-                source = source_of(subject) if isinstance(subject, Columns) else subject
-                if trouble.source in (None, source):
-                    return True
-        return False
+    def strikes(self, kind, source):
+        """Whether a fault of this kind is on, for this partition or for all."""
+        return any(each.kind == kind and each.source in (None, source) for each in self.active)
+
+    def check_for_skips(self):
+        for source, log in self.inputs.items():
+            for offset in log.skipped() if log.was_truncated else ():
+                if (source, offset) not in self.history.waived:
+                    detail = f"{source} offset {offset}, as written after the truncation"
+                    self.violations.append(Violation(watch.SKIPPED, detail))
 
     async def _produce(self):
-        for at, source, batches, aborted in sorted(self.scenario.arrivals, key=lambda x: x.at):
-            if at > self.now():
-                await asyncio.sleep(at - self.now())
-            self._shelf(source).append(batches, aborted)
+        for arrival in sorted(self.scenario.arrivals, key=lambda each: each.at):
+            if arrival.at > self.now():
+                await asyncio.sleep(arrival.at - self.now())
+            self.inputs[arrival.source].arrive(arrival)
 
     def _begin(self, trouble):
         self.note("fault", trouble)
-        self._active.append(trouble)
+        self.active.append(trouble)
         kind, pod = trouble.kind, self.random.choice([x for x in self.pods if x.is_wanted])
-        inlet = self.random.choice(list(self.groups))
+        cluster, pick = self.cluster, self.random.choice
+        group = cluster.group(pick(list(self.scenario.partitions)))
         match kind:
-            case "rebalance":
-                self.groups[inlet].rebalance()
+            case "rebalance" if group.members:
+                group.rebalance()
             case "clean restart":
                 self._stop(pod)
             case "scale up":
@@ -212,26 +163,64 @@ class World:
                 pod.process.crash(trouble.end - trouble.start)
             case "no streamlet":
                 pod.process.crash()
-            case "lost membership" if self.groups[inlet].is_settled(pod.log):
-                # It goes on as if nothing had happened, until a heartbeat or a commit fails.
-                term = self.groups[inlet].remove(pod.log)
-                self.later(trouble.end - trouble.start, term.lost.set)
+            case "lost membership" if group.members:
+                group.remove(pick(list(group.members)))
+            case "isolated pod":
+                cluster.weather.isolated_until[pod.name] = trouble.end
+            case "range member" if group.members:
+                group.only_assignor = RANGE
+                group.rebalance()
             case "retention":
                 self._remove_records(trouble.source)
+            case "unclean election":
+                log = self.inputs[trouble.source]
+                log.truncate(cluster, pick(cluster.state.live), self.random)
+                self.note("fault", f"{trouble.source} now ends at {log.log.end}")
+                regrows_after = pick((0, 0, self.random.uniform(0, trouble.end - trouble.start)))
+                self.later(regrows_after, lambda: log.write(release=True))
+            case "leader moves":
+                for topic in cluster.state.topics.values():
+                    for partition in filter(lambda _: self.toss(), topic.partitions):
+                        cluster.elect(partition, pick(cluster.state.live))
+            case "coordinator moves":
+                cluster.move_coordinator(pick(cluster.state.live))
+            case _ if kind in OF_A_BROKER:
+                self._harm(cluster.brokers[pick(list(cluster.brokers))], trouble)
         if kind not in CLEAN:
             # Its effects last until a retry, and others' retries can put that off.
             after = 3 * min(self.settings.reconnect_max_backoff, trouble.end + 1)
-            end = trouble.end + after + (35 if kind == "late answers" else 0)
+            end = trouble.end + after + _AFTERMATH.get(kind, 0)
             sources = trouble.source and {trouble.source}
             may_repeat = kind not in _NEVER_REPEAT
             self.history.faults.append(Fault(kind, trouble.start, end, sources, may_repeat))
 
+    def _harm(self, broker, trouble):
+        def recover():
+            self._broker_faults[broker.node] -= 1
+            if not self._broker_faults[broker.node]:
+                self.note("fault", f"broker {broker.node} is well")
+                broker.recover()
+
+        self.note("fault", f"to broker {broker.node}")
+        self._broker_faults[broker.node] += 1
+        getattr(broker, OF_A_BROKER[trouble.kind])()
+        noticed_after, length = self.random.choice((0, 1, 4)), trouble.end - trouble.start
+        if trouble.kind != "stale metadata" and noticed_after < length:
+            self.later(noticed_after, self.cluster.fence, broker.node)
+        self.later(length, recover)
+
     def _end(self, trouble):
-        self._active.remove(trouble)
+        self.active.remove(trouble)
         if trouble.kind not in CLEAN:
             self.note("fault", f"{trouble.kind} is over")
+        if trouble.kind == "range member" and not self.scenario.is_eager:
+            for group in self.cluster.groups.values():
+                if group.only_assignor and group.members:
+                    group.rebalance()
+                group.only_assignor = None
         cures = {
             "retention": {"on_data_loss": "continue"},
+            "unclean election": {"on_data_loss": "continue"},
             "oversized record": {"record_max_bytes": 2000},
             "compression bomb": {"decompress_max_bytes": 100_000},
         }
@@ -256,45 +245,59 @@ class World:
         self._tasks.create_task(self.pods[-1].live())
 
     def _remove_records(self, source):
-        shelf = self._shelf(source)
-        if source.number in self.groups[source.inlet].committed:
-            shelf.start = self.random.randint(shelf.start, shelf.end)
-            self.note("fault", f"{source} now starts at {shelf.start}")
-            gone = [offset for offset in self.history.inputs[source] if offset < shelf.start]
+        log = self.inputs[source].log
+        if source in self.cluster.group(source.inlet).offsets:
+            log.start = self.random.randint(log.start, log.end)
+            self.note("fault", f"{source} now starts at {log.start}")
+            gone = [offset for offset in self.history.inputs[source] if offset < log.start]
             self.history.waived.update((source, offset) for offset in gone)
 
-    def _shelf(self, source):
-        return self.groups[source.inlet].shelves[source.number]
-
     def _is_finished(self):
-        return all(
-            group.committed.get(number) == shelf.end
-            for group in self.groups.values()
-            for number, shelf in enumerate(group.shelves)
-        ) and not any(
+        def is_committed(source, log):
+            offset, epoch, _ = self.cluster.group(source.inlet).offsets.get(source, (None, 0, ""))
+            # Without its epoch, a commit from before a truncation would pass for one after it.
+            is_current = (
+                not log.was_truncated or epoch < 0 or log.log.end_of_epoch(epoch)[1] >= offset
+            )
+            return log.is_whole and offset == log.log.end and is_current
+
+        return all(is_committed(*each) for each in self.inputs.items()) and not any(
             lane.stall or lane.lag or pod.runtime.machine.buffered_bytes
             for pod in self.pods
             if pod.runtime
             for lane in pod.runtime.machine.lanes
         )
 
-    def _committed(self, inlet, number, offset):
+    def _committed(self, group, member_id, inlet, number, offset):
         self.note("broker", f"stores offset {offset} for {inlet}/{number}")
-        self.history.commits.append(Commit(Partition(inlet, number), offset, self.now()))
+        source = Partition(inlet, number)
+        may_go_back = self.inputs[source].was_truncated
+        self.history.commits.append(Commit(source, offset, self.now(), may_go_back))
+        for other in group.members.values() if group.phase is Phase.STABLE else ():
+            if other.id != member_id and number in decode_assignment(other.assignment).get(
+                inlet, ()
+            ):
+                self.complain(watch.NOT_THE_OWNER, f"{member_id} commits {source} of {other.id}")
 
-    def _rebalanced(self, inlet, since):
-        sources = {source for source in self.scenario.sources if source.inlet == inlet}
+    def _rebalanced(self, group, since):
+        plan = {x.id: decode_assignment(x.assignment) for x in group.members.values()}
+        self.note("broker", f"generation {group.generation} of {group.name}: {plan}")
+        sources = {source for source in self.scenario.sources if source.inlet == group.name}
         self.history.faults.append(Fault("rebalance", since, self.now(), sources, may_repeat=False))
 
-    def _appended(self, outlet, number, records):
-        self.note("broker", f"appends {len(records)} records to {outlet}/{number}")
-        for row in records.rows():
+    def _appended(self, outlet, number, batch):
+        rows = read_by_aiokafka(batch)
+        self.note("broker", f"appends {len(rows)} records to {outlet}/{number}")
+        for row in rows:
             source, offset, delivery, index = read_tag(row.headers[0][1])
             original = self.scenario.records[source].get(offset)
             if original is None or (row.key, row.value) != (original.key, original.value):
                 self.complain(watch.ALTERED, f"{row} is not {original}")
             output = Output(outlet, row.key, source, offset, delivery, self.now(), index)
             self.history.outputs.append(output)
+
+    def _note_request(self, call):
+        self.note(f"broker{call.broker.node}", f"{call.api} from {call.client_id}")
 
     def _callback_failed(self, loop, context):
         error = context.get("exception")

@@ -67,6 +67,8 @@ class Commit(NamedTuple):
     source: Hashable
     offset: int
     at: float
+    # As it must after the log has been truncated.
+    may_go_back: bool = False
 
 
 @dataclass(slots=True)
@@ -172,7 +174,7 @@ class _Checker:
     def backward_commits(self):
         for commits in self.commits.values():
             for earlier, later in pairwise(commits):
-                if later.offset < earlier.offset:
+                if later.offset < earlier.offset and not later.may_go_back:
                     yield Violation(Rule.COMMIT_BACKWARDS, f"{later} follows {earlier}")
 
     def failed_emits(self):

@@ -4,12 +4,12 @@ from sidecar.config.settings import MIB
 from sidecar.delivery.commands import Commit, Fetch, Send, Write
 from sidecar.delivery.machine import Machine
 from sidecar.delivery.policy import BatchLimits, Policy
-from sidecar.delivery.terms import Failure, Fault, Partition
+from sidecar.delivery.terms import Failure, Partition, Reason
 from sidecar.records.layout import read_int64s
-from tests.simulation.broker import Shelf
+from tests.fake_kafka.log import Log
 from tests.support.batches import batch_of, numbered
 
-NO = Failure(Fault.STREAMLET, "no")
+NO = Failure(Reason.BATCH_FAILED, "no")
 
 
 class Rig:
@@ -31,7 +31,7 @@ class Rig:
         }
         self.machine = Machine(Policy(**defaults | policy))
         self.now = 0.0
-        self.shelves = [Shelf() for _ in range(partitions)]
+        self.logs = [Log() for _ in range(partitions)]
         self.committed = dict.fromkeys(range(partitions), 0)
         # By partition: the batch that is with the streamlet, and the write that is out.
         self.flights = {}
@@ -49,15 +49,15 @@ class Rig:
         self.settle()
 
     def rebalance(self):
-        self.machine.revoked("in")
+        self.machine.revoked("in", list(self.committed))
         self._fetches.clear()
         self.assign()
 
     def produce(self, number, count=1, *, size=10, codec="none", batches=1):
-        shelf = self.shelves[number]
+        log = self.logs[number]
         for _ in range(batches):
-            rows = numbered(*range(shelf.end, shelf.end + count), size=size)
-            shelf.append([batch_of(rows, codec)])
+            rows = numbered(*range(log.end, log.end + count), size=size)
+            log.append([batch_of(rows, codec)])
         self.settle()
 
     def offsets(self, number=0):
@@ -137,22 +137,22 @@ class Rig:
                 self.writes[item.partition.number] = item
             case Commit():
                 self.committed.update(item.offsets)
-                self.machine.commit_ended(item.inlet, item.epoch, None, self.now)
+                self.machine.commit_ended(item.inlet, None, self.now)
             case _:
                 self.notices.append(item)
 
     def _serve_a_fetch(self):
-        for number, shelf in enumerate(self.shelves):
-            self.machine.end_seen(Partition("in", number), shelf.end)
+        for number, log in enumerate(self.logs):
+            self.machine.end_seen(Partition("in", number), log.end)
         for number, fetch in self._fetches.items():
-            shelf = self.shelves[number]
-            if fetch.offset == shelf.end:
+            log = self.logs[number]
+            if fetch.offset == log.end:
                 continue
             del self._fetches[number]
-            if shelf.start <= fetch.offset < shelf.end:
-                data, aborted = shelf.read(fetch.offset, fetch.max_bytes)
+            if log.start <= fetch.offset < log.end:
+                data, aborted = log.read(fetch.offset, fetch.max_bytes)
                 self.machine.fetched(fetch.partition, fetch.offset, data, aborted)
             else:
-                self.machine.out_of_range(fetch.partition, fetch.offset, shelf.start)
+                self.machine.data_lost(fetch.partition, fetch.offset, log.start, False)
             return True
         return False

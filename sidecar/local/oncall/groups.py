@@ -3,42 +3,38 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeVar
 
 from aiokafka.errors import BrokerResponseError, IncompatibleBrokerVersion
 
-from sidecar.config.settings import Inlet
-from sidecar.kafka import errors, wire
-from sidecar.kafka.errors import KafkaTrouble
+from sidecar.kafka import admin
+from sidecar.kafka.client.connection import Broker
+from sidecar.kafka.consumer import offsets
+from sidecar.kafka.consumer.commit_metadata import CommitMetadata, initial_partitions
+from sidecar.kafka.consumer.coordinator import Coordinator
+from sidecar.kafka.consumer.offsets import Committed, Generation, Position
+from sidecar.kafka.protocol import errors
+from sidecar.kafka.protocol.errors import ErrorCode, KafkaError, UnsupportedVersion
 from sidecar.local.errors import LocalError
 from sidecar.local.tools.client import Client, OpenTopic
 from sidecar.text.names import did_you_mean
 
 T = TypeVar("T")
 
-# The coordinator is loading, is not chosen yet, or has moved.
-_COORDINATOR_BUSY = {14, 15, 16}
 _RETRY_EVERY = 0.2
-# Kafka takes a commit from this generation only while the group has no members.
-_OUTSIDER = (-1, "")
 
 
 class Group:
     def __init__(self, client: Client, name: str) -> None:
         self.name = name
         self._client = client
+        self._coordinator = Coordinator(client.kafka, client.client_id, name)
 
     def members(self) -> list[str]:
         """Each one's client id and host."""
-
-        async def describe() -> list[str]:
-            (response,) = await self._client.admin.describe_consumer_groups([self.name])
-            code, _, _, _, _, members, *_ = response.groups[0]  # type: ignore[attr-defined]
-            errors.raise_for(code, f"cannot describe the group {self.name}")
-            return sorted(f"{client} at {host.lstrip('/')}" for _, client, host, *_ in members)
-
-        return self._call(describe)
+        members = self._ask(lambda coordinator: admin.describe_group(coordinator, self.name))
+        return sorted(f"{each.client_id} at {each.host.lstrip('/')}" for each in members)
 
     def topics(self) -> list[str]:
         """Those on which it has offsets."""
@@ -55,39 +51,40 @@ class Group:
             return did_you_mean(self.name, set(names) - {self.name})
         return ""
 
-    def committed(self, topic: OpenTopic, partitions: Iterable[int]) -> dict[int, tuple[int, str]]:
-        """The offset and its note, for each partition that has a commit."""
-        inlet = Inlet(name="", topic=topic.name, group=self.name, connection=topic.cluster.settings)
-
-        async def fetch() -> dict[int, tuple[int, str]]:
-            return await wire.committed_offsets(await self._coordinator(topic), inlet, partitions)
-
-        return self._call(fetch)
-
-    def commit(self, topic: OpenTopic, offsets: Mapping[int, int]) -> None:
-        # Sidecars keep in the note where partitions that are added later should start.
-        note = max(
-            (note for _, note in self.committed(topic, topic.partitions).values()), default=""
+    def committed(self, topic: OpenTopic) -> dict[int, Committed]:
+        """As a sidecar would read them: without any that were for an earlier topic of this name."""
+        stored = self._ask(
+            lambda broker: offsets.fetch_committed(broker, self.name, topic.name, topic.partitions)
         )
+        return {
+            number: each
+            for number, each in stored.items()
+            if not CommitMetadata.read(each.metadata).is_of_earlier_topic(topic.metadata.id)
+        }
 
-        async def send() -> None:
-            link, generation = (
-                await self._coordinator(topic),
-                wire.Generation(self.name, *_OUTSIDER),
-            )
+    def commit(self, topic: OpenTopic, moves: Mapping[int, int]) -> None:
+        # Sidecars keep in the metadata where partitions that are added later should start.
+        stored = (CommitMetadata.read(each.metadata) for each in self.committed(topic).values())
+        metadata = str(CommitMetadata(initial_partitions(stored), topic.metadata.id))
+        positions = {number: Position(offset) for number, offset in moves.items()}
+
+        async def send(coordinator: Broker) -> None:
+            outsider = Generation.outsider(self.name)
             try:
-                await wire.commit_offsets(link, generation, topic.name, offsets, note)
-            except KafkaTrouble as trouble:
-                if trouble.code in {*errors.MEMBERSHIP_LOST, errors.REBALANCE_IN_PROGRESS}:
+                await offsets.commit_offsets(coordinator, outsider, topic.name, positions, metadata)
+            except KafkaError as error:
+                if errors.code_of(error) in {
+                    *errors.MEMBERSHIP_LOST,
+                    ErrorCode.rebalance_in_progress,
+                }:
                     message = f"nothing was moved: a member has just joined the group {self.name}"
                     raise LocalError(message) from None
                 raise
 
-        self._call(send)
+        self._ask(send)
 
-    async def _coordinator(self, topic: OpenTopic) -> wire.Link:
-        address = await topic.cluster.ask_any(lambda link: wire.find_coordinator(link, self.name))
-        return wire.Link(topic.cluster.channel(), address)
+    def _ask(self, request: Callable[[Broker], Awaitable[T]]) -> T:
+        return self._call(lambda: self._coordinator.call(self._client.connections, request))
 
     def _call(self, request: Callable[[], Awaitable[T]]) -> T:
         async def patiently() -> T:
@@ -95,17 +92,17 @@ class Group:
             while True:
                 try:
                     return await request()
-                except IncompatibleBrokerVersion:
+                except (IncompatibleBrokerVersion, UnsupportedVersion):
                     raise LocalError(
                         f"the broker at {self._client.address} cannot describe groups, so none can "
                         "be moved safely. The in-memory broker is one such"
                     ) from None
-                except (KafkaTrouble, BrokerResponseError) as error:
-                    code = error.code if isinstance(error, KafkaTrouble) else error.errno
-                    if code not in _COORDINATOR_BUSY or time.monotonic() > deadline:
-                        if isinstance(error, KafkaTrouble):
-                            raise
-                        raise errors.from_code(error.errno, f"group {self.name}") from None
+                except (KafkaError, BrokerResponseError) as error:
+                    if not isinstance(error, KafkaError):
+                        error = errors.from_code(ErrorCode(error.errno), f"group {self.name}")
+                    is_busy = errors.code_of(error) in errors.COORDINATOR_BUSY
+                    if not is_busy or time.monotonic() > deadline:
+                        raise error from None
                 await asyncio.sleep(_RETRY_EVERY)
 
         return self._client.call(patiently(), f"use the group {self.name}")

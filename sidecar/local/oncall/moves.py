@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
-from sidecar.kafka.offsets import Offsets
 from sidecar.local.errors import LocalError
 from sidecar.local.oncall.groups import Group
 from sidecar.local.tools.client import OpenTopic
@@ -76,7 +75,7 @@ def plan(group: Group, topic: OpenTopic, partitions: Sequence[int], target: Targ
             "choose with --partition"
         )
     held = {p: offsets for p, offsets in Reader(topic).offsets().items() if p in chosen}
-    committed = {p: offset for p, (offset, _) in group.committed(topic, chosen).items()}
+    committed = {p: each.position.offset for p, each in group.committed(topic).items()}
     to = _resolve(target, topic, held)
     return [Move(p, held[p], committed.get(p), to[p]) for p in chosen]
 
@@ -87,8 +86,7 @@ def _resolve(target: Target, topic: OpenTopic, held: dict[int, range]) -> dict[i
     if isinstance(target, datetime):
         # To Kafka, a negative time is a code for the start or the end.
         milliseconds = max(0, (target - _EPOCH) // timedelta(milliseconds=1))
-        offsets = Offsets(topic.cluster)
-        found = topic.call(lambda: offsets.at(milliseconds, held, read_committed=True))
+        found = topic.call(lambda: topic.offsets_at(milliseconds, held))
         return {p: found[p] if found[p] >= 0 else each.stop for p, each in held.items()}
     if outside := [
         f"partition {p} of '{topic.name}' can move to offsets {each.start} to {each.stop}, "

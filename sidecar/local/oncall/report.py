@@ -60,7 +60,7 @@ def explain(stalled: Stalled) -> Text:
         "at": f"{_place(stall)} of {stalled.partition.topic}",
         "for": age,
         "tries": tries,
-        "fault": stall.fault,
+        "fault": f"{stall.fault} ({stall.reason})" if stall.reason else stall.fault,
         "error": stall.error,
         "next": advice,
     }
@@ -86,7 +86,9 @@ def next_step(stalled: Stalled) -> tuple[str, list[str]]:
 
     if stall.fault == "broker" and "FLOW_ON_DATA_LOSS" in stall.error:
         advice = "to accept the loss, stop the streamlet's pods and move the group:"
-        return advice, [*reset, "--to-start", *brokers]
+        is_truncated = stall.reason == "log_truncated"
+        to = ["--to-offset", str(stall.resume_offset)] if is_truncated else ["--to-start"]
+        return advice, [*reset, *to, *brokers]
     if stall.fault == "broker":
         return "mend what the error names in Kafka. The sidecar keeps trying:", watch
     if stall.fault == "limit":

@@ -8,18 +8,22 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, Self, TypeVar
 
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError as AdminError
 
+from sidecar.config.security import CredentialsError
 from sidecar.config.settings import Connection
-from sidecar.kafka import errors, wire
-from sidecar.kafka.channel import Channel
-from sidecar.kafka.client.credentials import Credentials, CredentialsError
-from sidecar.kafka.cluster import Cluster
-from sidecar.kafka.errors import KafkaTrouble
+from sidecar.kafka.client.client import Connections, KafkaClient
+from sidecar.kafka.client.connection import Broker
+from sidecar.kafka.client.credentials import Credentials
+from sidecar.kafka.client.quotas import ClientId
+from sidecar.kafka.consumer.offsets import list_offsets
+from sidecar.kafka.protocol import errors
+from sidecar.kafka.protocol.errors import KafkaError
+from sidecar.kafka.settings import client_config
 from sidecar.local.errors import LocalError
 from sidecar.text.names import nearest
 
@@ -41,6 +45,9 @@ class Client:
             f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
             for host, port in connection.bootstrap_servers
         )
+        self.kafka = KafkaClient(client_config([connection]))
+        self.client_id = ClientId(connection.client_id)
+        self.connections = Connections(self.kafka, self.client_id, connection.request_timeout)
         self._loop = asyncio.Runner()
         self._cleanup = contextlib.ExitStack()
 
@@ -49,6 +56,7 @@ class Client:
         logging.getLogger("aiokafka").setLevel(logging.CRITICAL + 1)
         with contextlib.ExitStack() as cleanup:
             cleanup.enter_context(self._loop)
+            cleanup.callback(self.kafka.close)
             self.admin = self.call(self._connect(), "reach Kafka")
             cleanup.callback(lambda: self._loop.run(self.admin.close()))
             self._cleanup = cleanup.pop_all()
@@ -61,9 +69,9 @@ class Client:
         """Wait for `work`. `purpose` completes "cannot ..." in the error."""
         try:
             return self._loop.run(work)
-        except KafkaTrouble as trouble:
-            raise LocalError(str(trouble)) from trouble
-        except (KafkaError, OSError, CredentialsError) as error:
+        except KafkaError as error:
+            raise LocalError(str(error)) from error
+        except (AdminError, OSError, CredentialsError) as error:
             cause = "no answer in time" if isinstance(error, TimeoutError) else error
             raise LocalError(f"cannot {purpose} at {self.address}: {cause}") from error
 
@@ -81,16 +89,13 @@ class Client:
             hint = remedy or (likely and f"did you mean {likely}?")
             missing = f"there is no topic '{topic}' at {self.address}"
             raise LocalError(f"{missing}; {hint}" if hint else missing)
-        cluster = Cluster(self.connection, topic)
-        self._cleanup.callback(cluster.close)
-        opened = OpenTopic(self, cluster)
+        opened = OpenTopic(self, topic)
         opened.refresh()
         return opened
 
     async def _connect(self) -> AIOKafkaAdminClient:
         # aiokafka's bootstrap gives one error for every cause, a wrong password included.
-        with contextlib.closing(Cluster(self.connection, "")) as cluster:
-            await cluster.ask_any(lambda link: wire.describe_topics(link, [], False))
+        await self.kafka.describe([])
         admin = AIOKafkaAdminClient(
             bootstrap_servers=self.address.split(","),
             client_id=self.connection.client_id,
@@ -104,50 +109,54 @@ class Client:
 class OpenTopic:
     """One topic, and a connection to each broker that leads a partition of it."""
 
-    def __init__(self, client: Client, cluster: Cluster) -> None:
-        self.name = cluster.topic
-        self.cluster = cluster
-        self._client = client
-        self._channels: dict[int, Channel] = {}
+    def __init__(self, client: Client, name: str) -> None:
+        self.name = name
+        self.client = client
+        self.metadata = client.kafka.topic(name)
 
     @property
     def partitions(self) -> range:
-        return range(len(self.cluster.leaders))
+        return range(len(self.metadata.leaders))
 
     def require_partition(self, wanted: int | None) -> None:
         if wanted is not None and wanted not in self.partitions:
             last = self.partitions[-1]
             raise LocalError(f"topic '{self.name}' has partitions 0 to {last}, and not {wanted}")
 
-    def link(self, node: int) -> wire.Link:
-        if node not in self._channels:
-            self._channels[node] = self.cluster.channel()
-        return self.cluster.link(self._channels[node], node)
+    def broker(self, node: int) -> Broker:
+        return self.client.connections.to(node, self.metadata)
+
+    async def offsets_at(self, timestamp: int, partitions: Iterable[int]) -> dict[int, int]:
+        """Short of any open transaction."""
+        found = await list_offsets(
+            self.client.connections, self.metadata, partitions, timestamp, read_committed=True
+        )
+        return {number: position.offset for number, position in found.items()}
 
     def refresh(self) -> None:
         async def look_up() -> None:
-            await self.cluster.refresh()
-            if self.cluster.problem:
-                raise KafkaTrouble(self.cluster.problem)
+            await self.client.kafka.refresh()
+            if self.metadata.error:
+                raise KafkaError(str(self.metadata.error))
 
         self.call(look_up)
 
     def call(self, request: Callable[[], Awaitable[T]]) -> T:
         """Make a request, again and again while a leader moves. It must be safe to repeat."""
-        return self._client.call(self._retrying(request), f"use topic '{self.name}'")
+        return self.client.call(self._retrying(request), f"use topic '{self.name}'")
 
     async def _retrying(self, request: Callable[[], Awaitable[T]]) -> T:
         started = time.monotonic()
         while True:
             try:
                 return await request()
-            except KafkaTrouble as trouble:
-                if trouble.code in errors.REFUSED:
+            except KafkaError as error:
+                if errors.code_of(error) in errors.REFUSED:
                     raise
                 await asyncio.sleep(_RETRY_EVERY)
-                await self.cluster.refresh()
+                await self.client.kafka.refresh()
                 waited = time.monotonic() - started
-                if self.cluster.problem and waited > _PATIENCE_WITH_CLUSTER:
-                    raise KafkaTrouble(self.cluster.problem) from None
-                if waited > self.cluster.settings.request_timeout:
+                if self.metadata.error and waited > _PATIENCE_WITH_CLUSTER:
+                    raise self.metadata.error from None
+                if waited > self.client.connection.request_timeout:
                     raise

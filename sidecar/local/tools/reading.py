@@ -5,9 +5,11 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 
-from sidecar.config.settings import MIB, Inlet
-from sidecar.kafka import errors, wire
-from sidecar.kafka.offsets import Offsets
+from sidecar.config.settings import MIB
+from sidecar.kafka.consumer.fetch_session import FetchSession, PartitionFetch, aborted_transactions
+from sidecar.kafka.consumer.offsets import EARLIEST, LATEST
+from sidecar.kafka.protocol import errors
+from sidecar.kafka.protocol.errors import ErrorCode
 from sidecar.local.errors import LocalError
 from sidecar.local.tools.client import OpenTopic
 from sidecar.local.tools.message import Message
@@ -15,7 +17,8 @@ from sidecar.records import RecordQueue, UnreadableBatch
 
 FOR_EVER = sys.maxsize
 
-_FETCH_WAIT = 0.2
+# Long enough for a read from tiered storage. A broker that has records answers at once.
+_FETCH_WAIT = 0.5
 _FETCH_BYTES = MIB
 _DECOMPRESS_MAX_BYTES = 256 * MIB
 _TAKE_RECORDS = 5000
@@ -25,15 +28,14 @@ _REFRESH_EVERY = 2.0
 class Reader:
     def __init__(self, topic: OpenTopic) -> None:
         self._topic = topic
-        self._offsets = Offsets(topic.cluster)
-        self._inlet = Inlet(name="", topic=topic.name, group="", connection=topic.cluster.settings)
+        self._session = FetchSession(topic.name, max_bytes=8 * _FETCH_BYTES, read_committed=True)
         self._queues: dict[int, RecordQueue] = {}
 
     def offsets(self) -> dict[int, range]:
         """The offsets that each partition holds now."""
         topic = self._topic
-        first = topic.call(lambda: self._offsets.at(wire.EARLIEST, topic.partitions))
-        end = topic.call(lambda: self._offsets.at(wire.LATEST, first, read_committed=True))
+        first = topic.call(lambda: topic.offsets_at(EARLIEST, topic.partitions))
+        end = topic.call(lambda: topic.offsets_at(LATEST, first))
         return {partition: range(first[partition], end[partition]) for partition in sorted(first)}
 
     def read(
@@ -54,7 +56,7 @@ class Reader:
             if time.monotonic() - refreshed > _REFRESH_EVERY:
                 self._topic.refresh()
                 refreshed = time.monotonic()
-            if self._topic.cluster.recreations:
+            if self._topic.metadata.recreations:
                 raise LocalError(f"topic '{self._topic.name}' was deleted and created again")
             for partition in self._topic.partitions if new_partitions else ():
                 if partition not in stops:
@@ -72,22 +74,25 @@ class Reader:
         return [Message(r.value, r.key, r.headers, partition, r.offset, r.timestamp) for r in rows]
 
     async def _fetch(self) -> None:
-        for node, led in self._topic.cluster.by_leader(self._queues).items():
-            wanted = [(p, self._queues[p].fetch_offset, _FETCH_BYTES) for p in led]
-            link = self._topic.link(node)
-            answers, _ = await wire.fetch_records(link, self._inlet, wanted, _FETCH_WAIT)
-            for answer in answers:
-                if answer.error_code == errors.OFFSET_OUT_OF_RANGE:
-                    await self._move_to_start(answer.number)
+        topic = self._topic.metadata
+        for node, led in topic.by_leader(self._queues).items():
+            wanted = {
+                p: PartitionFetch(self._queues[p].fetch_offset, _FETCH_BYTES, topic.leader(p).epoch)
+                for p in led
+            }
+            fetched = await self._session.fetch(self._topic.broker(node), wanted, _FETCH_WAIT)
+            for number, answer in fetched.partitions.items():
+                if answer.error_code is ErrorCode.offset_out_of_range:
+                    await self._move_to_start(number)
                     continue
-                errors.raise_for(answer.error_code, f"cannot read {self._topic.name}")
-                self._queues[answer.number].append(answer.data, answer.aborted)
+                errors.raise_for(answer.error_code, f"cannot read {topic.name}")
+                self._queues[number].append(answer.records or b"", aborted_transactions(answer))
 
     async def _move_to_start(self, partition: int) -> None:
         """Retention has removed what we were about to read."""
-        start = (await self._offsets.at(wire.EARLIEST, [partition]))[partition]
+        start = (await self._topic.offsets_at(EARLIEST, [partition]))[partition]
         if start <= self._queues[partition].position:
-            raise errors.from_code(errors.OFFSET_OUT_OF_RANGE, f"cannot read {self._topic.name}")
+            raise errors.from_code(ErrorCode.offset_out_of_range, f"cannot read {self._topic.name}")
         self._queues[partition] = _queue(start)
 
 

@@ -5,7 +5,8 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
-from sidecar.kafka import errors, wire
+from sidecar.kafka.producer import requests
+from sidecar.kafka.protocol import errors
 from sidecar.local.tools.client import OpenTopic
 from sidecar.local.tools.message import Message
 from sidecar.records import Columns, Row, encode_batch, split_by_partition, split_by_size
@@ -22,7 +23,10 @@ class Writer:
         topic.require_partition(partition)
         self._topic = topic
         self._partition = partition
-        self._id, self._epoch = topic.call(lambda: topic.cluster.ask_any(wire.new_producer_id))
+        client = topic.client
+        self._id, self._epoch = topic.call(
+            lambda: client.kafka.ask_any(client.client_id, requests.init_producer_id)
+        )
         self._written = Counter[int]()
 
     @property
@@ -61,12 +65,11 @@ class Writer:
 
     async def _produce(self, partition: int, batch: bytes, count: int) -> bool:
         """False if the topic accepts only smaller batches."""
-        cluster = self._topic.cluster
-        link = self._topic.link(cluster.leader(partition))
-        timeout = cluster.settings.request_timeout
-        codes = await wire.produce(link, cluster.topic, [(partition, batch)], timeout)
-        if codes[partition] in errors.TOO_LARGE and count > 1:
+        topic, timeout = self._topic, self._topic.client.connection.request_timeout
+        leader = topic.broker(topic.metadata.leader(partition).node)
+        response = await requests.produce(leader, topic.name, {partition: batch}, timeout)
+        code = requests.error_codes(response)[partition]
+        if code in errors.TOO_LARGE and count > 1:
             return False
-        if codes[partition] != errors.DUPLICATE_SEQUENCE_NUMBER:
-            errors.raise_for(codes[partition], f"cannot write to {cluster.topic}")
+        errors.raise_for(code, f"cannot write to {topic.name}")
         return True

@@ -55,9 +55,9 @@ def test_trouble_in_fetching_a_failed_batch_again_does_not_change_it():
     rig.produce(0, 3)
     rig.fail()
     rig.produce(0, 3)
-    rig.shelves[0].start = 1
+    rig.logs[0].start = 1
     rig.wait(1)
-    rig.shelves[0].start = 0
+    rig.logs[0].start = 0
     rig.wait_for_batch()
     assert rig.offsets() == [0, 1, 2]
 
@@ -146,7 +146,7 @@ def test_a_drain_does_not_wait_for_a_hung_or_a_failed_batch():
 def test_lost_records_are_passed_only_on_request():
     for is_allowed in (False, True):
         rig = Rig(continue_on_data_loss=is_allowed)
-        rig.shelves[0].start = 4
+        rig.logs[0].start = 4
         rig.produce(0, 6)
         rig.wait(1)
         if is_allowed:

@@ -4,7 +4,7 @@ import sys
 import grpc
 import pytest
 
-from sidecar.delivery.terms import Failure, Fault
+from sidecar.delivery.terms import Failure, Fault, Reason
 from sidecar.records import SAME, Columns, Row
 from sidecar.runtime.streamlet import ConversationLost
 from tests.support.scripted_streamlet import (
@@ -46,7 +46,7 @@ async def test_interleaved_answers_reach_their_own_batches(packed):
         streamlet.ack(2)
 
         assert await sidecar.hears("acknowledged", 3) == {}
-        assert await sidecar.hears("failed", 1) == Failure(Fault.STREAMLET, "no good")
+        assert await sidecar.hears("failed", 1) == Failure(Reason.BATCH_FAILED, "no good")
         emits = await sidecar.hears("acknowledged", 2)
         assert values(emits) == {"out": [b"b1", b"b3"], "spare": [b"b2"]}
 
@@ -148,7 +148,7 @@ async def test_a_failure_keeps_its_offset_only_if_that_is_in_the_batch():
             await streamlet.receive("batch")
             fail = {"batch_id": batch_id, "message": "no", "offset": offset, "trace": "at 3"}
             streamlet.send(fail=fail)
-            assert await sidecar.hears("failed") == Failure(Fault.STREAMLET, "no", kept, "at 3")
+            assert await sidecar.hears("failed") == Failure(Reason.BATCH_FAILED, "no", kept, "at 3")
 
 
 @asynchronous

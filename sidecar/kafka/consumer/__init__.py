@@ -1,0 +1,1 @@
+"""Reading a topic as a member of a group. Start at `consumer`."""

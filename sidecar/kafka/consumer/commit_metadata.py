@@ -1,0 +1,41 @@
+"""What each commit tells the group's later members, in Kafka's offset metadata.
+
+Every release reads what every other has written, so words may be added and none may change.
+"""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from sidecar.kafka.client.metadata import TopicId
+
+
+class CommitMetadata(NamedTuple):
+    # How many partitions `auto.offset.reset=latest` applies to.
+    initial_partitions: int | None
+    topic_id: TopicId | None
+
+    @classmethod
+    def read(cls, text: str) -> "CommitMetadata":
+        count = re.search(r"flow-initial-partitions=(\d{1,9})", text)
+        topic = re.search(r"flow-topic=(\S*)/(\w+)", text)
+        return cls(int(count[1]) if count else None, TopicId(*topic.groups()) if topic else None)
+
+    def __str__(self) -> str:
+        words = []
+        if self.initial_partitions:
+            words.append(f"flow-initial-partitions={self.initial_partitions}")
+        if self.topic_id:
+            words.append(f"flow-topic={self.topic_id.cluster}/{self.topic_id.topic}")
+        return " ".join(words)
+
+    def is_of_cluster(self, current: TopicId | None) -> bool:
+        return bool(self.topic_id and current and self.topic_id.cluster == current.cluster)
+
+    def is_of_earlier_topic(self, current: TopicId | None) -> bool:
+        """A mirror's topic has another id too, but the offsets that were synced to it hold."""
+        return self.is_of_cluster(current) and self.topic_id != current
+
+
+def initial_partitions(stored: Iterable[CommitMetadata]) -> int:
+    return min(filter(None, (each.initial_partitions for each in stored)), default=0)

@@ -1,0 +1,247 @@
+"""A consumer of one topic. It owns partitions one by one, and fetches and commits when told to.
+
+    assigned by the group -> started -> draining -> released
+
+Kafka checks that a commit comes from a member of the current generation, and not that the member
+owns the partition. So that is checked here: a commit is sent, or sent again in a later generation,
+only for a partition that has been ours without a break.
+"""
+
+import asyncio
+from collections.abc import Iterable, Mapping
+
+from sidecar.kafka.client.backoff import MAX_RETRY_BACKOFF
+from sidecar.kafka.client.client import Connections, KafkaClient
+from sidecar.kafka.client.quotas import ClientId
+from sidecar.kafka.consumer import offsets
+from sidecar.kafka.consumer.config import ConsumerConfig
+from sidecar.kafka.consumer.coordinator import Coordinator
+from sidecar.kafka.consumer.fetcher import Fetcher
+from sidecar.kafka.consumer.listener import ConsumerListener
+from sidecar.kafka.consumer.member import Member
+from sidecar.kafka.consumer.offset_reset import OffsetReset
+from sidecar.kafka.consumer.offsets import Position
+from sidecar.kafka.protocol.errors import KafkaError, Starting
+
+# Partitions that drain within this time of the first go in the same rebalance.
+_GATHER_RELEASES = 0.3
+# A commit that crosses a rebalance waits this long for it, before it counts as failed.
+_COMMIT_WAITS_FOR_REBALANCE = 4.0
+
+
+class Consumer:
+    def __init__(self, client: KafkaClient, config: ConsumerConfig) -> None:
+        self.client_id = client_id = ClientId(config.client_id)
+        self.group = config.group
+        self._client = client
+        self._config = config
+        self.topic = client.topic(config.topic)
+        self._coordinator = Coordinator(client, client_id, config.group)
+        self._commits = Connections(client, client_id, config.request_timeout)
+        self._lookups = Connections(client, client_id, config.request_timeout)
+        self._member = Member(client, client_id, config, self._coordinator, self)
+        self._fetcher = Fetcher(client, client_id, config, self._lookups, self._session_ends_at)
+        self._reset = OffsetReset(config, self.topic, self._lookups)
+        self._identity = (client.metadata.cluster_changes, self.topic.recreations)
+        self._assigned: set[int] = set()
+        # What our last join told the group that we own.
+        self._claimed: set[int] = set()
+        # The started partitions, each with the epoch in which it was.
+        self._owned: dict[int, int] = {}
+        self._epoch = 0
+        self._draining: dict[int, asyncio.Task[None]] = {}
+        self._starting: asyncio.Task[None] | None = None
+        self._start_error: KafkaError | None = None
+        self._released = asyncio.Event()
+        self._rejoin_timer: asyncio.TimerHandle | None = None
+
+    @property
+    def error(self) -> KafkaError | None:
+        """What keeps it from reading all that it should."""
+        return self.topic.error or self._member.error or self._start_error
+
+    async def run(self, listener: ConsumerListener) -> None:
+        self._listener = listener
+        self._client.on_refresh.append(self._on_refresh)
+        try:
+            async with asyncio.TaskGroup() as self._tasks:
+                self._tasks.create_task(self._fetcher.run(listener))
+                await self._member.run()
+        finally:
+            self._client.on_refresh.remove(self._on_refresh)
+            self.lose_all()
+
+    async def leave(self) -> None:
+        await self._member.leave()
+
+    def fetch(self, partition: int, offset: int, max_bytes: int) -> None:
+        """The request stands until it is answered, replaced or revoked."""
+        self._fetcher.fetch(partition, offset, max_bytes)
+
+    async def commit(self, offsets: Mapping[int, int], epochs: Mapping[int, int]) -> None:
+        """Those whose epoch is over are left out. After a `KafkaError` any may have been stored."""
+        # Leader epochs are looked up once. Later the same offset may be of another record.
+        positions = {
+            number: self._fetcher.position(number, offset)
+            for number, offset in offsets.items()
+            if self._owned.get(number) == epochs[number]
+        }
+        while positions and (generation := self._member.generation):
+            try:
+                await self._commit(generation, positions)
+                return
+            except KafkaError as error:
+                if not self._member.commit_failed(generation, error):
+                    raise
+                try:
+                    async with asyncio.timeout(_COMMIT_WAITS_FOR_REBALANCE):
+                        await self._member.wait_for_change(generation)
+                except TimeoutError:
+                    raise error from None
+            positions = self._still_owned(positions, epochs)
+
+    def _still_owned(
+        self, positions: Mapping[int, Position], epochs: Mapping[int, int]
+    ) -> dict[int, Position]:
+        return {n: at for n, at in positions.items() if self._owned.get(n) == epochs[n]}
+
+    # What the member calls.
+
+    def claim(self) -> list[int]:
+        self._claimed = self._assigned | {*self._owned}
+        return sorted(self._claimed)
+
+    def assign(self, partitions: list[int]) -> None:
+        self._listener.rebalanced()
+        self._assigned = {*partitions}
+        self._drain(self._owned.keys() - self._assigned)
+        self._start_the_rest()
+        self._rejoin_if_released()
+
+    async def release_all(self) -> None:
+        self._assigned = self._claimed = set()
+        self._start_the_rest()
+        self._drain(self._owned)
+        while self._owned:
+            self._released.clear()
+            await self._released.wait()
+
+    def lose_all(self) -> None:
+        self._assigned = self._claimed = set()
+        self._start_the_rest()
+        for task in self._draining.values():
+            task.cancel()
+        self._revoke(sorted(self._owned))
+
+    # Partitions that come.
+
+    def _start_the_rest(self) -> None:
+        # Offsets that were read for an earlier assignment may have been overtaken since.
+        if self._starting is not None:
+            self._starting.cancel()
+        self._starting = None
+        if self._assigned <= self._owned.keys():
+            self._start_error = None
+            return
+        if not self._owned:
+            group = self._config.group
+            self._start_error = self._start_error or Starting(f"reading the offsets of {group}")
+        self._starting = self._tasks.create_task(self._start())
+
+    async def _start(self) -> None:
+        while generation := self._member.generation:
+            try:
+                await self._try_to_start(generation)
+            except KafkaError as error:
+                if not self._member.commit_failed(generation, error):
+                    self._start_error = error
+                    self._client.request_refresh()
+                await asyncio.sleep(MAX_RETRY_BACKOFF / 2)
+            else:
+                self._start_error = None
+                return
+
+    async def _try_to_start(self, generation: offsets.Generation) -> None:
+        config, wanted = self._config, sorted(self._assigned - self._owned.keys())
+        every = sorted({*range(len(self.topic.leaders)), *wanted})
+        stored = await self._coordinator.call(
+            self._commits,
+            lambda broker: offsets.fetch_committed(broker, config.group, config.topic, every),
+        )
+        usable = self._reset.usable(stored)
+        self._own({number: usable[number] for number in wanted if number in usable})
+        if missing := [number for number in wanted if number not in usable]:
+            chosen = await self._reset.choose(missing, self._listener)
+            await self._commit(generation, chosen)
+            self._own(chosen)
+        self._reset.started(wanted)
+
+    def _own(self, positions: Mapping[int, Position]) -> None:
+        if positions:
+            self._epoch += 1
+            self._owned |= dict.fromkeys(positions, self._epoch)
+            self._fetcher.add(positions)
+            self._listener.assigned(self._epoch, {n: at.offset for n, at in positions.items()})
+
+    # Partitions that go.
+
+    def _drain(self, partitions: Iterable[int]) -> None:
+        if new := sorted({*partitions} - self._draining.keys()):
+            task = self._tasks.create_task(self._listener.drain(new, self._release))
+            self._draining |= dict.fromkeys(new, task)
+
+    def _release(self, partitions: list[int]) -> None:
+        self._revoke(partitions)
+        if self._assigned.intersection(partitions):
+            # A later rebalance gave it back while it drained.
+            self._start_the_rest()
+        self._rejoin_if_released()
+
+    def _revoke(self, partitions: list[int]) -> None:
+        for number in partitions:
+            del self._owned[number]
+            self._draining.pop(number, None)
+        if partitions:
+            self._fetcher.remove(partitions)
+            self._listener.revoked(partitions)
+            self._released.set()
+
+    def _rejoin_if_released(self) -> None:
+        """The leader hands a partition on only once a join of ours no longer claims it."""
+
+        def rejoin() -> None:
+            self._rejoin_timer = None
+            if self._claimed - self._assigned - self._owned.keys():
+                self._member.rejoin()
+
+        if not self._draining:
+            rejoin()
+        elif self._rejoin_timer is None:
+            self._rejoin_timer = asyncio.get_running_loop().call_later(_GATHER_RELEASES, rejoin)
+
+    async def _commit(
+        self, generation: offsets.Generation, positions: Mapping[int, Position]
+    ) -> None:
+        topic, metadata = self._config.topic, self._reset.metadata
+        await self._coordinator.call(
+            self._commits,
+            lambda broker: offsets.commit_offsets(broker, generation, topic, positions, metadata),
+        )
+
+    def _session_ends_at(self) -> float:
+        return self._member.session_ends_at
+
+    def _on_refresh(self) -> None:
+        cluster_changes, _ = identity = (
+            self._client.metadata.cluster_changes,
+            self.topic.recreations,
+        )
+        if identity == self._identity:
+            self._member.watch_partition_count()
+            return
+        if cluster_changes != self._identity[0]:
+            # A mirror has other topic ids, and its own offsets. Judge them as a new process would.
+            self._coordinator.forget()
+            self._reset = OffsetReset(self._config, self.topic, self._lookups)
+        self._identity = identity
+        self._member.lose()

@@ -1,0 +1,1 @@
+"""Writing to a topic, in order and once. Start at `producer`."""

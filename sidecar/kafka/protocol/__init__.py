@@ -1,0 +1,1 @@
+"""Kafka's wire protocol: versions, framing and errors."""

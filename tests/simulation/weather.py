@@ -1,0 +1,83 @@
+"""How the faults of a scenario, while they last, make the fake cluster treat each request."""
+
+from kio.schema.errors import ErrorCode
+
+from sidecar.delivery.terms import Partition
+from sidecar.records.layout import BATCH_HEADER
+from tests.fake_kafka.cluster import Weather
+from tests.simulation.streamlet import read_tag
+from tests.support.batches import read_by_aiokafka
+
+_TIERED_READ_SECONDS = 3.0
+
+
+class Storms(Weather):
+    def __init__(self, world):
+        self._world = world
+        self._active = world.active
+        self._strikes, self._toss = world.strikes, world.toss
+        # Whether each batch was refused. The same bytes get the same verdict.
+        self._verdicts = {}
+        # By pod: until when nothing passes between it and the brokers.
+        self.isolated_until = {}
+
+    def latency(self, connection):
+        world = self._world
+        seconds = world.latency() / 2
+        if self._active:
+            if self._strikes("late frames", None) and world.random.random() < 0.1:
+                seconds += world.random.choice((1, 4, 12, 35))
+            seconds = max(seconds, self.isolated_until.get(connection.client, 0) - world.now())
+        return seconds
+
+    def loses_answer(self, api):
+        if not self._active:
+            return False
+        is_aimed_at = api == "offset_commit" and self._strikes("commit outage", None)
+        return (
+            (is_aimed_at or self._strikes("lost answers", None)) and self._toss() and self._toss()
+        )
+
+    def throttle(self, quota):
+        if self._active and self._strikes("throttling", None) and self._toss():
+            return self._world.random.choice((0.1, 1, 8))
+        return 0
+
+    def error(self, api, topic=None, number=None, batch=None):
+        strikes = self._strikes
+        match api:
+            case "produce" if self._refuses(topic, number, batch):
+                return ErrorCode.invalid_record
+            case _ if not self._active:
+                return None
+            case "produce" if strikes("missing ACL", None):
+                return ErrorCode.topic_authorization_failed
+            case "produce" if strikes("write outage", None) and (number or self._toss()):
+                return ErrorCode.not_enough_replicas if self._toss() else None
+            case "replicate" if strikes("write outage", None) and (number or self._toss()):
+                return ErrorCode.not_enough_replicas_after_append
+            case "fetch" if strikes("read outage", Partition(topic, number)):
+                return ErrorCode.kafka_storage_error
+            case "offset_commit" | "offset_fetch" if strikes("commit outage", None):
+                return ErrorCode.coordinator_load_in_progress if self._toss() else None
+        return None
+
+    def read_time(self, topic, number):
+        is_tiered = self._active and self._strikes("tiered reads", Partition(topic, number))
+        return _TIERED_READ_SECONDS if is_tiered else 0
+
+    def damage(self, topic, number, data):
+        if self._active and self._strikes("corruption", Partition(topic, number)):
+            # In the first batch's CRC.
+            return data[:20] + bytes([data[20] ^ 1]) + data[21:]
+        return data
+
+    def _refuses(self, topic, number, batch):
+        key = topic, number, batch[: BATCH_HEADER.size]
+        if key not in self._verdicts:
+            is_on = number == 0 and any(each.kind == "refusal" for each in self._active)
+            sources = (
+                read_tag(row.headers[0][1])[0] for row in is_on and read_by_aiokafka(batch) or ()
+            )
+            self._verdicts[key] = any(self._strikes("refusal", source) for source in sources)
+        return self._verdicts[key]
