@@ -1,5 +1,6 @@
 FROM python:3.11.14-bookworm AS build
 # For an image without tracing: --build-arg EXTRAS=
+# For Amazon MSK or Google Managed Kafka: --build-arg EXTRAS=otel,msk or EXTRAS=otel,gcp
 ARG EXTRAS=otel
 WORKDIR /build
 COPY constraints.txt pyproject.toml setup.py README.md ./

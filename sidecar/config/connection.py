@@ -6,13 +6,15 @@ from urllib.parse import unquote, urlsplit
 
 from sidecar.config.layers import Values
 from sidecar.config.login import check_login
+from sidecar.config.managed import region_of, service_of
 from sidecar.config.options import Option
 from sidecar.config.problems import Report
 from sidecar.config.properties import SASL, TLS
-from sidecar.config.security import CredentialsError, Sasl, Secret, Security, Tls
+from sidecar.config.security import CredentialsError, Sasl, Secret, Security, Service, Tls
 from sidecar.config.settings import Connection
 
 _TOKEN_SOURCES = ("token", "token_provider", "token_endpoint")
+_HANDLERS = ("login_handler", "client_handler")
 _ALSO_IN_JAAS = ("username", "password", "oauth_client_id", "oauth_client_secret", "scope")
 
 
@@ -83,12 +85,17 @@ def _sasl(values: Values, report: Report) -> Sasl | None:
     for name in _ALSO_IN_JAAS:
         if values.rank(name) < values.rank("jaas_config"):
             fields.pop(name, None)
-    nearest = max(map(values.rank, _TOKEN_SOURCES))
     sources = [name for name in _TOKEN_SOURCES if values.written(name)]
+    if fields["mechanism"] == "AWS_MSK_IAM":
+        # MSK takes the same signature over OAUTHBEARER, on the same port.
+        fields["mechanism"] = "OAUTHBEARER"
+        sources.append("mechanism")
+    nearest = max(map(values.rank, sources), default=-1)
     for name in list(sources):
         if values.rank(name) < nearest:
             sources.remove(name)
-            fields.pop(name, None)
+            if name in _TOKEN_SOURCES:
+                fields.pop(name, None)
     if len(sources) > 1:
         origins = " and ".join(map(values.origin, sources))
         report.problem(f"{origins}: a token comes from one place; keep one")
@@ -96,6 +103,10 @@ def _sasl(values: Values, report: Report) -> Sasl | None:
         return None
 
     sasl = Sasl(**fields, origin=values.origin("mechanism"))
+    if service := _service(values, sources, report):
+        hosts = (host for host, _ in values.get("bootstrap_servers", ()))
+        region = region_of(hosts) if service == "msk" else None
+        return replace(sasl, service=service, aws_region=region)
     if sasl.token_endpoint:
         url, origin = urlsplit(sasl.token_endpoint), values.origin("token_endpoint")
         if url.scheme == "file":
@@ -104,3 +115,33 @@ def _sasl(values: Values, report: Report) -> Sasl | None:
         if url.scheme == "http" and url.hostname not in ("localhost", "127.0.0.1", "::1"):
             report.warn(f"{origin}: the client secret is sent unencrypted; use https")
     return sasl
+
+
+def _service(values: Values, sources: list[str], report: Report) -> Service | None:
+    """The managed service that makes the tokens. A callback handler yields to any other source."""
+    handlers = {name: service_of(values.get(name)) for name in _HANDLERS if name in values}
+    mechanism = values.get("mechanism")
+    if mechanism == "OAUTHBEARER" and not sources:
+        if not handlers:
+            return None
+        winner = max(handlers, key=values.rank)
+        service = handlers[winner]
+    elif mechanism in ("OAUTHBEARER", "AWS_MSK_IAM"):
+        winner = sources[-1]
+        service = "msk" if winner == "mechanism" else None
+    else:
+        winner, service = "mechanism", None
+    for name, other in handlers.items():
+        if other == service or values.rank(name) < values.rank(winner):
+            continue
+        if service:
+            report.problem(
+                f"{values.origin(name)} and {values.origin(winner)}: are for different services; "
+                "keep one"
+            )
+        else:
+            report.warn(
+                f"{values.origin(name)}: has no effect, and nor have its JAAS options, "
+                f"as {values.origin(winner)} says how to authenticate"
+            )
+    return service

@@ -11,6 +11,7 @@ from typing import Any
 
 from sidecar.config import kinds
 from sidecar.config.java import parse_properties
+from sidecar.config.managed import service_of
 from sidecar.config.options import Option
 from sidecar.config.problems import Report
 from sidecar.config.properties import KNOWN, why_no_effect
@@ -115,7 +116,7 @@ def add_property(
     source: Secret | None = None,
 ) -> None:
     found = find_option(spelling(name), KNOWN)
-    if found is None:
+    if found is None or (found[0].name.endswith(".handler.class") and not service_of(text)):
         # Java's own OAuth handler asks for what happens here anyway.
         if text.strip() and not text.strip().endswith(".OAuthBearerLoginCallbackHandler"):
             report.warn(f"{origin}: {_explain_unused(name)}")

@@ -8,11 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sidecar.config import kinds
+from sidecar.config import kinds, managed
 from sidecar.config.java import parse_jaas
+from sidecar.config.managed import AwsIdentity, GoogleIdentity
 from sidecar.config.security import CredentialsError, Sasl, Secret, Tls
 
 _MODULES = ("PlainLoginModule", "ScramLoginModule", "OAuthBearerLoginModule")
+# The `oauth.` options are those of Strimzi's handler.
+_JAAS_ENDPOINT = "oauth.token.endpoint.uri"
 _PROVIDER = "sasl.oauthbearer.token.provider"
 
 
@@ -31,15 +34,18 @@ class OAuthClient:
     tls: Tls
 
 
+TokenClient = OAuthClient | AwsIdentity | GoogleIdentity
+
+
 @dataclass(frozen=True, slots=True, repr=False)
 class Bearer:
     # The token itself, the client that asks for one, or None when a provider makes it.
-    source: str | OAuthClient | None
+    source: str | TokenClient | None
     extensions: dict[str, str] = field(default_factory=dict)
 
 
 def read_login(sasl: Sasl) -> Password | Bearer:
-    options = _jaas_options(sasl.jaas_config) if sasl.jaas_config else {}
+    options = _jaas_options(sasl.jaas_config, sasl) if sasl.jaas_config else {}
 
     def need(secret: Secret | None, name: str, *jaas_names: str) -> str:
         in_jaas = next((options[key] for key in jaas_names if key in options), "")
@@ -69,6 +75,8 @@ def read_login(sasl: Sasl) -> Password | Bearer:
         return Bearer(checked_token(sasl.token.text(), sasl.token.origin), extensions)
     if sasl.token_provider:
         return Bearer(None, extensions)
+    if sasl.service and _JAAS_ENDPOINT not in options:
+        return Bearer(managed.read_identity(sasl, options), extensions)
     prefix = "sasl.oauthbearer.client.credentials"
     client = OAuthClient(
         _endpoint(sasl, options),
@@ -92,6 +100,9 @@ def check_login(sasl: Sasl) -> None:
         return
     if sasl.token_provider:
         load_provider(sasl.token_provider)
+    elif isinstance(login.source, AwsIdentity | GoogleIdentity):
+        managed.check_extra(sasl)
+        managed.check_identity(login.source)
     elif isinstance(login.source, OAuthClient) and login.source.tls.truststore:
         from sidecar.config.stores import tls_context
 
@@ -129,19 +140,24 @@ def provider_failure(import_path: str, error: Exception) -> CredentialsError:
     )
 
 
-def _jaas_options(config: Secret) -> dict[str, str]:
+def _jaas_options(config: Secret, sasl: Sasl) -> dict[str, str]:
     try:
         module, options = parse_jaas(config.text())
     except ValueError as error:
         raise config.error(str(error)) from None
-    if module.rpartition(".")[2] not in _MODULES:
-        raise config.error(f"the login module must be one of {', '.join(_MODULES)}")
+    name = module.rpartition(".")[2]
+    if name == "IAMLoginModule":
+        if sasl.service != "msk":
+            raise config.error(
+                "IAMLoginModule needs sasl.mechanism=AWS_MSK_IAM, and no other source of tokens"
+            )
+    elif name not in _MODULES:
+        raise config.error(f"the login module must be one of {', '.join(_MODULES)}, IAMLoginModule")
     return options
 
 
 def _endpoint(sasl: Sasl, options: dict[str, str]) -> str:
-    # The `oauth.` options are those of Strimzi's handler.
-    endpoint = sasl.token_endpoint or options.get("oauth.token.endpoint.uri", "")
+    endpoint = sasl.token_endpoint or options.get(_JAAS_ENDPOINT, "")
     try:
         if kinds.ENDPOINT.parse(endpoint).lower().startswith("http"):
             return endpoint

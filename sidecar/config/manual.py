@@ -4,7 +4,7 @@ import dataclasses
 import textwrap
 from collections.abc import Iterable
 
-from sidecar.config import kinds, properties
+from sidecar.config import kinds, managed, properties
 from sidecar.config.options import PORT_SETTINGS, SETTINGS, SHARED, Option
 from sidecar.config.security import Sasl, Secret, Tls
 from sidecar.config.settings import Connection, Inlet, Outlet, Settings
@@ -35,6 +35,8 @@ def describe(settings: Settings) -> str:
         rows = _shown((*PORT_SETTINGS, *SHARED, *properties.TUNING), port, port.connection)
         rows.append((properties.PROTOCOL.name, security.protocol))
         rows += _shown(properties.TLS, security.tls) + _shown(properties.SASL, security.sasl)
+        if security.sasl and security.sasl.service:
+            rows.append(("tokens for", managed.NAMES[security.sasl.service]))
         sections[f"{type(port).__name__.lower()} {port.name}"] = rows
     return "\n\n".join(_section(title, rows) for title, rows in sections.items() if rows)
 

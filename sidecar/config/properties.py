@@ -85,9 +85,14 @@ TLS = (
 )
 
 SASL = (
-    Option("sasl.mechanism", kinds.choice("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"),
-           "`PLAIN`, `SCRAM-SHA-256`, `SCRAM-SHA-512` or `OAUTHBEARER`.", "required for SASL",
-           sets="mechanism", aliases=("sasl.mechanisms",)),
+    Option("sasl.mechanism",
+           kinds.choice("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "AWS_MSK_IAM", "OAUTHBEARER"),
+           "`PLAIN`, `SCRAM-SHA-256`, `SCRAM-SHA-512`, `AWS_MSK_IAM` or `OAUTHBEARER`.",
+           "required for SASL", sets="mechanism", aliases=("sasl.mechanisms",)),
+    Option("sasl.login.callback.handler.class", kinds.TEXT,
+           "Amazon MSK's or Google Managed Kafka's handler selects that service's tokens. "
+           "Any other class has no effect.", sets="login_handler"),
+    Option("sasl.client.callback.handler.class", kinds.TEXT, "Likewise.", sets="client_handler"),
     Option("sasl.jaas.config", SECRET, "A Java login module's options.", sets="jaas_config"),
     Option("sasl.username", SECRET, "For PLAIN and SCRAM.", sets="username"),
     Option("sasl.password", SECRET, "For PLAIN and SCRAM.", sets="password"),

@@ -11,6 +11,9 @@ from typing import Literal
 from sidecar.config.java import parse_properties
 from sidecar.text.files import UnreadableFile, read_bytes, read_text
 
+# A managed service with authentication of its own, by the name of its extra.
+Service = Literal["msk", "gcp"]
+
 
 class CredentialsError(Exception):
     """A certificate, key, password or token cannot be had. The message holds no secret."""
@@ -77,6 +80,7 @@ class Tls:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Sasl:
+    # As the broker hears it, so AWS_MSK_IAM is OAUTHBEARER here.
     mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]
     # What chose the mechanism, for messages.
     origin: str = field(default="sasl.mechanism", compare=False)
@@ -85,11 +89,14 @@ class Sasl:
     username: Secret | None = None
     password: Secret | None = None
 
-    # OAUTHBEARER has one of these three.
+    # OAUTHBEARER has one of these four.
     token: Secret | None = None
     token_provider: str | None = None
     token_endpoint: str | None = field(default=None, repr=False)
+    service: Service | None = None
 
+    # The region in the host names of Amazon MSK's brokers.
+    aws_region: str | None = None
     oauth_client_id: Secret | None = None
     oauth_client_secret: Secret | None = None
     scope: str | None = None

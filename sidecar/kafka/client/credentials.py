@@ -12,8 +12,8 @@ from aiokafka.abc import AbstractTokenProvider
 
 from sidecar.config.login import (
     Bearer,
-    OAuthClient,
     Password,
+    TokenClient,
     checked_token,
     load_provider,
     provider_failure,
@@ -84,7 +84,7 @@ class Credentials:
         return self._context[1]
 
     def _token(self, sasl: Sasl, login: Bearer) -> object:
-        if isinstance(login.source, OAuthClient):
+        if isinstance(login.source, TokenClient):
             return self._tokens.token(login.source)
         if sasl.token_provider is None:
             return login.source

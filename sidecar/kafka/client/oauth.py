@@ -1,4 +1,7 @@
-"""OAuth's client credentials grant (RFC 6749, section 4.4). Everything here blocks."""
+"""The token cache, and OAuth's client credentials grant (RFC 6749, section 4.4).
+
+Everything here blocks.
+"""
 
 import base64
 import json
@@ -9,10 +12,11 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote_plus, urlencode, urlsplit
 
-from sidecar.config.login import OAuthClient, checked_token
+from sidecar.config.login import OAuthClient, TokenClient, checked_token
+from sidecar.config.managed import AwsIdentity, GoogleIdentity
 from sidecar.config.security import CredentialsError
 
-_TIMEOUT = 10.0
+TIMEOUT = 10.0
 _ANSWER_MAX_BYTES = 1024 * 1024
 # When neither the answer nor the token says how long it lasts.
 _ASSUMED_LIFETIME = 60.0
@@ -20,7 +24,7 @@ _RENEW_AT = 0.8
 # However fast connections are retried, the endpoint is left alone this long after a failure.
 _PAUSE = 1.0
 # Any other text in an error could repeat what we sent.
-_ERROR_CODES = (
+ERROR_CODES = (
     "invalid_request",
     "invalid_client",
     "invalid_grant",
@@ -33,7 +37,7 @@ _ERROR_CODES = (
 
 @dataclass(slots=True, repr=False)
 class _Held:
-    client: OAuthClient
+    client: TokenClient
     token: str = ""
     failure: str = ""
     asked_at: float = 0.0
@@ -45,7 +49,7 @@ class TokenCache:
     def __init__(self) -> None:
         self._held: _Held | None = None
 
-    def token(self, client: OAuthClient) -> str:
+    def token(self, client: TokenClient) -> str:
         if self._held is None or self._held.client != client:
             self._held = _Held(client)
         held, now = self._held, time.monotonic()
@@ -68,12 +72,21 @@ class TokenCache:
             held.renew_at = min(held.renew_at, held.asked_at + _PAUSE)
 
 
-def _request_token(client: OAuthClient) -> tuple[str, float]:
+def _request_token(client: TokenClient) -> tuple[str, float]:
+    # These two modules need their extras.
+    if isinstance(client, AwsIdentity):
+        from sidecar.kafka.client import msk
+
+        return msk.request_token(client)
+    if isinstance(client, GoogleIdentity):
+        from sidecar.kafka.client import gcp
+
+        return gcp.request_token(client)
     name = f"the token endpoint at {urlsplit(client.endpoint).netloc}"
     status, body = _post(client, name)
     answer = _json_object(body)
     if status != 200:
-        code = f" ({answer['error']})" if answer.get("error") in _ERROR_CODES else ""
+        code = f" ({answer['error']})" if answer.get("error") in ERROR_CODES else ""
         hint = "; check the OAuth client's id and secret" if status == 401 else ""
         raise CredentialsError(f"{name} answered HTTP {status}{code}{hint}")
     token = checked_token(answer.get("access_token"), name)
@@ -97,7 +110,7 @@ def _post(client: OAuthClient, name: str) -> tuple[int, bytes]:
     headers = {"Authorization": f"Basic {basic.decode()}", "Accept": "application/json"}
     request = urllib.request.Request(client.endpoint, urlencode(form).encode(), headers)
     try:
-        with opener.open(request, timeout=_TIMEOUT) as response:
+        with opener.open(request, timeout=TIMEOUT) as response:
             return response.status, response.read(_ANSWER_MAX_BYTES)
     except OSError as error:
         cause = getattr(error, "reason", None) or error
