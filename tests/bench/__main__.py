@@ -24,7 +24,7 @@ from tests.bench.contenders import CONTENDERS
 from tests.bench.environments import pinned_version
 from tests.bench.plan import GB, SHORT, WORKLOADS, Plan, trials
 from tests.bench.targets import Figures
-from tests.support import go_streamlet, stock_sdk
+from tests.support import go_streamlet, release, stock_sdk
 from tests.support.kafka import Kafka
 
 _MEMORY_DISK = Path("/dev/shm")
@@ -57,6 +57,7 @@ def parse_plan():
     if arguments.rounds:
         rounds = (arguments.rounds, arguments.rounds)
         plan = replace(plan, headline_rounds=rounds, variation_rounds=rounds, repeat_until=None)
+        plan = replace(plan, long_rounds=arguments.rounds)
     usual = report.RESULTS if plan == Plan() else report.RESULTS.with_stem("bench-partial")
     return plan, arguments.output or usual
 
@@ -67,10 +68,12 @@ def install(plan):
     for contender in (each for each in CONTENDERS if each.name in plan.contenders):
         try:
             contender.command()
+            contender.sidecar_command()
         except (
             OSError,
             subprocess.CalledProcessError,
             go_streamlet.BuildFailed,
+            release.Unavailable,
             stock_sdk.Unavailable,
         ) as error:
             print(f"Leaving out {contender.title}: {error}", file=sys.stderr)

@@ -11,9 +11,10 @@ from pathlib import Path
 
 from sidecar.local.tether import scratch_folder
 from tests.bench.environments import PROGRAMS, java_loop, python_with
-from tests.support import go_streamlet, stock_sdk
+from tests.support import go_streamlet, release, stock_sdk
 from tests.support.kafka import unique
 from tests.support.pipeline import Sidecar
+from tests.support.processes import SIDECAR as CHECKOUT
 from tests.support.processes import Processes, free_port
 
 # For the peers, when throughput is measured. The sidecar has no such setting.
@@ -30,11 +31,11 @@ class Job:
     group: str
     input: str
     outputs: dict[str, str]
-    work: str
-    headers: bool
-    compression: str
-    linger_ms: int
-    failing_partition: int | None
+    work: str = "forward"
+    headers: bool = False
+    compression: str = "none"
+    linger_ms: int = LINGER_MS
+    failing_partition: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,8 @@ class Contender:
     sidecar_env: dict[str, str] | None = None
     only_forwards: bool = False
     warm_up: float = 0.4
+    # The release's installs it, the first time.
+    sidecar_command: Callable[[], list] = lambda: CHECKOUT
 
     @property
     def is_ours(self):
@@ -58,6 +61,13 @@ def _script(name, *arguments, python=lambda: sys.executable):
 
 
 SIDECAR = Contender("sidecar", "Sidecar + SDK", _script("streamlet.py", "records"), {})
+RELEASE = Contender(
+    "release",
+    f"Release {release.NAME} + SDK",
+    SIDECAR.command,
+    {},
+    sidecar_command=release.sidecar_command,
+)
 CONFLUENT = Contender("confluent", "confluent-kafka loop", _script("confluent_loop.py"))
 COLUMNS = Contender("columns", "Sidecar + SDK, columns", _script("streamlet.py", "columns"), {})
 GO = Contender("go", "Sidecar + Go", lambda: [go_streamlet.build()], {}, only_forwards=True)
@@ -79,7 +89,19 @@ STOCK = Contender(
     {},
     only_forwards=True,
 )
-CONTENDERS = [SIDECAR, CONFLUENT, COLUMNS, GO, JAVA, AIOKAFKA, QUIX, FASTSTREAM, TWIN, STOCK]
+CONTENDERS = [
+    SIDECAR,
+    RELEASE,
+    CONFLUENT,
+    COLUMNS,
+    GO,
+    JAVA,
+    AIOKAFKA,
+    QUIX,
+    FASTSTREAM,
+    TWIN,
+    STOCK,
+]
 
 
 class Running:
@@ -123,14 +145,14 @@ def started(contender, kafka, workload, input_topic, *, linger_ms=LINGER_MS):
             program = processes.start(contender.command(), name=contender.name, env=env, cwd=folder)
             sidecar = None
             if contender.is_ours:
-                env = _sidecar_settings(job, port) | contender.sidecar_env
-                sidecar = Sidecar(processes, env, folder / "state")
+                env = sidecar_settings(job, port) | contender.sidecar_env
+                sidecar = Sidecar(processes, env, folder / "state", contender.sidecar_command())
             yield Running(job, program, sidecar)
     finally:
         delete_topics(kafka, outputs.values())
 
 
-def _sidecar_settings(job, port):
+def sidecar_settings(job, port):
     """Where things are, and the workload's codec. Everything else keeps its default."""
     return {
         "FLOW_PIPELINE": "bench",

@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from tests.bench import contenders, workloads
 from tests.bench.bare_client import measure_bare_client
-from tests.bench.contenders import COLUMNS, CONFLUENT, SIDECAR, STOCK, TWIN, delete_topics
+from tests.bench.contenders import COLUMNS, CONFLUENT, RELEASE, SIDECAR, STOCK, TWIN, delete_topics
 from tests.bench.latency import measure_latency
+from tests.bench.many_ports import measure_many_ports
+from tests.bench.restarts import measure_restarts
 from tests.bench.throughput import measure_idle, measure_throughput
 from tests.bench.workloads import HEADLINE, HEALTHY, PASS_THROUGH, STALLED, VARIATIONS, fill
 
@@ -18,7 +20,7 @@ _MAX_BACKLOG_RECORDS = 8_000_000
 _STOCK_RECORDS = 20_000
 
 WORKLOADS = [w.name for w in HEADLINE + VARIATIONS]
-WORKLOADS += ["backlog", "stall", "stock", "latency", "idle"]
+WORKLOADS += ["backlog", "stall", "stock", "latency", "idle", "restarts", "many-ports"]
 
 
 class Trial(NamedTuple):
@@ -31,16 +33,21 @@ class Trial(NamedTuple):
 class Plan:
     workloads: tuple[str, ...] = tuple(WORKLOADS)
     contenders: tuple[str, ...] = tuple(each.name for each in contenders.CONTENDERS)
-    # The sidecar and the confluent-kafka loop, which the targets compare, get more rounds than
-    # the others, and the headline workloads more than the variations.
+    # The sidecar, the release and the confluent-kafka loop, which the targets compare, get more
+    # rounds than the others, and the headline workloads more than the variations.
     headline_rounds: tuple[int, int] = (5, 3)
     variation_rounds: tuple[int, int] = (3, 1)
+    # Of restarts and many-ports, whose trials take half a minute each.
+    long_rounds: int = 1
     seconds: float = 1.2
     latency_seconds: float = 2.0
     idle_seconds: float = 4.0
+    calm_seconds: float = 4.0
+    # Twice the sidecar's metadata.max.age.ms.
+    many_ports_seconds: float = 20.0
     backlog_bytes: int = 2 * GB
     # Past this many seconds, what has been measured once is not measured again.
-    repeat_until: float | None = 14.5 * 60
+    repeat_until: float | None = 18.5 * 60
 
 
 SHORT = Plan(
@@ -77,10 +84,10 @@ class _Backlogs:
 def _turns(plan, entrants, rounds):
     """(round, contender). The order flips each round, so that drift favours nobody."""
     entrants = [each for each in entrants if each.name in plan.contenders]
-    for_pair, for_others = rounds
+    for_compared, for_others = rounds
     for number in range(max(rounds)):
         for each in entrants[:: -1 if number % 2 else 1]:
-            if number < (for_pair if each in (SIDECAR, CONFLUENT) else for_others):
+            if number < (for_compared if each in (SIDECAR, RELEASE, CONFLUENT) else for_others):
                 yield number, each
 
 
@@ -112,8 +119,10 @@ def trials(plan, kafka) -> Iterator[Trial]:
                 measure = partial(throughput, contender, workload, full=number == 0)
                 yield Trial(workload.name, contender.name, measure)
 
-    # The broker's compiler must have seen both clients' requests before anything is timed.
-    for contender in (COLUMNS, CONFLUENT):
+    # The broker's compiler must have seen each client's requests before anything is timed.
+    for contender in (COLUMNS, CONFLUENT, RELEASE):
+        if contender is RELEASE and RELEASE.name not in plan.contenders:
+            continue
         measure = partial(throughput, contender, PASS_THROUGH, 2 * plan.seconds)
         yield Trial("warm-up", contender.name, measure)
 
@@ -139,7 +148,8 @@ def trials(plan, kafka) -> Iterator[Trial]:
     if "latency" in plan.workloads:
         # Single records take other paths through the broker than large batches do.
         yield Trial("warm-up", CONFLUENT.name, partial(measure_latency, kafka, CONFLUENT, 1.0))
-        entrants = [each for each in contenders.CONTENDERS if each not in (COLUMNS, TWIN, STOCK)]
+        left_out = (RELEASE, COLUMNS, TWIN, STOCK)
+        entrants = [each for each in contenders.CONTENDERS if each not in left_out]
         for _, contender in _turns(plan, entrants, plan.headline_rounds):
             measure = partial(measure_latency, kafka, contender, plan.latency_seconds)
             yield Trial("latency", contender.name, measure)
@@ -147,6 +157,14 @@ def trials(plan, kafka) -> Iterator[Trial]:
     if "idle" in plan.workloads:
         for _ in _turns(plan, [SIDECAR], (plan.headline_rounds[1], 0)):
             yield Trial("idle", SIDECAR.name, partial(measure_idle, kafka, plan.idle_seconds))
+
+    for workload, measure, seconds in (
+        ("restarts", measure_restarts, plan.calm_seconds),
+        ("many-ports", measure_many_ports, plan.many_ports_seconds),
+    ):
+        if workload in plan.workloads:
+            for _, contender in _turns(plan, [SIDECAR, RELEASE], (plan.long_rounds, 0)):
+                yield Trial(workload, contender.name, partial(measure, kafka, contender, seconds))
 
     # Last, because these are the rounds to lose if the run is short of time.
     yield from race(VARIATIONS, plan.variation_rounds)

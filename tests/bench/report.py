@@ -8,14 +8,20 @@ import sys
 from pathlib import Path
 
 from tests.bench.chart import chart
-from tests.bench.contenders import CONTENDERS
+from tests.bench.contenders import CONTENDERS, RELEASE, SIDECAR
 from tests.bench.latency import RATES
 from tests.bench.targets import Figures, targets
 from tests.bench.workloads import HEADLINE, VARIATIONS
+from tests.support.proxy import Api
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 RESULTS = REPOSITORY / "build" / "bench.json"
 PAGE = REPOSITORY / "docs" / "performance.md"
+
+_MARKS = re.compile(r"(<!-- bench: (.+?) -->)(.*?)(<!-- end -->)", re.DOTALL)
+# Each row of these stands alone. The other tables set contenders side by side, which is fair
+# only within one run.
+_BY_ROW = ("targets", "release", "restarts", "many ports")
 
 
 def _number(value):
@@ -128,6 +134,58 @@ def _special_cases(figures):
     )
 
 
+def _release(figures):
+    def row(workload):
+        sides = [(workload.name, each.name) for each in (SIDECAR, RELEASE)]
+        if not (ratio := figures.ratio(*sides, "rate")):
+            return [workload.title]
+        return [
+            workload.title,
+            *(_spread(figures.all(*side, "rate"), 1000) for side in sides),
+            f"{ratio:.2f}×",
+            f"{figures.ratio(*sides, 'sidecar_cpu_us'):.2f}×",
+        ]
+
+    heading = ["1,000 records/s", SIDECAR.title, RELEASE.title, "Against the release"]
+    heading.append("The sidecar's CPU a record, against the release's")
+    return _table(heading, list(map(row, HEADLINE + VARIATIONS)))
+
+
+def _restarts(figures):
+    columns = {
+        "Longest wait, no restart (s)": "calm_seconds",
+        "Partitions that stay (s)": "stayed_seconds",
+        "Partitions that move (s)": "moved_seconds",
+        "Moves": "moves",
+        "Cores busy, no restart": "calm_cores",
+    }
+    return _table(
+        ["Restarts", *columns],
+        [
+            [c.title, *(_spread(figures.all("restarts", c.name, f)) for f in columns.values())]
+            for c in (SIDECAR, RELEASE)
+        ],
+    )
+
+
+def _many_ports(figures):
+    columns = {
+        "Connections": "connections",
+        "Fetch/s": Api.FETCH.name,
+        "Heartbeat/s": Api.HEARTBEAT.name,
+        "Other requests/s": "other_requests",
+    }
+    others = [name for name in (*Api.__members__, "UNNAMED") if name not in columns.values()]
+
+    def row(contender):
+        cells = [_spread(figures.all("many-ports", contender.name, f)) for f in columns.values()]
+        rates = {name: figures.median("many-ports", contender.name, name) for name in others}
+        which = [f"{n.title().replace('_', '')} {_number(r)}" for n, r in rates.items() if r]
+        return [contender.title, *cells, (", ".join(which) or "none") if any(cells) else ""]
+
+    return _table(["Many ports", *columns, "Those are"], [row(SIDECAR), row(RELEASE)])
+
+
 def _peer_wins(figures):
     """Every figure on which some peer beats the sidecar with the ordinary API."""
 
@@ -181,6 +239,9 @@ def sections(results):
         "variations": "\n\n".join(filter(None, variations)),
         "latency": _latency(figures),
         "special cases": _special_cases(figures),
+        "release": _release(figures),
+        "restarts": _restarts(figures),
+        "many ports": _many_ports(figures),
         "peer wins": _peer_wins(figures),
         "targets": _targets(figures, results["plan"]),
     }
@@ -193,17 +254,33 @@ def publish(results, page):
     content = sections(results) | {"chart": image}
 
     def fill(marked):
-        return f"{marked[1]}\n\n{content[marked[2]] or 'Not measured.'}\n\n{marked[3]}"
+        return f"{marked[1]}\n\n{content[marked[2]] or 'Not measured.'}\n\n{marked[4]}"
 
-    marks = re.compile(r"(<!-- bench: (.+?) -->).*?(<!-- end -->)", re.DOTALL)
-    page.write_text(marks.sub(fill, page.read_text("utf-8")), "utf-8")
+    page.write_text(_MARKS.sub(fill, page.read_text("utf-8")), "utf-8")
     picture.write_text(chart(Figures(results["trials"])), "utf-8")
+
+
+def publish_rows(results, page):
+    """For a partial run: replaces or adds its rows, and leaves the rest of the page alone."""
+    content = sections(results)
+
+    def fill(marked):
+        if marked[2] not in _BY_ROW or not content[marked[2]]:
+            return marked[0]
+        new = content[marked[2]].splitlines()
+        old = [line for line in marked[3].splitlines() if line.startswith("|")]
+        rows = {line.split("|")[1]: line for line in old[2:] + new[2:]}
+        return "\n".join([marked[1], "", *new[:2], *rows.values(), "", marked[4]])
+
+    page.write_text(_MARKS.sub(fill, page.read_text("utf-8")), "utf-8")
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.bench.report", description=__doc__)
     parser.add_argument("file", nargs="?", type=Path, default=RESULTS)
-    file = parser.parse_args().file
+    parser.add_argument("--rows", action="store_true", help="only the rows of a partial run")
+    arguments = parser.parse_args()
+    file = arguments.file
     if not file.exists():
         sys.exit(f"There is no {file}. `make bench` writes it.")
     results = json.loads(file.read_text())
@@ -211,8 +288,12 @@ def main():
         print(
             "Left out, as it failed: {workload}, {contender}".format_map(failure), file=sys.stderr
         )
-    publish(results, PAGE)
-    print(f"Wrote {PAGE} and its chart.")
+    if arguments.rows:
+        publish_rows(results, PAGE)
+        print(f"Wrote this run's rows into {PAGE}.")
+    else:
+        publish(results, PAGE)
+        print(f"Wrote {PAGE} and its chart.")
 
 
 if __name__ == "__main__":

@@ -66,14 +66,21 @@ def targets(figures, backlog_bytes):
     routing = against("confluent", "router")
     backlog = f"Sidecar memory under a {backlog_bytes / 1e9:g} GB backlog"
     idle_cpu = figures.median("idle", "sidecar", "cpu_percent")
+    release = against("release", "pass-through")
+    pause = figures.worst("restarts", "sidecar", "stayed_seconds")
+    requests = figures.worst("many-ports", "sidecar", "other_requests")
+    chatter = "Idle requests of 100 ports, apart from Heartbeat and Fetch"
     every = [
         Target("Pass-through, against the confluent-kafka loop", "at least", 1, "×", passing),
+        Target("Pass-through, against the release", "at least", 1, "×", release),
         Target("JSON router, against the confluent-kafka loop", "at least", 0.9, "×", routing),
         Target("JSON router, against Quix Streams", "over", 1, "×", against("quix", "router")),
         Target("JSON router, against FastStream", "over", 1, "×", against("faststream", "router")),
         Target("With the stock SDK, against a bare gRPC client", "at least", 0.7, "×", stock),
         Target("Median latency at 200 records/s, against that loop", "at most", 1.5, "×", latency),
         Target("Rate of the other 7 partitions while 1 stalls", "at least", 0.95, "×", others),
+        Target("Longest pause of a partition that stays, in restarts", "at most", 1, " s", pause),
+        Target(chatter, "under", 20, " a second", requests),
         Target("Sidecar memory when idle", "at most", 70, " MiB", memory("idle")),
         Target(backlog, "at most", 250, " MiB", memory("backlog")),
         Target("Sidecar memory, 200 partitions", "at most", 250, " MiB", memory("200-partitions")),

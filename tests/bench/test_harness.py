@@ -1,6 +1,7 @@
 """The benchmark still runs, and its output check can fail. No figure is judged here."""
 
 import shutil
+import sys
 from types import SimpleNamespace
 from xml.etree import ElementTree
 
@@ -10,6 +11,8 @@ from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 from tests.bench import report
 from tests.bench.check import WrongOutput, check_output
 from tests.bench.contenders import CONFLUENT, SIDECAR
+from tests.bench.many_ports import measure_many_ports
+from tests.bench.restarts import Passage, Period, longest_waits, measure_restarts
 from tests.bench.targets import Figures, targets
 from tests.bench.throughput import measure_throughput
 from tests.bench.workloads import Shape, Workload, cycles, fill
@@ -22,6 +25,14 @@ WITH_HEADERS = Workload(
     "headers", "Headers", Shape(value_bytes=100_000, partitions=1, headers=True)
 )
 
+MACHINE = {"cores": 2, "processor": "Z80", "memory_gib": 1, "kafka_data": "on disk"}
+MACHINE |= {"kernel": "compiled", "versions": {}}
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's clocks and /proc")
+
+
+def results_of(trials):
+    return {"trials": trials, "machine": MACHINE, "plan": {"backlog_bytes": 1}, "seconds": 1}
+
 
 def test_two_contenders_are_measured_checked_and_published(kafka, tmp_path):
     backlog = fill(kafka, ROUTER.shape, 1)
@@ -30,9 +41,7 @@ def test_two_contenders_are_measured_checked_and_published(kafka, tmp_path):
         | measure_throughput(kafka, contender, ROUTER, backlog, None, check_in_full=True)
         for contender in (SIDECAR, CONFLUENT)
     ]
-    machine = {"cores": 2, "processor": "Z80", "memory_gib": 1, "kafka_data": "on disk"}
-    machine |= {"kernel": "compiled", "versions": {}}
-    results = {"trials": trials, "machine": machine, "plan": {"backlog_bytes": 1}, "seconds": 1}
+    results = results_of(trials)
 
     page = tmp_path / "performance.md"
     shutil.copy(report.PAGE, page)
@@ -78,3 +87,49 @@ def test_a_target_is_judged_by_medians_and_can_be_missed():
     ]
     judged = [(each.value, each.is_met) for each in targets(Figures(trials), 1)]
     assert judged == [(0.95, False), (0.95, True)]
+
+
+def test_a_wait_counts_for_the_change_in_which_it_ends():
+    periods = [Period(10, None), Period(20, {0}), Period(30, {1})]
+    passages = [
+        Passage(0, came=0, left=9),
+        Passage(0, came=11, left=12),
+        Passage(0, came=19, left=24),
+        Passage(1, came=29, left=35),
+        Passage(0, came=31, left=33),
+    ]
+    expected = {"calm_seconds": 1, "stayed_seconds": 2, "moved_seconds": 6}
+    assert longest_waits(passages, periods) == expected
+
+
+@on_linux
+@pytest.mark.heavy
+def test_restarts_and_many_ports_are_measured(kafka):
+    restarts = measure_restarts(kafka, SIDECAR, calm_seconds=1, partitions=12)
+    # At least a replica's share moves each time one comes or goes.
+    assert restarts["moves"] >= 6 * 4
+    assert {"calm_seconds", "stayed_seconds", "moved_seconds"} <= restarts.keys()
+
+    ports = measure_many_ports(kafka, SIDECAR, seconds=3, count=2)
+    assert ports["connections"] > 0
+    assert ports["HEARTBEAT"] > 0
+
+
+def test_a_partial_run_changes_only_its_own_rows(tmp_path):
+    def race(workload, ours):
+        rest = {"workload": workload, "cpu_us": 1, "sidecar_cpu_us": 1}
+        rates = {"sidecar": ours, "release": 1000}
+        return [{"contender": name, "rate": rate, **rest} for name, rate in rates.items()]
+
+    page = tmp_path / "performance.md"
+    shutil.copy(report.PAGE, page)
+    idle = {"workload": "idle", "contender": "sidecar", "sidecar_peak_mib": 60}
+    report.publish(results_of([*race("pass-through", 2000), *race("zstd", 3000), idle]), page)
+    before = page.read_text("utf-8").splitlines()
+    report.publish_rows(results_of(race("pass-through", 500)), page)
+    after = page.read_text("utf-8").splitlines()
+
+    assert [new for old, new in zip(before, after, strict=True) if new != old] == [
+        "| Pass-through, against the release | at least 1× | 0.500× | **missed** |",
+        "| Pass-through | 0.500 | 1.00 | 0.50× | 1.00× |",
+    ]
