@@ -51,6 +51,9 @@ def measure_many_ports(kafka, contender, seconds, count=PORTS_EACH_WAY):
             return status["ready"] and [p["lag"] for p in status["partitions"]] == [0] * count
 
         wait_until(is_idle, lambda: f"every inlet to be read: {sidecar.status()}", interval=0.2)
+        # It is ready before it has opened its last connections, which is not idleness.
+        settled = proxy.requests[Api.HEARTBEAT] + 2 * count
+        wait_until(lambda: proxy.requests[Api.HEARTBEAT] >= settled, "two heartbeats an inlet")
         before, began = Counter(proxy.requests), time.monotonic()
         time.sleep(seconds)
         requests, elapsed = Counter(proxy.requests) - before, time.monotonic() - began
