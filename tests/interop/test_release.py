@@ -35,7 +35,7 @@ class Group:
 
         outlets = {"keyed": topic("keyed", 3), "unkeyed": topic("unkeyed", 2)}
         self.kafka, self.stage = kafka, new_stage({"in": topic("in", PARTITIONS)}, outlets)
-        self.started, self.faults, self.journals = time.time(), [], {}
+        self.started, self.faults, self.moves, self.journals = time.time(), [], [], {}
         self.members, self.every_sidecar = {}, []
         self._ports = [free_port() for _ in range(MEMBERS)]
         poison = self.stage.folder / "poison"
