@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from sidecar.local.errors import LocalError
-from sidecar.local.kafka.jars import Progress, classpath, java, to_stderr
+from sidecar.local.kafka.jars import KAFKA_VERSION, Progress, classpath, java, to_stderr
 from sidecar.local.ports import LOOPBACK, free_port, is_free
 from sidecar.local.tether import TetheredProcess, scratch_folder
 
@@ -144,7 +144,8 @@ class Cluster:
     """Starts on entering `with` and stops on leaving it. Raises `KafkaUnavailable`.
 
     Without `data` its files are temporary. `properties` and `jvm_options` win over ours, and
-    `format_arguments`, such as `--add-scram`, go to Kafka's storage tool.
+    `format_arguments`, such as `--add-scram`, go to Kafka's storage tool. `version` is 3.3 or
+    later, since Kafka needed ZooKeeper until then.
     """
 
     def __init__(
@@ -158,6 +159,7 @@ class Cluster:
         jvm_options: Sequence[str] = (),
         format_arguments: Sequence[str] = (),
         progress: Progress = to_stderr,
+        version: str = KAFKA_VERSION,
     ) -> None:
         self.nodes: list[Node] = []
         self._size = size
@@ -168,6 +170,7 @@ class Cluster:
         self._jvm_options = jvm_options
         self._format_arguments = format_arguments
         self._progress = progress
+        self._version = version
         self._cleanup = contextlib.ExitStack()
 
     @property
@@ -180,7 +183,8 @@ class Cluster:
     def __enter__(self) -> Self:
         if self._port is not None and not is_free(self._port):
             raise LocalError(f"port {self._port} on {LOOPBACK} is in use")
-        jvm = [java(), *_JVM_OPTIONS, *self._jvm_options, "-cp", classpath(self._progress)]
+        jvm = [java(), *_JVM_OPTIONS, *self._jvm_options]
+        jvm += ["-cp", classpath(self._progress, version=self._version)]
         with contextlib.ExitStack() as cleanup:
             root = cleanup.enter_context(
                 _kept_folder(self._data) if self._data else scratch_folder("flow-kafka-")
@@ -215,6 +219,9 @@ class Cluster:
         advertised = listening | {
             each.name: each.advertised[node.id - 1] for each in self._listeners if each.advertised
         }
+        if tuple(map(int, self._version.split("."))) < (3, 9):
+            # These refuse to start if a controller's listener is advertised.
+            del advertised["CONTROLLER"]
         protocols = dict.fromkeys(node.ports, "PLAINTEXT") | {
             each.name: each.protocol for each in self._listeners
         }

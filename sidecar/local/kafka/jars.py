@@ -17,7 +17,7 @@ from sidecar.local.tether import TetheredProcess, scratch_folder
 KAFKA_VERSION = "4.4.0"
 _JAVA_NEEDED = 17
 _COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
-_POM = f"""\
+_POM = """\
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>local</groupId>
@@ -28,7 +28,7 @@ _POM = f"""\
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka_2.13</artifactId>
-      <version>{KAFKA_VERSION}</version>
+      <version>{version}</version>
     </dependency>
     <dependency>
       <groupId>org.slf4j</groupId>
@@ -81,12 +81,14 @@ def _major_version(path: str) -> int:
     return int(found[1]) if found else 0
 
 
-def classpath(progress: Progress = to_stderr) -> str:
+def classpath(progress: Progress = to_stderr, *, version: str = KAFKA_VERSION) -> str:
     """The class path of Kafka's broker and Java client, fetched first if need be."""
-    jars = cache_folder() / f"kafka-{KAFKA_VERSION}"
+    if not re.fullmatch(r"\d+\.\d+\.\d+", version):
+        raise LocalError(f"'{version}' is not a version of Kafka, such as {KAFKA_VERSION}")
+    jars = cache_folder() / f"kafka-{version}"
     if not _complete(jars):
         try:
-            _fetch_once(jars, progress)
+            _fetch_once(version, jars, progress)
         except OSError as error:
             raise KafkaUnavailable(f"cannot keep Kafka in {jars}: {error.strerror}") from error
     return str(jars / "*")
@@ -100,7 +102,7 @@ def _complete(jars: Path) -> bool:
         return False
 
 
-def _fetch_once(jars: Path, progress: Progress) -> None:
+def _fetch_once(version: str, jars: Path, progress: Progress) -> None:
     maven = shutil.which("mvn")
     if maven is None:
         raise KafkaUnavailable("Maven (mvn), which fetches Kafka, is not installed")
@@ -113,9 +115,9 @@ def _fetch_once(jars: Path, progress: Progress) -> None:
             fcntl.flock(lock, fcntl.LOCK_EX)
         if _complete(jars):
             return
-        progress(f"Fetching Apache Kafka {KAFKA_VERSION} with Maven, once, into {jars}")
+        progress(f"Fetching Apache Kafka {version} with Maven, once, into {jars}")
         with scratch_folder("fetching-", jars.parent) as work:
-            fetched = _run_maven(maven, work, progress)
+            fetched = _run_maven(maven, version, work, progress)
             names = sorted(jar.name for jar in fetched.iterdir())
             (fetched / "contents").write_text("\n".join(names))
             shutil.rmtree(jars, ignore_errors=True)
@@ -123,8 +125,8 @@ def _fetch_once(jars: Path, progress: Progress) -> None:
             fetched.rename(jars)
 
 
-def _run_maven(maven: str, work: Path, progress: Progress) -> Path:
-    (work / "pom.xml").write_text(_POM)
+def _run_maven(maven: str, version: str, work: Path, progress: Progress) -> Path:
+    (work / "pom.xml").write_text(_POM.format(version=version))
     log = work / "maven.log"
     command = [
         maven,
@@ -149,5 +151,5 @@ def _run_maven(maven: str, work: Path, progress: Progress) -> Path:
     if code != 0:
         errors = re.findall(r"\[ERROR\] (.+)", log.read_text(errors="replace"))
         cause = errors[0][:300] if errors else f"it exited with {code}"
-        raise KafkaUnavailable(f"Maven could not fetch Kafka {KAFKA_VERSION}: {cause}")
+        raise KafkaUnavailable(f"Maven could not fetch Kafka {version}: {cause}")
     return work / "jars"
