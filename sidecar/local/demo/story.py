@@ -39,7 +39,7 @@ _FIX = """\
 """
 
 
-def run_demo(flow: Sequence[str], *, in_memory: bool) -> None:
+def run_demo(flow: Sequence[str], *, in_memory: bool, kafka: str | None = None) -> None:
     """`flow` is the command that runs our CLI. Raises `LocalError` unless every step holds."""
     screen = Screen()
     with contextlib.ExitStack() as running:
@@ -51,18 +51,27 @@ def run_demo(flow: Sequence[str], *, in_memory: bool) -> None:
         screen.heading("2. Each streamlet runs beside a sidecar, which does all the Kafka work.")
         screen.note("cart-events -> router -+-> valid -> invoicer -> invoices")
         screen.note("                       +-> review")
-        broker = running.enter_context(local_broker(screen.note, in_memory=in_memory))
-        client = running.enter_context(Client(connection_to(broker.address, local=True)))
+        if kafka is None:
+            kafka = running.enter_context(local_broker(screen.note, in_memory=in_memory)).address
+        client = running.enter_context(Client(connection_to(kafka, local=True)))
+        _require_new_topics(client, pipeline)
         prepare_topics(client, pipeline, unmanaged_too=True)
         running.enter_context(screen)
         logs: deque[tuple[str, str]] = deque(maxlen=40)
-        session = Session(brokers=broker.address, owns_brokers=True)
+        session = Session(brokers=kafka, owns_brokers=True)
         try:
             with Runner(pipeline, session, screen, watch=True, log=logs.extend) as runner:
                 _Story(pipeline, client, runner, screen).tell()
         except LocalError as error:
             last_logs = (f"{label} | {text}" for label, text in logs)
             raise LocalError(*last_logs, *error.problems) from None
+
+
+def _require_new_topics(client: Client, pipeline: Pipeline) -> None:
+    """The demo writes a broken record, which must never land in someone else's topic."""
+    names = {topic.name for topic in pipeline.topics.values()}
+    if taken := sorted(names.intersection(client.topics())):
+        raise LocalError(f"the demo needs topics of its own, and these exist: {', '.join(taken)}")
 
 
 def _show_verify(screen: Screen, flow: Sequence[str], project: Path) -> None:
