@@ -10,6 +10,7 @@ from tests.support.kafka import Kafka, SharedBroker
 from tests.support.pipeline import Stage
 from tests.support.processes import Processes
 from tests.support.scripted import Served
+from tests.support.versions import why_too_old
 
 _BROKER_SOCKET = pytest.StashKey[str]()
 _OUTPUT_SHOWN = 12_000
@@ -29,6 +30,11 @@ def pytest_configure_node(node):
     node.workerinput["broker_socket"] = node.config.stash[_BROKER_SOCKET]
 
 
+def pytest_runtest_setup(item):
+    if reason := why_too_old(item.originalname):
+        pytest.skip(reason)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
@@ -42,7 +48,8 @@ def pytest_runtest_makereport():
 
 @pytest.fixture(scope="session")
 def kafka(pytestconfig):
-    """Apache Kafka, shared by all tests. TEST_KAFKA=host:port names one that already runs."""
+    """Apache Kafka, shared by all tests. TEST_KAFKA=host:port names one that already runs, and
+    TEST_KAFKA_VERSION=2.8.2 starts another version."""
     return Kafka(
         os.environ.get("TEST_KAFKA") or SharedBroker.ask(pytestconfig.stash[_BROKER_SOCKET])
     )

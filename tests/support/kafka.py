@@ -28,7 +28,8 @@ from confluent_kafka.admin import (
     OffsetSpec,
 )
 
-from sidecar.local.kafka import Cluster, KafkaUnavailable, classpath, java
+from sidecar.local.kafka import KAFKA_VERSION, KafkaUnavailable, classpath, java
+from tests.support.versions import SHARED_VERSION, broker_of
 from tests.support.wait import wait_until
 
 TIMEOUT = 60
@@ -60,11 +61,11 @@ def skip_or_fail(reason):
     pytest.skip(reason)
 
 
-def require_real_kafka():
+def require_real_kafka(version=KAFKA_VERSION):
     """For a test that starts a `Cluster` of its own, or runs Java clients."""
     try:
         java()
-        classpath()
+        classpath(version=version)
     except KafkaUnavailable as error:
         skip_or_fail(f"needs Apache Kafka: {error}")
 
@@ -104,7 +105,12 @@ class Kafka:
 
     def delete_topic(self, topic):
         self.admin.delete_topics([topic])[topic].result(TIMEOUT)
-        wait_until(lambda: topic not in self.topics(), f"{topic} to go")
+        wait_until(lambda: topic not in self.topics() and self._is_free(topic), f"{topic} to go")
+
+    def _is_free(self, name):
+        """With ZooKeeper, a name stays taken for a moment after its topic has left the list."""
+        trial = self.admin.create_topics([NewTopic(name, 1, 1)], validate_only=True)[name]
+        return trial.exception(TIMEOUT) is None
 
     def wait_until_empty(self, group):
         def members():
@@ -270,7 +276,7 @@ class SharedBroker:
     @functools.cached_property
     def _answer(self):
         try:
-            return "started", self._cleanup.enter_context(Cluster()).bootstrap_servers
+            return "started", self._cleanup.enter_context(broker_of(SHARED_VERSION))
         except KafkaUnavailable as error:
             return "unavailable", str(error)
         except Exception as error:
