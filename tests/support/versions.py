@@ -9,7 +9,7 @@ import subprocess
 import sys
 
 from sidecar.local.errors import LocalError
-from sidecar.local.kafka import KAFKA_VERSION, Cluster
+from sidecar.local.kafka import KAFKA_VERSION, Cluster, classpath
 from tests.support.zookeeper import broker_on_zookeeper
 
 SHARED_VERSION = os.environ.get("TEST_KAFKA_VERSION") or KAFKA_VERSION
@@ -38,6 +38,8 @@ def why_too_old(test):
 @contextlib.contextmanager
 def broker_of(version):
     """Gives its `host:port`."""
+    # First, so that it is what refuses a misspelt version.
+    classpath(version=version)
     if is_older(version, "3.3"):
         with broker_on_zookeeper(version) as address:
             yield address

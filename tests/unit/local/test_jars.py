@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from sidecar.local.errors import LocalError
 from sidecar.local.kafka import KafkaUnavailable, cache_folder, classpath, java
 
 
@@ -48,3 +49,12 @@ def test_an_old_java_is_refused(install):
     install("java", """echo 'java version "1.8.0_402"' >&2""")
     with pytest.raises(KafkaUnavailable, match="Java 17 or later, and this is 8"):
         java()
+
+
+def test_each_version_is_fetched_into_a_folder_of_its_own(install):
+    install("mvn", "mkdir jars; cp pom.xml jars")
+
+    assert classpath(version="3.7.2") == str(cache_folder() / "kafka-3.7.2/*")
+    assert "<version>3.7.2</version>" in (cache_folder() / "kafka-3.7.2/pom.xml").read_text()
+    with pytest.raises(LocalError, match="'latest' is not a version of Kafka"):
+        classpath(version="latest")
