@@ -10,12 +10,20 @@ _SOURCE = Path(__file__).parents[1] / "interop" / "java" / "Peer.java"
 _OPTIONS = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"]
 _QUIET = "-Dorg.slf4j.simpleLogger.defaultLogLevel=error"
 
+CLASSIC = {"group.protocol": "classic", "heartbeat.interval.ms": 200}
+
+
+def javac():
+    compiler = Path(java()).resolve().with_name("javac")
+    if not compiler.exists():
+        skip_or_fail("needs a JDK, to compile the tests' Java sources")
+    return compiler
+
 
 class JavaClient:
     def __init__(self, kafka, processes, folder):
         require_real_kafka()
-        if not Path(java()).resolve().with_name("javac").exists():
-            skip_or_fail("needs a JDK, to run the Java client from its source")
+        javac()
         self._processes, self._folder = processes, folder
         self._command = [java(), *_OPTIONS, _QUIET, "-cp", classpath(), _SOURCE]
         self._command.append(kafka.bootstrap_servers)
@@ -31,8 +39,9 @@ class JavaClient:
         """{topic: records}, for topics of one partition."""
         return printed_records(self._run("read", *topics))
 
-    def start_consumer(self, group, topic):
-        return self._processes.start([*self._command, "consume", group, topic], name="java")
+    def start_consumer(self, group, topic, settings=CLASSIC):
+        words = [word for setting in settings.items() for word in setting]
+        return self._processes.start([*self._command, "consume", group, topic, *words], name="java")
 
     def _run(self, *arguments):
         child = self._processes.run([*self._command, *arguments], name="java", timeout=120)

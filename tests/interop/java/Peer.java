@@ -4,6 +4,7 @@ import java.util.*;
 import org.apache.kafka.clients.consumer.*;
 import org.apache.kafka.clients.producer.*;
 import org.apache.kafka.common.*;
+import org.apache.kafka.common.errors.RebalanceInProgressException;
 import org.apache.kafka.common.serialization.*;
 
 /** The Java client, for tests/support/java_client.py. Bytes are hex after an x, or "null". */
@@ -15,7 +16,7 @@ public class Peer {
     switch (args[1]) {
       case "write" -> write(Path.of(args[2]));
       case "read" -> read(List.of(args).subList(2, args.length));
-      default -> consume(args[2], args[3]);
+      default -> consume(args[2], args[3], List.of(args).subList(4, args.length));
     }
     // Closing a producer would abort a transaction that was left open on purpose.
     Runtime.getRuntime().halt(0);
@@ -63,9 +64,10 @@ public class Peer {
   }
 
   /** Commits after each poll, and leaves the group on SIGTERM. */
-  static void consume(String group, String topic) throws Exception {
-    var consumer = consumer(
-        Map.of("group.id", group, "group.protocol", "classic", "heartbeat.interval.ms", 200));
+  static void consume(String group, String topic, List<String> settings) throws Exception {
+    Map<String, Object> config = new HashMap<>(Map.of("group.id", group));
+    for (int i = 0; i < settings.size(); i += 2) config.put(settings.get(i), settings.get(i + 1));
+    var consumer = consumer(config);
     var main = Thread.currentThread();
     var stopping = new java.util.concurrent.atomic.AtomicBoolean();
     Runtime.getRuntime().addShutdownHook(new Thread(() -> {
@@ -76,10 +78,17 @@ public class Peer {
       }
     }));
     consumer.subscribe(List.of(topic));
+    boolean uncommitted = false;
     while (!stopping.get()) {
       var records = consumer.poll(Duration.ofMillis(50));
       for (var record : records) print(record);
-      if (!records.isEmpty()) consumer.commitSync();
+      uncommitted |= !records.isEmpty();
+      try {
+        if (uncommitted) consumer.commitSync();
+        uncommitted = false;
+      } catch (RebalanceInProgressException ignored) {
+        // A cooperative member reads on while it rebalances. The next poll finishes that.
+      }
     }
     consumer.close();
   }
