@@ -10,16 +10,20 @@ from tests.chaos.evidence import gather
 from tests.chaos.report import add_options, own_rig, print_summary, progress, verdict
 from tests.chaos.rig import BUILDS
 
+KINDS = {fault.__name__: fault for fault in faults.OF_A_POD + faults.OF_THE_CLUSTER}
+
 
 def rounds(chance):
-    """Without end, lists of (fault, fault inside it). Each has every kind, and 1 to 3 to 1 pods.
+    """Without end, lists of (fault, fault inside it). Each goes from 1 to 3 to 1 pods.
 
-    Every other round puts the pods' faults inside the cluster's.
+    Every other round puts the pods' faults inside the cluster's. The first of every three has every
+    kind, and the other two leave out the slow ones.
     """
-    for is_paired in itertools.cycle([True, False]):
+    for number in itertools.count():
+        kinds = [f for f in faults.OF_THE_CLUSTER if number % 3 == 0 or f not in faults.SLOW]
         of_a_pod = chance.sample(faults.OF_A_POD, len(faults.OF_A_POD))
-        of_the_cluster = chance.sample(faults.OF_THE_CLUSTER, len(faults.OF_THE_CLUSTER))
-        if is_paired:
+        of_the_cluster = chance.sample(kinds, len(kinds))
+        if number % 2 == 0:
             steps = list(itertools.zip_longest(of_the_cluster, of_a_pod))
         else:
             steps = [(fault, None) for fault in of_the_cluster + of_a_pod]
@@ -38,6 +42,13 @@ def mixed_faults(rig, options):
                 return
             progress(rig, " with ".join(faults.name(each) for each in (fault, inside) if each))
             faults.inject(rig, fault, inside)
+
+
+def chosen_faults(rig, names):
+    faults.inject(rig, faults.scale_to_three)
+    for fault in map(KINDS.get, names):
+        progress(rig, faults.name(fault))
+        faults.inject(rig, fault)
 
 
 def rolling_restarts(rig, count):
@@ -59,15 +70,20 @@ def end_on_the_fastest_build(rig):
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
     parser.add_argument("--records", type=int, default=1_000_000, help="at least (1,000,000)")
-    parser.add_argument("--faults", type=int, default=50, help="at least (50), and one of each")
+    parser.add_argument("--faults", type=int, default=200, help="at least (200), and one of each")
     parser.add_argument("--restarts", type=int, help="instead, clean restarts on one broker")
-    add_options(parser, rate=3000)
+    parser.add_argument(
+        "--only", nargs="+", choices=KINDS, metavar="FAULT", help="instead, these: %(choices)s"
+    )
+    add_options(parser, rate=1000)
     options = parser.parse_args()
 
-    deadline = 600 + 30 * (options.restarts or options.faults) + options.records / options.rate
+    deadline = 780 + 30 * (options.restarts or options.faults) + options.records / options.rate
     with own_rig(options, brokers=1 if options.restarts else 3, deadline=deadline) as rig:
         if options.restarts:
             rolling_restarts(rig, options.restarts)
+        elif options.only:
+            chosen_faults(rig, options.only)
         else:
             mixed_faults(rig, options)
         end_on_the_fastest_build(rig)
@@ -77,9 +93,9 @@ def main():
 
     print_summary(evidence)
     problems = list(evidence.violations)
-    problems += [
-        f"{build} carried nothing" for build in BUILDS if not evidence.emits_written[build]
-    ]
+    if not options.only:
+        idle = [build for build in BUILDS if not evidence.emits_written[build]]
+        problems += [f"{build} carried nothing" for build in idle]
     if evidence.records != rig.load.sent:
         problems.append(f"the load was {rig.load.sent} records, and the cluster did not keep them")
     return verdict(problems)

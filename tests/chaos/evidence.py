@@ -19,6 +19,8 @@ class Evidence:
     violations: list[Violation]
     # By the sidecar's build.
     emits_written: Counter
+    # As `Rig.moves`.
+    moves: list[tuple[str, float]]
 
     @property
     def records(self):
@@ -57,7 +59,7 @@ def gather(rig):
         arrivals={p: [r.timestamp / 1000 for r in each.values()] for p, each in inputs.items()},
         deliveries=[each for journal in rig.journals for each in _deliveries(journal)],
         outputs=outputs,
-        commits=list(_commits(read(OFFSETS_TOPIC), rig.stage.group(), topics["in"])),
+        commits=list(commits_in(read(OFFSETS_TOPIC), rig.stage.group(), topics["in"])),
         faults=rig.faults,
         emit_count=lambda _, offset: emit_count(offset),
         started=rig.started,
@@ -66,7 +68,7 @@ def gather(rig):
     emits_written = Counter()
     for journal, build in rig.journals.items():
         emits_written[build] += by_journal[int(journal.stem)]
-    return Evidence(history, check(history) + changed[:5], emits_written)
+    return Evidence(history, check(history) + changed[:5], emits_written, rig.moves)
 
 
 def _deliveries(journal):
@@ -84,7 +86,7 @@ def _deliveries(journal):
     return batches.values()
 
 
-def _commits(records, group, topic):
+def commits_in(records, group, topic):
     """An offset's key is type 1, group, topic, partition. Its value is a version, the offset..."""
     names = b"".join(struct.pack(">h", len(name)) + name.encode() for name in (group, topic))
     prefix = struct.pack(">h", 1) + names

@@ -5,17 +5,17 @@ a pod can fall inside it.
 """
 
 import contextlib
-import os
 import signal
-import subprocess
 import threading
 import time
 from collections import Counter
 
 from confluent_kafka.admin import NewPartitions
 
-from tests.chaos.brokers import OFFSETS_TOPIC, PATIENCE
+from tests.chaos.brokers import OFFSETS_TOPIC, PATIENCE, read_answer
+from tests.chaos.freezing import frozen
 from tests.chaos.rig import SESSION_SECONDS
+from tests.chaos.unclean import unclean_election
 from tests.support.kafka import Kafka
 from tests.support.proxy import Api
 from tests.support.wait import wait_until
@@ -105,17 +105,31 @@ def kill_broker(rig, meanwhile):
 
 
 def stop_broker(rig, meanwhile):
-    node = _a_leader(rig)
-    node.stop()
-    _do_without(rig, node, meanwhile)
-    node.start()
-    rig.brokers.wait_until_whole()
+    _stop_and_start(rig, _a_leader(rig), meanwhile)
+
+
+def roll_brokers(rig, meanwhile):
+    """As an upgrade does: each stops as soon as the one before it is in sync again."""
+    first, *others = rig.chance.sample(list(rig.brokers.nodes.values()), len(rig.brokers.nodes))
+    _stop_and_start(rig, first, meanwhile)
+    for node in others:
+        _stop_and_start(rig, node, lambda: None)
 
 
 def freeze_broker(rig, meanwhile):
     node = _a_leader(rig)
     with frozen(node.pid):
-        _do_without(rig, node, meanwhile)
+        _do_without_timed(rig, node, meanwhile)
+    rig.brokers.wait_until_whole()
+
+
+def cut_off_broker(rig, meanwhile):
+    """From the controller alone. The pods still reach it, and it tells them that it leads."""
+    partition = rig.stage.topics["in"], rig.chance.randrange(rig.partitions)
+    node = rig.brokers.nodes[rig.brokers.placements()[partition].leader]
+    with rig.brokers.cluster.cut_off(node):
+        _do_without_timed(rig, node, meanwhile)
+        assert partition in rig.brokers.led_by(node), f"broker {node.id} knew it was deposed"
     rig.brokers.wait_until_whole()
 
 
@@ -174,14 +188,36 @@ def lose_answers(rig, meanwhile):
         rig.proxy.intercept(api, None)
 
 
+def impose_quotas(rig, meanwhile):
+    """On writes and then on fetches. Every partition must go on committing under each."""
+    # A backlog would go out in huge batches, for which a broker exacts a wait of minutes.
+    rig.wait_for_lanes(
+        lambda lanes: (
+            rig.load.sent - sum(lane["committed_offset"] for lane in lanes.values()) < rig.rate
+        ),
+        "the pods to be within a second of the load",
+    )
+    with _throttled(rig, "keyed", "produce", Api.PRODUCE):
+        rig.wait_until_flowing()
+    with _throttled(rig, "in", "fetch", Api.FETCH):
+        meanwhile()
+        rig.wait_until_flowing()
+
+
 _API_VERSIONS = 18
+# A record has about 120 bytes, so the busiest of three brokers moves at least twice this.
+_QUOTA_BYTES_A_RECORD = 20
 
 OF_A_POD = [kill_sidecar, freeze_sidecar, kill_streamlet, freeze_streamlet, fail_batches]
 OF_A_POD += [restart_pod]
 OF_THE_CLUSTER = [kill_broker, stop_broker, freeze_broker, move_leaders, move_coordinator]
-OF_THE_CLUSTER += [add_partitions, cut_connections, lose_answers]
+OF_THE_CLUSTER += [add_partitions, cut_connections, lose_answers, cut_off_broker, impose_quotas]
+# These take several times as long as the others.
+SLOW = [unclean_election, roll_brokers]
+OF_THE_CLUSTER += SLOW
 # After any other fault, a record that is delivered twice is a broken promise.
 MAY_REPEAT = {kill_sidecar, freeze_sidecar, kill_streamlet, kill_broker, freeze_broker}
+MAY_REPEAT |= {cut_off_broker, unclean_election}
 
 
 def name(fault):
@@ -215,16 +251,50 @@ def _do_without(rig, node, meanwhile):
     rig.wait_until_flowing()
 
 
-@contextlib.contextmanager
-def frozen(pid):
-    def signal_and_see(number, is_stopped):
-        os.kill(pid, number)
-        ask = ["ps", "-o", "stat=", "-p", str(pid)]
-        wait_until(
-            lambda: subprocess.check_output(ask).strip().startswith(b"T") == is_stopped,
-            f"process {pid} to act on {number.name}",
-        )
+def _do_without_timed(rig, node, meanwhile):
+    """Notes when the leaders moved, unless a pod's fault came between and spoils the timing."""
+    fault = rig.faults[-1]
+    meanwhile()
+    rig.brokers.wait_until_replaced(node)
+    if rig.faults[-1] is fault:
+        rig.moves.append((fault.what, time.time()))
+    # A commit of what the pods had fetched already would not show that they found the leaders.
+    rig.wait_until_past(rig.brokers.end_offsets(rig.stage.topics["in"], but=node))
 
-    signal_and_see(signal.SIGSTOP, is_stopped=True)
+
+def _stop_and_start(rig, node, meanwhile):
+    node.stop()
+    _do_without(rig, node, meanwhile)
+    node.start()
+    rig.brokers.wait_until_whole()
+
+
+@contextlib.contextmanager
+def _throttled(rig, port, quota, api):
+    """A quota that the brokers are seen to enforce, and that the pods count."""
+    waits = []
+
+    def watch(exchange):
+        answer = exchange.forward()
+        version = int.from_bytes(exchange.request[2:4])
+        waits.append(read_answer(api, version, answer).throttle_time.total_seconds())
+        return answer
+
+    def counted():
+        metrics = (
+            pod.sidecar.metric("flow_throttled_seconds_total", port=port, quota=quota)
+            for pod in rig.pods
+        )
+        return sum(filter(None, metrics))
+
+    before = counted()
+    setting = "producer_byte_rate" if quota == "produce" else "consumer_byte_rate"
+    # A port's client id is by default what its group's name would be.
+    client_id = rig.stage.group(port)
+    rig.proxy.intercept(api, watch)
+    rig.brokers.set_quota(client_id, setting, _QUOTA_BYTES_A_RECORD * rig.rate)
+    wait_until(lambda: sum(waits) >= 3, f"the brokers to enforce the {quota} quota", PATIENCE)
+    rig.proxy.intercept(api, None)
+    wait_until(lambda: counted() > before, f"the pods to count the {quota} quota", PATIENCE, 0.2)
     yield
-    signal_and_see(signal.SIGCONT, is_stopped=False)
+    rig.brokers.set_quota(client_id, setting, None)

@@ -3,8 +3,10 @@
 import contextlib
 import faulthandler
 import time
+from bisect import bisect_left
 from collections import defaultdict
 from itertools import pairwise
+from math import inf
 from pathlib import Path
 
 from sidecar.local.tether import scratch_folder
@@ -62,6 +64,8 @@ def print_summary(evidence):
     for what, each in sorted(pauses.items()):
         print(f"{what:20}{len(each):6}  {max(each):.1f} s")
 
+    _print_recoveries(evidence)
+
     print(f"\n{'protocol':10}{'kernel':10}emits written")
     for build, count in sorted(evidence.emits_written.items()):
         print(f"{build.protocol:10}{build.kernel:10}{count:,}")
@@ -85,6 +89,33 @@ def verdict(problems):
 
 def _may_repeat(history, at):
     return any(fault.may_repeat and fault.start <= at <= fault.end for fault in history.faults)
+
+
+def recovery(history, moved):
+    """For the slowest partition, the time from the leaders' move to its next commit, and to its
+    commit of a record from after the move. Last, how long the load took to write such a record.
+    """
+    waits = []
+    for source, arrivals in history.arrivals.items():
+        # A partition that was added later has no part in it.
+        if 0 < (first := bisect_left(arrivals, moved)) < len(arrivals):
+            commits = [c for c in history.commits if c.source == source and c.at >= moved]
+            newer = next((c.at for c in commits if c.offset > history.inputs[source][first]), inf)
+            waits.append((commits[0].at if commits else inf, newer, arrivals[first]))
+    return [max(each) - moved for each in zip(*waits, strict=True)]
+
+
+def _print_recoveries(evidence):
+    recoveries = defaultdict(list)
+    for what, moved in evidence.moves:
+        recoveries[what].append(recovery(evidence.history, moved))
+    if recoveries:
+        print("\nThe longest from the leaders' move until every partition had")
+        print(f"{'fault':20}{'timed':>6}{'a commit':>12}{'a new record committed':>24}", end="")
+        print(f"{'a new record':>14}")
+    for what, each in sorted(recoveries.items()):
+        commit, newer, record = map(max, zip(*each, strict=True))
+        print(f"{what:20}{len(each):6}{commit:10.1f} s{newer:22.1f} s{record:12.1f} s")
 
 
 def _longest_pauses(history):

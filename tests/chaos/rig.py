@@ -99,6 +99,8 @@ class Rig:
         self.chance = random.Random(seed)
         self.rate, self._seed = rate, seed
         self.pods, self.faults, self.partitions = [], [], 4
+        # The name of a fault, and when it was seen to have moved a silent broker's partitions.
+        self.moves = []
         # Each streamlet process's journal, and the build of the sidecar beside it.
         self.journals = {}
         self.poison = folder / "poison"
@@ -182,6 +184,12 @@ class Rig:
                 if number != but
             ),
             "every partition to commit",
+        )
+
+    def wait_until_past(self, offsets):
+        self.wait_for_lanes(
+            lambda lanes: all(lanes[n]["committed_offset"] > end for n, end in offsets.items()),
+            f"the commits to pass {offsets}",
         )
 
     def finish(self):

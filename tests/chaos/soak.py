@@ -13,6 +13,7 @@ from typing import NamedTuple
 from tests.chaos import faults
 from tests.chaos.brokers import PATIENCE
 from tests.chaos.evidence import gather
+from tests.chaos.freezing import frozen
 from tests.chaos.report import add_options, own_rig, print_summary, progress, verdict
 from tests.support.proxy import Api
 from tests.support.wait import wait_until
@@ -83,7 +84,7 @@ def broker_down(rig):
 
 def broker_frozen(rig):
     [node] = rig.brokers.nodes.values()
-    with faults.frozen(node.pid):
+    with frozen(node.pid):
         _wait_for_outage(rig)
 
 

@@ -1,15 +1,20 @@
 """Short forms of the runs with real faults."""
 
+import itertools
+import random
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from tests.chaos import faults
+from tests.chaos.__main__ import KINDS, rounds
 from tests.chaos.evidence import gather
+from tests.chaos.report import recovery
 from tests.chaos.rig import Rig
 from tests.chaos.soak import Usage, leaks
-from tests.support.history import Rule
+from tests.support.history import Commit, History, Rule
 from tests.support.kafka import require_real_kafka
 from tests.support.proxy import Api
 from tests.support.wait import wait_until
@@ -24,6 +29,23 @@ def test_one_fault_of_each_kind_on_three_brokers(processes):
     run = processes.run(command, name="chaos", cwd=Path(__file__).parents[2], timeout=840)
     assert run.returncode == 0
     assert "Every promise was kept." in run.output
+
+
+def test_the_first_round_has_every_kind_and_200_faults_have_each_several_times():
+    plan = rounds(random.Random(1))
+    planned = (fault for steps in plan for step in steps for fault in step if fault)
+    first = list(itertools.islice(planned, 200))
+    assert set(KINDS.values()) <= set(first[: len(KINDS) + 2])
+    assert min(Counter(first).values()) >= 3
+
+
+def test_a_recovery_lasts_until_the_slowest_partition_commits_a_new_record():
+    history = History(
+        inputs={"slow": [0, 1], "quick": [0, 1], "added later": [0]},
+        arrivals={"slow": [5, 12], "quick": [5, 11], "added later": [90]},
+        commits=[Commit("quick", 2, 11.5), Commit("slow", 1, 13), Commit("slow", 2, 30)],
+    )
+    assert recovery(history, moved=10) == [3, 20, 2]
 
 
 def test_rolling_restarts_under_load_repeat_nothing(kafka, tmp_path):
