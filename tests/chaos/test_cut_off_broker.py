@@ -26,8 +26,6 @@ def stage(brokers, processes, tmp_path):
     """Broker 1, the first to bootstrap from, leads the inlet and nothing else."""
     kafka = Kafka(brokers.bootstrap_servers, {"log_level": 0})
     first, second = brokers.nodes.values()
-    # A test that failed has left a broker on its way back.
-    brokers.wait_until_whole()
     inlet = brokers.create_topic("in", [first, second])
     outlet = brokers.create_topic("out", [second])
     stage = Stage(kafka, processes, tmp_path, {"in": inlet}, {"out": outlet})
@@ -43,11 +41,14 @@ def stage(brokers, processes, tmp_path):
 @contextlib.contextmanager
 def first_deposed(brokers, topic):
     first = brokers.nodes[1]
-    with brokers.cluster.cut_off(first):
-        brokers.wait_until_replaced(first)
-        yield
-        assert (topic, 0) in brokers.led_by(first), "the broker found out"
-    brokers.wait_until_whole()
+    try:
+        with brokers.cluster.cut_off(first):
+            brokers.wait_until_replaced(first)
+            yield
+            assert (topic, 0) in brokers.led_by(first), "the broker found out"
+    finally:
+        # The next test shares the cluster.
+        brokers.wait_until_whole()
 
 
 def wait_for_commit(sidecar, offset):
