@@ -246,7 +246,12 @@ class Network:
         ours, theirs = _Wire(server, lambda: self.is_dead), _Wire(server, bool)
         ours.peer, theirs.peer, theirs.protocol = theirs, ours, server
         server.connection_made(theirs)
-        return Socket(ours, broker.cluster.versions, ours.close)
+
+        def close():
+            server.is_abandoned = True
+            ours.close()
+
+        return Socket(ours, broker.cluster.versions, close)
 
 
 @contextlib.asynccontextmanager

@@ -33,9 +33,15 @@ def replay(seed):
     return 1 if world.violations else 0
 
 
+def _prepare():
+    # A run's garbage is one great cycle, so looking for it during the run is wasted.
+    gc.freeze()
+    gc.set_threshold(200_000)
+
+
 def sweep(seeds, jobs):
     started, totals, failures = time.monotonic(), Counter(), Counter()
-    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), gc.freeze) as pool:
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _prepare) as pool:
         results = pool.map(summarise, seeds, chunksize=50)
         for seed, (violations, counts) in zip(seeds, results, strict=True):
             totals.update(counts)

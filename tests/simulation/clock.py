@@ -23,7 +23,7 @@ class _NumberedTask(asyncio.Task):
 
 
 class VirtualLoop(asyncio.BaseEventLoop):
-    """It has no I/O. Its own timers and turns halve the time that a run takes."""
+    """It has no I/O. Having timers and turns of its own makes a run much quicker."""
 
     def __init__(self):
         super().__init__()

@@ -8,6 +8,7 @@ Where there is a choice, the newest version here is the last without tagged fiel
 rejects a tag that it does not know.
 """
 
+import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
@@ -41,6 +42,9 @@ Fields = SimpleNamespace
 Versions = Mapping[int, tuple[int, int]]
 Response = TypeVar("Response", covariant=True)
 
+# API key, version, correlation id, and the length of the client id.
+_HEADER = struct.Struct(">hhih")
+
 
 class Codec:
     """One version of one request."""
@@ -52,23 +56,17 @@ class Codec:
         response = getattr(module, f"{_title(name)}Response")
         self.version = version
         self._key = request.__api_key__
-        self._write_header: Any = entity_writer(request.__header_schema__)
+        self._no_tags = b"\0" if request.__flexible__ else b""
         self._write: Any = entity_writer(request)
         self._read_header: Any = entity_reader(response.__header_schema__)
         self._read: Any = entity_reader(response)
 
     def encode(self, request: Fields, correlation_id: int, client_id: str) -> list[bytes]:
         """In pieces, so that a batch of records is not copied."""
-        pieces: list[bytes] = []
-        sink = Fields(write=pieces.append)
-        header = Fields(
-            request_api_key=self._key,
-            request_api_version=self.version,
-            correlation_id=correlation_id,
-            client_id=client_id,
-        )
-        self._write_header(sink, header)
-        self._write(sink, request)
+        name = client_id.encode()
+        header = _HEADER.pack(self._key, self.version, correlation_id, len(name))
+        pieces = [header + name + self._no_tags]
+        self._write(Fields(write=pieces.append), request)
         return pieces
 
     def decode(self, frame: memoryview, correlation_id: int) -> Any:
