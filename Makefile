@@ -37,7 +37,7 @@ test-versions: .venv/has-dev
 	$(BIN)/pytest -m long tests/integration/test_tiered_storage.py tests/integration/test_quotas.py
 
 simulate: .venv/has-dev
-	$(BIN)/python -m tests.simulation --seeds 10000
+	$(BIN)/python -m tests.simulation --seeds 100000
 
 chaos: .venv/has-dev
 	$(BIN)/python -m tests.chaos

@@ -33,7 +33,6 @@ _BY_CODE = {
     ErrorCode.not_enough_replicas: Reason.NOT_ENOUGH_REPLICAS,
     ErrorCode.not_enough_replicas_after_append: Reason.NOT_ENOUGH_REPLICAS,
     ErrorCode.request_timed_out: Reason.BROKER_SLOW,
-    ErrorCode.unstable_offset_commit: Reason.OPEN_TRANSACTION,
 }
 
 

@@ -209,11 +209,12 @@ class Driver:
             self._alarm_moved.set()
 
     async def _write(self, write: Write) -> None:
-        partition, started, task = write.partition, self._now(), asyncio.current_task()
+        # By id: a cancelled task keeps this frame, and a cycle would keep the emits with it.
+        partition, started, task_id = write.partition, self._now(), id(asyncio.current_task())
 
         def delayed(failure: Failure) -> None:
             # A cancelled write can still be told of trouble before its task next runs.
-            if self._writes.get(partition) is task:
+            if id(self._writes.get(partition)) == task_id:
                 if failure.reason is not Reason.QUOTA:
                     self._observe(events.WriteFailed(partition.inlet))
                 self._machine.write_delayed(partition, failure)

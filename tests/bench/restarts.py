@@ -9,7 +9,7 @@ from bisect import bisect_right
 from dataclasses import asdict
 from typing import NamedTuple
 
-from confluent_kafka import ConsumerGroupState
+from confluent_kafka import ConsumerGroupState, KafkaException
 
 from sidecar.local.tether import scratch_folder
 from tests.bench.check import WrongOutput
@@ -21,10 +21,11 @@ from tests.support.processes import Processes, free_port
 from tests.support.wait import wait_until
 
 PARTITIONS, REPLICAS = 200, 3
-_RECORDS_A_SECOND_EACH = 3
+# More would fill two cores while a replica starts, and measure that instead of the rebalance.
+_RECORDS_A_SECOND_EACH = 1
 # The partitions get their records in so many turns, so that a pause of the whole group is met
 # by a record soon after it begins.
-_TURNS = 4
+_TURNS = 10
 # Seldom, because asking takes CPU from the replicas.
 _LOOK_EVERY = 0.2
 
@@ -130,7 +131,11 @@ class _Replicas:
         for child in self._sidecars.values():
             assert child.running, f"a sidecar exited: {child.output[-2000:]}"
         name = self._job.group
-        group = self._kafka.admin.describe_consumer_groups([name])[name].result(TIMEOUT)
+        try:
+            group = self._kafka.admin.describe_consumer_groups([name])[name].result(TIMEOUT)
+        except KafkaException:
+            # A new broker's coordinator is still loading.
+            return None
         if group.state != ConsumerGroupState.STABLE or len(group.members) != len(self._sidecars):
             return None
         shares = {each.member_id: each.assignment.topic_partitions for each in group.members}

@@ -22,18 +22,18 @@ def commit_before_write():
 
 def leak():
     """Keeps all emits, and a task, a thread and a socket for each assignment."""
-    write, commit, kept, epochs = KafkaLog.write, KafkaLog.commit, [], set()
+    write, commit, kept, seen = KafkaLog.write, KafkaLog.commit, [], set()
 
     async def write_and_keep(self, emits, delayed):
         kept.append(emits)
         await write(self, emits, delayed)
 
-    async def commit_and_keep(self, inlet, epoch, offsets):
-        if epoch not in epochs:
-            epochs.add(epoch)
+    async def commit_and_keep(self, inlet, offsets, epochs):
+        if max(epochs.values()) not in seen:
+            seen.add(max(epochs.values()))
             kept.extend([socket.socket(), asyncio.create_task(asyncio.Event().wait())])
             threading.Thread(target=threading.Event().wait, daemon=True).start()
-        await commit(self, inlet, epoch, offsets)
+        await commit(self, inlet, offsets, epochs)
 
     KafkaLog.write, KafkaLog.commit = write_and_keep, commit_and_keep
 

@@ -5,7 +5,8 @@ import contextlib
 import socket
 
 from sidecar.config.settings import Connection
-from sidecar.kafka.cluster import Cluster
+from sidecar.kafka.client.client import KafkaClient
+from sidecar.kafka.settings import client_config
 
 
 def test_questions_for_any_broker_wait_for_a_frozen_one_only_once(kafka):
@@ -16,8 +17,9 @@ def test_questions_for_any_broker_wait_for_a_frozen_one_only_once(kafka):
     async def ask_three_times(frozen):
         servers = (frozen.getsockname(), (host, int(port)))
         settings = Connection(bootstrap_servers=servers, client_id="test", request_timeout=2)
-        with contextlib.closing(Cluster(settings, topic)) as cluster:
-            return await asyncio.gather(*(cluster.partition_counts([topic]) for _ in range(3)))
+        with contextlib.closing(KafkaClient(client_config([settings]))) as client:
+            answers = await asyncio.gather(*(client.describe([topic]) for _ in range(3)))
+        return [{each.name: len(each.partitions) for each in x.topics} for x in answers]
 
     with socket.create_server(("127.0.0.1", 0)) as frozen:
         assert asyncio.run(ask_three_times(frozen)) == [{topic: 1}] * 3

@@ -39,7 +39,7 @@ class Weather:
         """Of one frame, in either direction."""
         return 0.001
 
-    def loses_answer(self, api):
+    def loses_answer(self, call):
         return False
 
     def throttle(self, quota):
@@ -48,7 +48,7 @@ class Weather:
 
     def error(self, api, topic=None, number=None, batch=None):
         """A code to answer with, instead of carrying out the request."""
-        return None
+        return 0
 
     def read_time(self, topic, number):
         """Of a read from tiered storage, which is cancelled when the fetch's wait ends."""

@@ -87,7 +87,7 @@ class _Poll:
         self._logs = []
 
     def _read(self):
-        """By partition: its code, ends, preferred replica, records, aborted transactions and log."""
+        """By partition: its code, ends, preferred replica, records, aborted transactions, log."""
         call, request = self._call, self._call.request
         read, room, has_news, is_first = {}, request.max_bytes, False, True
         for (topic, number), asked in self._session.wanted.items():

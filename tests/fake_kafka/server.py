@@ -144,7 +144,7 @@ class ServerConnection(asyncio.Protocol):
             self._held = call, frame, throttle
             return
         self._call = None
-        if call.weather.loses_answer(call.api):
+        if call.weather.loses_answer(call):
             self.hang_up()
             return
         self._transport.write(len(frame).to_bytes(4) + frame)

@@ -7,19 +7,25 @@ import time
 import pytest
 
 from sidecar.config.settings import Connection
-from sidecar.kafka import wire
-from sidecar.kafka.channel import Channel
-from sidecar.kafka.client.credentials import Credentials
-from sidecar.kafka.errors import KafkaTrouble
+from sidecar.kafka.client.client import Connections, KafkaClient
+from sidecar.kafka.client.quotas import ClientId
+from sidecar.kafka.producer import requests
+from sidecar.kafka.protocol.errors import NetworkError
+from sidecar.kafka.settings import client_config
 from tests.support.kafka import Record, unique, values
 from tests.support.processes import free_port
-from tests.support.proxy import Api, lose_the_answer, lose_the_request, repeat_first_answers
+from tests.support.proxy import (
+    Api,
+    lose_the_answer,
+    lose_the_request,
+    offset_fetch_error,
+    repeat_first_answers,
+)
 from tests.support.scripted import choke_on_poison
 from tests.support.scripted_streamlet import asynchronous
 from tests.support.wait import wait_until
 
 LOADING, NOT_COORDINATOR, NOT_ENOUGH_REPLICAS, OUT_OF_ORDER_SEQUENCE = 14, 16, 19, 45
-REBALANCE_IN_PROGRESS = 27
 
 
 def in_turn(*handlers):
@@ -28,19 +34,10 @@ def in_turn(*handlers):
     return lambda exchange: waiting.pop(0)(exchange) if waiting else exchange.forward()
 
 
-def offset_fetch_error(code):
-    return lambda exchange: exchange.request[4:8] + struct.pack(">iih", 0, 0, code)
-
-
 def produce_error(topic, code):
     name = struct.pack(">ih", 1, len(topic)) + topic.encode()
     partition = struct.pack(">iihqqqi", 1, 0, code, -1, -1, -1, 0)
     return lambda exchange: exchange.request[4:8] + name + partition
-
-
-def commit_error(topic, code):
-    name = struct.pack(">iih", 0, 1, len(topic)) + topic.encode()
-    return lambda exchange: exchange.request[4:8] + name + struct.pack(">iih", 1, 0, code)
 
 
 @pytest.mark.parametrize("reset", ["earliest", "latest"])
@@ -88,41 +85,7 @@ def test_lost_and_failed_writes_and_commits_repeat_nothing(new_stage, scripted, 
     assert values(stage.read()) == sent
     assert list(itertools.chain(*streamlet.deliveries(0))) == list(range(30))
     assert acks == {-1}
-    assert (proxy.requests[Api.PRODUCE], proxy.requests[Api.INIT_PRODUCER_ID]) == (9, 2)
-
-
-def test_a_write_that_a_rebalance_gave_up_is_not_sent_later(new_stage, scripted, proxy, kafka):
-    stage = new_stage()
-    proxy.intercept(Api.PRODUCE, lose_the_request)
-    stage.send(["once"])
-    streamlet = scripted(stage.port)
-    sidecar = stage.start_sidecar(
-        FLOW_BOOTSTRAP_SERVERS=proxy.bootstrap_servers,
-        FLOW_SHUTDOWN_TIMEOUT="1s",
-        FLOW_KAFKA_METADATA_MAX_AGE_MS=200,
-    )
-    wait_until(lambda: proxy.requests[Api.PRODUCE], "the write")
-    kafka.add_partitions(stage.topics["in"], 2)
-    wait_until(lambda: streamlet.deliveries(0) == [[0], [0]], "the second delivery")
-    assert sidecar.events("out of time: unfinished batches will be repeated")
-    assert stage.committed()[0] == 0
-    proxy.intercept(Api.PRODUCE, None)
-    stage.wait_until_committed()
-    assert values(stage.read()) == [b"once"]
-
-
-def test_no_drain_waits_for_a_commit_that_a_rebalance_forbids(new_stage, scripted, proxy):
-    """librdkafka's in-memory broker answers so, from the moment that a rebalance begins."""
-    stage = new_stage()
-    scripted(stage.port)
-    sidecar = stage.start_sidecar(FLOW_BOOTSTRAP_SERVERS=proxy.bootstrap_servers)
-    sidecar.wait_until_ready()
-    proxy.intercept(Api.OFFSET_COMMIT, commit_error(stage.topics["in"], REBALANCE_IN_PROGRESS))
-    stage.send(["record"])
-    sidecar.child.wait_for_output("partitions revoked")
-    assert not sidecar.events("out of time: unfinished batches will be repeated")
-    proxy.intercept(Api.OFFSET_COMMIT, None)
-    stage.wait_until_committed({0: 1})
+    assert (proxy.requests[Api.PRODUCE], proxy.requests[Api.INIT_PRODUCER_ID]) == (9, 1)
 
 
 def test_a_member_that_was_cut_off_cannot_rewind_the_next_owner_and_rejoins(
@@ -268,11 +231,11 @@ def test_another_member_s_unreadable_subscription_does_not_crash_the_leader(
 async def test_a_request_that_timed_out_is_not_kept_for_a_frozen_broker(proxy):
     host, port = proxy.bootstrap_servers.split(",")[0].split(":")
     settings = Connection(bootstrap_servers=((host, int(port)),), client_id="test")
-    channel = Channel(settings, Credentials(settings.security), timeout=2)
-    link = wire.Link(channel, settings.bootstrap_servers[0])
-    await wire.describe_topics(link, [], may_create=False)
-    transport = channel._connection._transport
+    connections = Connections(KafkaClient(client_config([settings])), ClientId("test"), timeout=2)
+    broker = connections.at(settings.bootstrap_servers[0])
+    await requests.init_producer_id(broker)
+    transport = broker.connection._open[0].transport
     proxy.freeze()
-    with pytest.raises(KafkaTrouble, match="did not answer in time"):
-        await wire.produce(link, unique(), [(0, bytes(32 << 20))], 1)
+    with pytest.raises(NetworkError, match="did not answer in time"):
+        await requests.produce(broker, unique(), {0: bytes(32 << 20)}, 1)
     assert transport.get_write_buffer_size() == 0

@@ -1,7 +1,6 @@
 """Runs the sidecar's delivery code through seeded faults on a virtual clock, and checks it."""
 
 import argparse
-import gc
 import multiprocessing
 import os
 import sys
@@ -9,7 +8,7 @@ import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
-from tests.simulation.runs import kernel_for, simulate, summarise
+from tests.simulation.runs import kernel_for, prepare_process, simulate, summarise
 
 _FAILURES_SHOWN = 20
 
@@ -33,15 +32,9 @@ def replay(seed):
     return 1 if world.violations else 0
 
 
-def _prepare():
-    # A run's garbage is one great cycle, so looking for it during the run is wasted.
-    gc.freeze()
-    gc.set_threshold(200_000)
-
-
 def sweep(seeds, jobs):
     started, totals, failures = time.monotonic(), Counter(), Counter()
-    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _prepare) as pool:
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), prepare_process) as pool:
         results = pool.map(summarise, seeds, chunksize=50)
         for seed, (violations, counts) in zip(seeds, results, strict=True):
             totals.update(counts)

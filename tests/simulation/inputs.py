@@ -1,4 +1,4 @@
-"""One inlet partition's log through a run: what arrives, what is cut off, and what takes its place."""
+"""One inlet partition through a run: what arrives, what is cut off, and what takes its place."""
 
 from collections import deque
 

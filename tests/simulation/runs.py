@@ -1,5 +1,6 @@
 """Running one seed."""
 
+import gc
 import os
 from importlib import import_module
 from importlib.util import find_spec
@@ -20,6 +21,12 @@ if find_spec("sidecar.records._kernel"):
 def kernel_for(seed):
     """Seeds take the kernels in turn, unless FLOW_KERNEL names one."""
     return os.environ.get("FLOW_KERNEL") or list(KERNELS)[seed % len(KERNELS)]
+
+
+def prepare_process():
+    # A run's garbage is one great cycle, so looking for it during the run is wasted.
+    gc.freeze()
+    gc.set_threshold(200_000)
 
 
 def simulate(seed, *, kernel=None, is_tracing=False):

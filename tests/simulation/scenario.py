@@ -144,7 +144,7 @@ class Scenario:
 
     @property
     def patience(self):
-        """How long a healthy partition may wait: for an owner, out a slow neighbour, for its turn."""
+        """How long a healthy partition may wait: for an owner, a slow neighbour and its turn."""
         turn = self.work_time(16) + 3 * self.max_latency
         slow = ("hanging record", "overflowing record", "late answers")
         # After a crash, a suspect may wait for a slow batch, and be one.

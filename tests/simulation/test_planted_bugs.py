@@ -4,10 +4,17 @@ import pytest
 
 from sidecar.delivery import machine, redelivery
 from sidecar.delivery.budget import Budget
-from sidecar.delivery.commits import Assignment
+from sidecar.delivery.commits import Commits
 from sidecar.delivery.lane import Blame, Lane
 from sidecar.delivery.machine import Machine
 from sidecar.delivery.turns import Turns
+from sidecar.kafka.consumer.consumer import Consumer
+from sidecar.kafka.consumer.fetcher import Fetcher
+from sidecar.kafka.consumer.offsets import Position
+from sidecar.kafka.consumer.partition import PartitionState
+from sidecar.kafka.producer.accumulator import Accumulator
+from sidecar.kafka.producer.producer import Producer
+from sidecar.kafka.protocol.errors import KafkaError
 from sidecar.process.flights import Flights
 from sidecar.runtime.driver import Driver
 from tests.simulation import watch
@@ -33,11 +40,10 @@ def plant(rule, owner, name, first_seed=0):
 @plant(Rule.COMMIT_BEFORE_WRITE, Machine, "_accept")
 def commit_before_the_write(real, self, lane, span, emits, now):
     real(self, lane, span, emits, now)
-    lane.confirm(span.end, now)
-    self._assignments[lane.partition.inlet].note_progress(lane)
+    self._confirm(lane, span.end, now)
 
 
-@plant(Rule.COMMIT_BEFORE_ACK, Assignment, "start_commit")
+@plant(Rule.COMMIT_BEFORE_ACK, Commits, "start")
 def commit_what_was_sent(real, self, now):
     commit = real(self, now)
     for lane in self._committing:
@@ -45,7 +51,7 @@ def commit_what_was_sent(real, self, now):
     return commit
 
 
-@plant(Rule.COMMIT_BACKWARDS, Assignment, "finish_commit", first_seed=35)
+@plant(Rule.COMMIT_BACKWARDS, Commits, "finish", first_seed=35)
 def go_back_after_a_failed_commit(real, self, failure, now):
     lanes = real(self, failure, now)
     for lane in lanes if failure else ():
@@ -71,17 +77,17 @@ def write_the_newest_batch_first(real, self, lane, span, emits, now):
 
 
 @plant(Rule.TWO_IN_FLIGHT, Machine, "revoked", first_seed=8)
-def free_the_slots_in_a_rebalance(real, self, inlet):
-    real(self, inlet)
+def free_the_slots_in_a_rebalance(real, self, inlet, numbers):
+    real(self, inlet, numbers)
     for flight in self._turns.flights:
-        if flight.partition.inlet == inlet:
+        if flight.partition.inlet == inlet and flight.partition.number in numbers:
             self._turns._by_partition.pop(flight.partition, None)
             flight.partition = flight.partition._replace(number=-flight.id)
             self._turns._by_partition[flight.partition] = flight
 
 
 @plant(Rule.REPEAT, Machine, "is_drained", first_seed=1)
-def do_not_drain(real, self, inlet, now):
+def do_not_drain(real, self, partition, now):
     return True
 
 
@@ -131,6 +137,44 @@ def never_show_a_stall(real, lane, obstacle, now):
 def drain_without_a_deadline(real, self, *arguments):
     real(self, *arguments)
     self._drain_time = None
+
+
+# In the Kafka client.
+
+
+@plant(watch.SKIPPED, PartitionState, "needs_validation")
+def do_not_check_the_epoch_after_an_election(real, self, offset):
+    self.is_validated = True
+    return False
+
+
+@plant(watch.SKIPPED, Fetcher, "position")
+def commit_without_the_epoch(real, self, number, offset):
+    return Position(offset)
+
+
+@plant(watch.NOT_THE_OWNER, Consumer, "_commit")
+def commit_for_a_released_partition(real, self, generation, positions):
+    self.every_position = getattr(self, "every_position", {}) | positions
+    return real(self, generation, self.every_position)
+
+
+@plant(Rule.REORDERED, Producer, "_not_written")
+def retry_a_batch_behind_the_next(real, self, number, accumulator, code):
+    accumulator.start_new_epoch()
+    accumulator._waiting.rotate(-1)
+    self._back_off(accumulator, KafkaError())
+
+
+@plant(Rule.REORDERED, Accumulator, "can_send")
+def send_a_second_batch_before_the_broker_knows_the_producer(real, self, now):
+    return real(self, -2.0)
+
+
+@plant(Rule.REPEAT, Producer, "_no_answer")
+def number_a_retry_afresh(real, self, accumulator, request, error):
+    real(self, accumulator, request, error)
+    accumulator.start_new_epoch()
 
 
 @pytest.mark.parametrize("bug", BUGS)

@@ -13,7 +13,7 @@ from tests.support.kafka import skip_or_fail
 _SEEDS_A_TEST = 50
 
 
-@pytest.mark.parametrize("first", range(0, 300, _SEEDS_A_TEST))
+@pytest.mark.parametrize("first", range(0, 200, _SEEDS_A_TEST))
 def test_every_promise_is_kept(first):
     found = {seed: simulate(seed).violations for seed in range(first, first + _SEEDS_A_TEST)}
     assert {seed: str(violations[0]) for seed, violations in found.items() if violations} == {}

@@ -76,6 +76,8 @@ class Watch:
                     self._complain(WRONG_STALL, f"{partition} cleared without moving")
             case LossPassed() if self._settings.on_data_loss == "stall":
                 self._complain(WRONG_STALL, f"nobody allowed {event}")
+            case LossPassed(partition) if not world.has_lost_data(partition):
+                self._complain(WRONG_STALL, f"nothing was lost, yet {event}")
             case events.DrainTimedOut() if world.scenario.mood == "clean":
                 self._complain(SLOW_STOP, "a drain took all its time with nothing wrong")
 

@@ -30,10 +30,10 @@ class Storms(Weather):
             seconds = max(seconds, self.isolated_until.get(connection.client, 0) - world.now())
         return seconds
 
-    def loses_answer(self, api):
+    def loses_answer(self, call):
         if not self._active:
             return False
-        is_aimed_at = api == "offset_commit" and self._strikes("commit outage", None)
+        is_aimed_at = call.api == "offset_commit" and self._strikes("commit outage", None)
         return (
             (is_aimed_at or self._strikes("lost answers", None)) and self._toss() and self._toss()
         )
@@ -76,8 +76,7 @@ class Storms(Weather):
         key = topic, number, batch[: BATCH_HEADER.size]
         if key not in self._verdicts:
             is_on = number == 0 and any(each.kind == "refusal" for each in self._active)
-            sources = (
-                read_tag(row.headers[0][1])[0] for row in is_on and read_by_aiokafka(batch) or ()
-            )
+            rows = read_by_aiokafka(batch) if is_on else ()
+            sources = (read_tag(row.headers[0][1])[0] for row in rows)
             self._verdicts[key] = any(self._strikes("refusal", source) for source in sources)
         return self._verdicts[key]

@@ -110,6 +110,9 @@ class World:
             for each in self.scenario.troubles
         )
 
+    def has_lost_data(self, source):
+        return self.inputs[source].was_truncated or self.inputs[source].log.start > 0
+
     def poison_in(self, delivery):
         for trouble in self.active:
             if trouble.source == delivery.source and trouble.offset in delivery.offsets:

@@ -25,6 +25,7 @@ class Api(IntEnum):
     JOIN_GROUP = 11
     HEARTBEAT = 12
     SYNC_GROUP = 14
+    API_VERSIONS = 18
     INIT_PRODUCER_ID = 22
     DESCRIBE_CONFIGS = 32
 
@@ -50,6 +51,11 @@ def lose_the_request(exchange):
 
 def lose_the_answer(exchange):
     exchange.forward()
+
+
+def offset_fetch_error(code):
+    """In version 7: no tags, no throttle, no topics, the code, and no tags."""
+    return lambda exchange: exchange.request[4:8] + struct.pack(">bibhb", 0, 0, 1, code, 0)
 
 
 def repeat_first_answers():

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from random import Random
 from typing import TYPE_CHECKING, TypeVar
 
+import structlog
+
 from sidecar.config.security import Security
 from sidecar.kafka.client.backoff import (
     MAX_RETRY_BACKOFF,
@@ -24,6 +26,8 @@ from sidecar.kafka.protocol.errors import KafkaError
 
 if TYPE_CHECKING:
     from kio.schema.metadata.v12 import MetadataResponse
+
+logger = structlog.get_logger()
 
 T = TypeVar("T")
 
@@ -162,17 +166,19 @@ class KafkaClient:
         if metadata.is_contradicted_by(response):
             # An out-of-date broker lists some that know better, and a current one does not list it.
             others = [address for address in brokers_of(response).values() if address != asked]
-            asked, response = await self._ask_for_metadata([*others, asked], topics, may_create)
+            asked, response = await self._ask_for_metadata(others or [asked], topics, may_create)
         self._last_asked = asked
         before, cluster_changes = set(metadata.brokers.values()), metadata.cluster_changes
         metadata.update(response)
+        if metadata.cluster_changes != cluster_changes:
+            logger.warning("the brokers are of another cluster now", cluster_id=metadata.cluster_id)
         # A request to a frozen broker would otherwise wait out its timeout.
         gone = before - set(metadata.brokers.values())
         for (user, address), connection in list(self._connections.items()):
             if address in gone:
                 connection.close("has left the cluster")
                 del self._connections[user, address]
-            elif metadata.cluster_changes != cluster_changes and user is not self:
+            elif metadata.cluster_changes != cluster_changes and (user, address) != (self, asked):
                 connection.close("is of another cluster")
 
     async def _ask_for_metadata(

@@ -57,8 +57,6 @@ class Connector:
             opened.append(connection := _Connection(address, ip, client_id, timeout, arguments))
             try:
                 await connection.connect()
-                if connection._writer is None or connection._writer.is_closing():
-                    raise ConnectionResetError
             except Exception as error:
                 if isinstance(error, library.SaslAuthenticationFailed):
                     self._credentials.refused()
@@ -78,7 +76,9 @@ class Connector:
             for connection in opened:
                 if connection is not chosen:
                     connection.close()
-        assert chosen._writer is not None
+        if not chosen.connected() or chosen._writer is None or chosen._writer.is_closing():
+            chosen.close()
+            raise explain(address, ConnectionResetError())
         return Socket(chosen._writer.transport, chosen._versions, chosen.close)
 
     async def _resolve(self, address: Address) -> list[str]:

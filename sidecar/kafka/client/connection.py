@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from sidecar.kafka.client.connect import Address, Socket, explain, name_of
 from sidecar.kafka.client.quotas import ClientId
-from sidecar.kafka.protocol.apis import Api, Codec, Fields
+from sidecar.kafka.protocol.apis import Api, Codec, Fields, Versions
 from sidecar.kafka.protocol.errors import KafkaError, NetworkError
 from sidecar.kafka.protocol.framing import Framing
 
@@ -58,6 +58,7 @@ class Connection:
         # A broker reads nothing from a connection that it has throttled (KIP-219).
         self.muted_until = 0.0
         self.is_slow = False
+        self.versions: Versions = {}
 
     def send(self, request: _Request) -> None:
         self._unsent.append(request)
@@ -102,7 +103,7 @@ class Connection:
             self._opening = None
             self._fail(error)
         else:
-            self._opening, self.is_slow = None, False
+            self._opening, self.is_slow, self.versions = None, False, socket.versions
             self._open = socket, Framing(socket.transport, self._receive, self._lost)
             self._flush()
 

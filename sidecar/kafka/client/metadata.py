@@ -114,6 +114,11 @@ def brokers_of(response: "MetadataResponse") -> dict[int, Address]:
     return {broker.node_id: (broker.host, broker.port) for broker in response.brokers}
 
 
+def partition_count(described: "MetadataResponseTopic") -> int:
+    # Under ZooKeeper, a partition that has never had a leader is left out.
+    return max((each.partition_index + 1 for each in described.partitions), default=0)
+
+
 def _update(
     topic: Topic,
     topic_id: TopicId | None,
@@ -124,8 +129,9 @@ def _update(
     if topic.id is None or topic_id not in (None, topic.id):
         topic.recreations += topic.id is not None
         topic.id, topic.leaders, topic.in_sync = topic_id, [], []
-    is_current = len(described.partitions) >= len(topic.leaders)
-    for _ in range(len(described.partitions) - len(topic.leaders)):
+    count = partition_count(described)
+    is_current = count >= len(topic.leaders)
+    for _ in range(count - len(topic.leaders)):
         topic.leaders.append(Leader())
         topic.in_sync.append(())
     for partition in described.partitions:

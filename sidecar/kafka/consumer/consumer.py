@@ -12,6 +12,7 @@ from collections.abc import Iterable, Mapping
 
 from sidecar.kafka.client.backoff import MAX_RETRY_BACKOFF
 from sidecar.kafka.client.client import Connections, KafkaClient
+from sidecar.kafka.client.metadata import NO_NODE
 from sidecar.kafka.client.quotas import ClientId
 from sidecar.kafka.consumer import offsets
 from sidecar.kafka.consumer.config import ConsumerConfig
@@ -127,7 +128,8 @@ class Consumer:
             await self._released.wait()
 
     def lose_all(self) -> None:
-        self._assigned = self._claimed = set()
+        # What a join under way has claimed stays, since the leader will hold that back.
+        self._assigned = set()
         self._start_the_rest()
         for task in self._draining.values():
             task.cancel()
@@ -170,16 +172,20 @@ class Consumer:
         )
         usable = self._reset.usable(stored)
         self._own({number: usable[number] for number in wanted if number in usable})
-        if missing := [number for number in wanted if number not in usable]:
-            chosen = await self._reset.choose(missing, self._listener)
+        missing = [number for number in wanted if number not in usable]
+        if led := [number for number in missing if self.topic.leader(number).node != NO_NODE]:
+            chosen = await self._reset.choose(led, self._listener)
             await self._commit(generation, chosen)
             self._own(chosen)
-        self._reset.started(wanted)
+        if led != missing:
+            raise self.topic.no_leader()
+        self._reset.started()
 
     def _own(self, positions: Mapping[int, Position]) -> None:
         if positions:
             self._epoch += 1
             self._owned |= dict.fromkeys(positions, self._epoch)
+            self._reset.ever_committed.update(positions)
             self._fetcher.add(positions)
             self._listener.assigned(self._epoch, {n: at.offset for n, at in positions.items()})
 

@@ -37,13 +37,17 @@ class EpochHistory:
             self._epochs.insert(0, position.leader_epoch)
 
     def read(self, offset: int, data: bytes, leader_epoch: int) -> None:
-        """Learn from a fetch at `offset`, which replaces whatever was read from there before."""
+        """Learn from a fetch at `offset`, which replaces whatever was read from there before.
+
+        `leader_epoch` is the one that the broker checked the fetch against, if any.
+        """
         self._forget_from(offset)
         at, last = 0, self.before(offset)
         while at + BATCH_HEADER.size <= len(data):
             base, length, epoch, last_delta = _BATCH.unpack_from(data, at)
             # No CRC covers the epoch, so one that cannot be true is not believed.
-            if epoch != last and epoch <= leader_epoch:
+            epoch = epoch if epoch <= leader_epoch else NO_EPOCH
+            if epoch != last:
                 # From the end of the batch before: a gap that compaction left may be of either
                 # epoch, and the older one's log would end short of a position in it.
                 self._note(offset, epoch)

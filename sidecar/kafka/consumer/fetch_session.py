@@ -15,18 +15,19 @@ if TYPE_CHECKING:
 
 _NO_SESSION, _FULL, _SESSIONLESS = 0, 0, -1
 _NOT_A_FOLLOWER = -1
+_HAS_LEADER_EPOCHS = 9
 
 
-class PartitionFetch(NamedTuple):
-    offset: int
-    max_bytes: int
-    leader_epoch: int
+# The offset, the most bytes, and the leader epoch that we know.
+PartitionFetch = tuple[int, int, int]
 
 
 class Fetched(NamedTuple):
     # In a session, a partition with nothing new is left out.
     partitions: "dict[int, PartitionData]"
     is_throttled: bool
+    # Whether the broker checked our leader epochs against its own.
+    is_fenced: bool
 
 
 class FetchSession:
@@ -42,13 +43,12 @@ class FetchSession:
         *,
         max_bytes: int,
         read_committed: bool,
-        rack: str | None = None,
         is_incremental: bool = False,
     ) -> None:
         self._topic = topic
         self._max_bytes = max_bytes
         self._read_committed = read_committed
-        self._rack = rack or ""
+        self.rack = ""
         self._is_incremental = is_incremental
         self._id, self._epoch = _NO_SESSION, _FULL
         # What the broker remembers.
@@ -74,20 +74,21 @@ class FetchSession:
             for topic in response.responses
             for each in topic.partitions
         }
-        return Fetched(answers, bool(response.throttle_time))
+        is_fenced = broker.connection.versions.get(apis.FETCH.key, (0, 0))[1] >= _HAS_LEADER_EPOCHS
+        return Fetched(answers, bool(response.throttle_time), is_fenced)
 
     def _request(self, wanted: Mapping[int, PartitionFetch], wait: float) -> Fields:
         cached = self._cached
         changed = [
             Fields(
                 partition=number,
-                current_leader_epoch=fetch.leader_epoch,
-                fetch_offset=fetch.offset,
+                current_leader_epoch=leader_epoch,
+                fetch_offset=offset,
                 log_start_offset=_NOT_A_FOLLOWER,
-                partition_max_bytes=fetch.max_bytes,
+                partition_max_bytes=max_bytes,
             )
-            for number, fetch in wanted.items()
-            if cached.get(number) != fetch
+            for number, (offset, max_bytes, leader_epoch) in wanted.items()
+            if cached.get(number) != wanted[number]
         ]
         forgotten = [number for number in cached if number not in wanted]
         return Fields(
@@ -102,7 +103,7 @@ class FetchSession:
             forgotten_topics_data=(
                 [Fields(topic=self._topic, partitions=forgotten)] if forgotten else []
             ),
-            rack_id=self._rack,
+            rack_id=self.rack,
         )
 
 

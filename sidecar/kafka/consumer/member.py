@@ -1,6 +1,8 @@
 """A place in a consumer group, by Kafka's classic protocol."""
 
 import asyncio
+import contextlib
+from collections.abc import Collection
 from datetime import timedelta
 from typing import TYPE_CHECKING, Protocol
 
@@ -8,6 +10,7 @@ from sidecar.kafka import admin
 from sidecar.kafka.client.backoff import next_backoff
 from sidecar.kafka.client.client import Connections, KafkaClient
 from sidecar.kafka.client.connection import Broker
+from sidecar.kafka.client.metadata import partition_count
 from sidecar.kafka.client.quotas import ClientId
 from sidecar.kafka.consumer import assignors
 from sidecar.kafka.consumer.assignors import COOPERATIVE_STICKY, Partitions, Subscription
@@ -66,6 +69,8 @@ class Member:
         self._is_cooperative = self._is_joining = self._has_synced = False
         self._has_missed_an_answer = False
         self._partition_count = 0
+        # While we lead: the topics that only other members read, as our plan counted them.
+        self._other_counts: dict[str, int] = {}
         self._must_rejoin = asyncio.Event()
         self._generation_changed = asyncio.Event()
         self._join_error: KafkaError | None = self._joining()
@@ -84,6 +89,7 @@ class Member:
         await self._topic.found.wait()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._send_heartbeats())
+            tasks.create_task(self._watch_other_topics())
             while True:
                 if not self._is_cooperative:
                     await self._owner.release_all()
@@ -202,6 +208,7 @@ class Member:
         )
         self._set_generation(generation)
 
+        self._other_counts = {}
         plan = await self._assign(joined) if joined.members else {}
         sent_at = asyncio.get_running_loop().time()
         ours = await self._coordinator.call(
@@ -254,13 +261,22 @@ class Member:
             joined.members, key=lambda m: getattr(m, "group_instance_id", None) or m.member_id
         )
         subscriptions = {m.member_id: assignors.decode_subscription(m.metadata) for m in members}
-        counts = {self._config.topic: self._partition_count}
-        if others := {topic for each in subscriptions.values() for topic in each.topics} - {
-            *counts
-        }:
-            described = await self._client.describe(sorted(others))
-            counts |= {str(topic.name): len(topic.partitions) for topic in described.topics}
+        others = {topic for each in subscriptions.values() for topic in each.topics}
+        self._other_counts = await self._count_partitions(others - {self._config.topic})
+        counts = {self._config.topic: self._partition_count, **self._other_counts}
         return assignors.assign(joined.protocol_name, subscriptions, counts)
+
+    async def _count_partitions(self, topics: Collection[str]) -> dict[str, int]:
+        described = (await self._client.describe(sorted(topics))).topics if topics else ()
+        return {str(topic.name): partition_count(topic) for topic in described}
+
+    async def _watch_other_topics(self) -> None:
+        """Their readers see no change in a topic that was missing only from our own answer."""
+        while True:
+            await asyncio.sleep(self._client.config.metadata_max_age)
+            with contextlib.suppress(KafkaError):
+                if await self._count_partitions(self._other_counts) != self._other_counts:
+                    self.rejoin()
 
     async def _sync_group(
         self, coordinator: Broker, generation: Generation, plan: dict[str, Partitions]

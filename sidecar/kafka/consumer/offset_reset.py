@@ -30,7 +30,7 @@ class OffsetReset:
         self._config = config
         self._topic = topic
         self._connections = connections
-        self._ever_committed: set[int] = set()
+        self.ever_committed: set[int] = set()
         self._recreations = topic.recreations
         self._is_replaced = False
         self._initial_partitions = 0
@@ -58,16 +58,16 @@ class OffsetReset:
         elif stored:
             self._initial_partitions = commit_metadata.initial_partitions(metadata.values())
         else:
-            self._initial_partitions = 0 if self._ever_committed else len(topic.leaders)
+            self._initial_partitions = 0 if self.ever_committed else len(topic.leaders)
         self.metadata = str(CommitMetadata(self._initial_partitions, topic.id))
-        self._ever_committed |= {*positions}
+        self.ever_committed |= {*positions}
         return positions
 
     async def choose(
         self, missing: Sequence[int], listener: ConsumerListener
     ) -> dict[int, Position]:
         """For those that have no `usable` commit."""
-        vanished = [number for number in missing if number in self._ever_committed]
+        vanished = [number for number in missing if number in self.ever_committed]
         from_end = [n for n in missing if n < self._initial_partitions and n not in vanished]
         from_start = [number for number in missing if number not in from_end]
         chosen = await self._list(from_start, offsets.EARLIEST)
@@ -78,10 +78,9 @@ class OffsetReset:
             self._announce(chosen, vanished, listener)
         return chosen
 
-    def started(self, partitions: Sequence[int]) -> None:
+    def started(self) -> None:
         """The whole assignment has commits on the present topic now."""
         self._recreations, self._announced = self._topic.recreations, set()
-        self._ever_committed |= {*partitions}
 
     async def _list(self, partitions: list[int], timestamp: int) -> dict[int, Position]:
         read_committed = self._config.read_committed

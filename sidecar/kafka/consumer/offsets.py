@@ -74,7 +74,7 @@ async def fetch_committed(
 ) -> dict[int, Committed]:
     """For each partition that has a commit."""
     asked = Fields(name=topic, partition_indexes=list(partitions))
-    request = Fields(group_id=group, topics=[asked], require_stable=True)
+    request = Fields(group_id=group, topics=[asked], require_stable=False)
     response = await coordinator.request(apis.OFFSET_FETCH, request)
     doing = f"cannot read the offsets of the group {group}"
     # A coordinator that is loading or has moved says so only here, beside an empty list that

@@ -1,5 +1,6 @@
 """What the fetcher knows of one partition, and tells the listener about it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from sidecar.kafka.client.metadata import NO_EPOCH, Leader
@@ -21,6 +22,8 @@ class PendingFetch:
     # The broker said that the offset is out of range, and that is being checked.
     is_in_doubt: bool = False
     is_too_small: bool = False
+    # It was last answered as at the end of the log, with nothing behind that to wait for.
+    is_idle: bool = False
 
     @property
     def is_free(self) -> bool:
@@ -30,7 +33,12 @@ class PendingFetch:
 
 class PartitionState:
     def __init__(
-        self, number: int, start: Position, leader: Leader, listener: ConsumerListener
+        self,
+        number: int,
+        start: Position,
+        leader: Leader,
+        listener: ConsumerListener,
+        request_refresh: Callable[[], None],
     ) -> None:
         self.number = number
         self.epochs = EpochHistory(start)
@@ -38,25 +46,36 @@ class PartitionState:
         self.pending: PendingFetch | None = None
         # Whether the present leader's log is known to hold what we have read.
         self.is_validated = False
-        # Set when that leader has no record of the epoch before our position: its last earlier one.
-        self.last_common_epoch: int | None = None
+        # Set when that leader has no record of the epoch that we last read: where that began.
+        self.may_diverge_at: int | None = None
+        # An offset that was past the log's end. Growing back past it does not make the log whole.
+        self.past_the_end: int | None = None
         # The replica that the leader has sent us to, and until when (KIP-392).
         self.replica: tuple[int, float] | None = None
+        # Where to fetch from.
+        self.node = leader.node
         self.end: int | None = None
         self.end_moved_at = self.heard_at = 0.0
         self.high_watermark = 0
         self.empty_since: float | None = None
+        # How often in a row its fetch has ended before the broker had read its records.
+        self.unfinished_reads = 0
         self._is_delayed = False
+        self._is_closed = False
         self._listener = listener
-
-    @property
-    def node(self) -> int:
-        """Where to fetch from."""
-        return self.replica[0] if self.replica else self.leader.node
+        self._request_refresh = request_refresh
 
     @property
     def is_at_end(self) -> bool:
         return self.pending is not None and self.end is not None and self.pending.offset >= self.end
+
+    @property
+    def is_behind(self) -> bool:
+        return self.end is not None and not self.is_at_end
+
+    def close(self) -> None:
+        """Nothing that is still under way reaches the listener."""
+        self.pending, self._is_closed = None, True
 
     def needs_validation(self, offset: int) -> bool:
         if not self.is_validated and NO_EPOCH in (self.leader.epoch, self.epochs.before(offset)):
@@ -66,12 +85,12 @@ class PartitionState:
 
     def follow(self, leader: Leader) -> None:
         if leader.epoch != self.leader.epoch:
-            self.is_validated, self.last_common_epoch = False, None
+            self.is_validated, self.may_diverge_at = False, None
         self.leader = leader
         self.use_replica(None)
 
     def use_replica(self, replica: tuple[int, float] | None) -> None:
-        self.replica = replica
+        self.replica, self.node = replica, replica[0] if replica else self.leader.node
         # An answer that is still to come from where we fetched before must not count.
         if self.pending is not None:
             self.pending = PendingFetch(self.pending.offset, self.pending.max_bytes)
@@ -79,15 +98,26 @@ class PartitionState:
     def see_end(self, end: int, now: float) -> None:
         self.heard_at = now
         # A follower hears of the end later than its leader.
-        if end != self.end and not (self.replica and self.end is not None and end < self.end):
+        is_old_news = self.replica and self.end is not None and end < self.end
+        if end != self.end and not (is_old_news or self._is_closed):
             self.end, self.end_moved_at = end, now
             self._listener.end_seen(self.number, end)
 
     def report(self, error: KafkaError | None) -> None:
         """The listener may replace the pending fetch before this returns."""
+        if error is not None and self.pending is not None:
+            self.pending.is_idle = False
         if error is not None or self._is_delayed:
             self._is_delayed = error is not None
             self._listener.fetch_delayed(self.number, error)
+
+    def back_off(self, pending: PendingFetch, error: KafkaError) -> None:
+        """Until the next metadata refresh, and then from the leader."""
+        if self.pending is pending:
+            self.replica, self.node = None, self.leader.node
+            pending.is_backing_off, pending.is_in_doubt = True, False
+            self._request_refresh()
+            self.report(error)
 
     def settle(self, pending: PendingFetch) -> bool:
         """End a fetch, if it still stands. The caller then gives the listener its answer."""

@@ -1,11 +1,12 @@
 """Checking that a partition's log still holds our position, before and after a fetch."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from sidecar.kafka.client.client import Connections, KafkaClient
 from sidecar.kafka.client.connection import Broker
 from sidecar.kafka.client.metadata import Topic
 from sidecar.kafka.consumer import offsets
+from sidecar.kafka.consumer.epochs import first_epoch
 from sidecar.kafka.consumer.listener import ConsumerListener
 from sidecar.kafka.consumer.offsets import Position
 from sidecar.kafka.consumer.partition import PartitionState, PendingFetch
@@ -14,23 +15,16 @@ from sidecar.kafka.protocol.apis import Fields
 from sidecar.kafka.protocol.errors import BrokerError, ErrorCode, KafkaError, UnsupportedVersion
 
 Fetches = Mapping[PartitionState, PendingFetch]
-BackOff = Callable[[PartitionState, PendingFetch, KafkaError], None]
 
 
 class Validator:
     def __init__(
-        self,
-        client: KafkaClient,
-        topic: Topic,
-        lookups: Connections,
-        listener: ConsumerListener,
-        back_off: BackOff,
+        self, client: KafkaClient, topic: Topic, lookups: Connections, listener: ConsumerListener
     ) -> None:
         self._client = client
         self._topic = topic
         self._lookups = lookups
         self._listener = listener
-        self._back_off = back_off
 
     async def validate(self, leader: Broker, fetches: Fetches) -> None:
         """Ask a new leader where the epoch of our last record ends in its log (KIP-320).
@@ -41,7 +35,7 @@ class Validator:
         for state, pending in fetches.items():
             epoch = state.epochs.before(pending.offset)
             if epoch > state.leader.epoch:
-                self._back_off(state, pending, self._out_of_date())
+                state.back_off(pending, self._out_of_date())
             else:
                 asked[state.number] = state, pending, epoch
         partitions = [
@@ -65,9 +59,9 @@ class Validator:
                 continue
             if answer is not None and answer.error_code:
                 doing = f"cannot check our position in {self._topic.name}"
-                self._back_off(state, pending, errors.from_code(answer.error_code, doing))
+                state.back_off(pending, errors.from_code(answer.error_code, doing))
             elif answer is None:
-                self._back_off(state, pending, self._out_of_date())
+                state.back_off(pending, self._out_of_date())
             elif 0 <= answer.end_offset < pending.offset:
                 later = state.epochs.first_offset_after(answer.leader_epoch)
                 end = answer.end_offset if later is None else min(answer.end_offset, later)
@@ -76,7 +70,21 @@ class Validator:
                 # An end of -1 is from a log that keeps no epochs, which has nothing to say.
                 state.is_validated = True
                 is_missing = 0 <= answer.leader_epoch < epoch
-                state.last_common_epoch = answer.leader_epoch if is_missing else None
+                later = state.epochs.first_offset_after(answer.leader_epoch)
+                state.may_diverge_at = later if is_missing else None
+
+    def has_diverged(self, state: PartitionState, pending: PendingFetch, data: bytes) -> bool:
+        """Whether the log, though as long as our position, is not the one that we last read.
+
+        A replica that was built from a compacted log can lack an epoch too. But within one log,
+        epochs never go back.
+        """
+        diverged_at = state.may_diverge_at
+        if diverged_at is not None and first_epoch(data) < state.epochs.before(pending.offset):
+            self._truncated(state, pending, Position(diverged_at))
+            return True
+        state.may_diverge_at = None
+        return False
 
     async def check_out_of_range(self, node: int, fetches: Fetches) -> None:
         """Tell the listener of the offsets that the log really lacks."""
@@ -92,26 +100,23 @@ class Validator:
                 await self._client.refresh_from_another(node)
         except KafkaError as error:
             for state, pending in fetches.items():
-                self._back_off(state, pending, error)
+                state.back_off(pending, error)
             return
         for state, pending in fetches.items():
             start, end = starts[state.number], ends[state.number]
-            if state.last_common_epoch is not None and pending.offset >= start.offset:
-                self._diverged(state, pending, start)
-            elif start.offset <= pending.offset <= end.offset:
+            if (
+                start.offset <= pending.offset <= end.offset
+                and pending.offset != state.past_the_end
+            ):
                 # A leader that has just changed can say this of an offset that it does have.
                 message = f"offset {pending.offset} of {self._topic.name} is not readable"
-                self._back_off(state, pending, BrokerError(ErrorCode.offset_not_available, message))
+                state.back_off(pending, BrokerError(ErrorCode.offset_not_available, message))
             elif state.settle(pending):
                 if start.offset > pending.offset:
                     state.epochs.restart_at(start)
+                else:
+                    state.past_the_end = pending.offset
                 self._listener.out_of_range(state.number, pending.offset, start.offset)
-
-    def _diverged(self, state: PartitionState, pending: PendingFetch, log_start: Position) -> None:
-        """The log is as long as our position, but what we last read is from another."""
-        assert state.last_common_epoch is not None
-        later = state.epochs.first_offset_after(state.last_common_epoch)
-        self._truncated(state, pending, log_start if later is None else Position(later))
 
     def _truncated(self, state: PartitionState, pending: PendingFetch, resume: Position) -> None:
         if state.settle(pending):

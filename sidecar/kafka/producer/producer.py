@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 # While a request is out, batches smaller than this wait so long for company.
 _WORTH_A_REQUEST_BYTES = 64 * 1024
-_LINGER_WHILE_BUSY = 0.01
+_LINGER_WHILE_BUSY = 0.05
 # Some services hang up on a request of about this size.
 _LARGE_REQUEST_BYTES = 1_000_000
 
@@ -125,9 +125,11 @@ class Producer:
             self._producer_id = None
         for number, accumulator in self._accumulators.items():
             accumulator.is_backing_off = False
-            if identity != self._identity:
-                accumulator.start_new_epoch(new_id=identity[0] != self._identity[0])
-            elif number < len(before) and before[number] != topic.leader(number):
+            if identity[0] != self._identity[0]:
+                accumulator.start_new_epoch(new_id=True)
+            elif identity != self._identity or before[number : number + 1] != [
+                topic.leader(number)
+            ]:
                 # The old leader may be frozen, so its answer is not waited for.
                 accumulator.retry()
         self._identity = identity

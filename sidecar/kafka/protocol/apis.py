@@ -111,7 +111,6 @@ LIST_OFFSETS: "Api[ListOffsetsResponse]" = Api("list_offsets", 2, 2, 5, 3)
 # Topic ids came in version 10.
 METADATA: "Api[MetadataResponse]" = Api("metadata", 3, 4, 12, 6)
 OFFSET_COMMIT: "Api[OffsetCommitResponse]" = Api("offset_commit", 8, 2, 7, 4)
-# Stable offsets came in version 7 (KIP-447).
 OFFSET_FETCH: "Api[OffsetFetchResponse]" = Api("offset_fetch", 9, 2, 7, 4)
 FIND_COORDINATOR: "Api[FindCoordinatorResponse]" = Api("find_coordinator", 10, 0, 2, 2)
 JOIN_GROUP: "Api[JoinGroupResponse]" = Api("join_group", 11, 1, 5, 3)

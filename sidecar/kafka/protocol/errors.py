@@ -135,7 +135,6 @@ _EXPLANATIONS = {
     ErrorCode.invalid_record: (
         "the broker found a record invalid, such as one without a key on a compacted topic"
     ),
-    ErrorCode.unstable_offset_commit: "a transaction that commits them is still open",
 }
 
 

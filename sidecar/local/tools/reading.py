@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Mapping
 
 from sidecar.config.settings import MIB
-from sidecar.kafka.consumer.fetch_session import FetchSession, PartitionFetch, aborted_transactions
+from sidecar.kafka.consumer.fetch_session import FetchSession, aborted_transactions
 from sidecar.kafka.consumer.offsets import EARLIEST, LATEST
 from sidecar.kafka.protocol import errors
 from sidecar.kafka.protocol.errors import ErrorCode
@@ -56,7 +56,10 @@ class Reader:
             if time.monotonic() - refreshed > _REFRESH_EVERY:
                 self._topic.refresh()
                 refreshed = time.monotonic()
-            if self._topic.metadata.recreations:
+            if (
+                self._topic.metadata.recreations
+                or self._topic.client.kafka.metadata.cluster_changes
+            ):
                 raise LocalError(f"topic '{self._topic.name}' was deleted and created again")
             for partition in self._topic.partitions if new_partitions else ():
                 if partition not in stops:
@@ -77,8 +80,7 @@ class Reader:
         topic = self._topic.metadata
         for node, led in topic.by_leader(self._queues).items():
             wanted = {
-                p: PartitionFetch(self._queues[p].fetch_offset, _FETCH_BYTES, topic.leader(p).epoch)
-                for p in led
+                p: (self._queues[p].fetch_offset, _FETCH_BYTES, topic.leader(p).epoch) for p in led
             }
             fetched = await self._session.fetch(self._topic.broker(node), wanted, _FETCH_WAIT)
             for number, answer in fetched.partitions.items():

@@ -3,12 +3,14 @@ from datetime import UTC, datetime
 
 import pytest
 from confluent_kafka import Consumer, TopicPartition
+from kio.schema.errors import ErrorCode
 
 from sidecar.local.errors import LocalError
 from sidecar.local.oncall.groups import Group
 from sidecar.local.tools.client import Client
 from sidecar.local.tools.target import connection_to
 from tests.support.kafka import Record, unique
+from tests.support.proxy import Api, offset_fetch_error
 from tests.support.wait import wait_until
 
 NOON = int(datetime(2020, 6, 1, 12, tzinfo=UTC).timestamp() * 1000)
@@ -87,7 +89,7 @@ def test_the_sidecars_note_is_kept_and_a_member_that_joins_late_stops_the_move(
         consumer.commit(offsets=[noted], asynchronous=False)
         assert reset(group, "--to-start", "--execute").exit_code == 0
         (stored,) = consumer.committed([TopicPartition(topic, 0)], 60)
-        assert (stored.offset, stored.metadata) == (0, noted.metadata)
+        assert (stored.offset, stored.metadata.split()[0]) == (0, noted.metadata)
 
         consumer.subscribe([topic])
         wait_until(lambda: consumer.poll(0.05), "the consumer to join")
@@ -96,3 +98,41 @@ def test_the_sidecars_note_is_kept_and_a_member_that_joins_late_stops_the_move(
             with pytest.raises(LocalError, match="a member has just joined"):
                 Group(client, group).commit(opened, {0: 9})
     assert kafka.committed(group, topic) == {0: 0, 1: 0}
+
+
+def test_a_reset_is_not_undone_by_an_earlier_topic_s_id(kafka, reset, new_stage, scripted):
+    stage = new_stage({"in": 2})
+    group, topic = stage.group(), stage.topics["in"]
+    scripted(stage.port)
+    stage.send(["old"] * 2, partition=0)
+    sidecar = stage.start_sidecar()
+    stage.wait_until_committed()
+    assert sidecar.child.stop() == 0
+    config = {**kafka.config, "group.id": group, "enable.auto.commit": False}
+    with contextlib.closing(Consumer(config)) as consumer:
+        stale = consumer.committed([TopicPartition(topic, 0)], 60)
+        kafka.delete_topic(topic)
+        kafka.create_topic(name=topic, partitions=2)
+        # As a commit that was on its way would.
+        consumer.commit(offsets=stale, asynchronous=False)
+
+    stage.send(["passed over", "passed over", "new"], partition=0)
+    assert reset(group, "--partition", "0", "--to-offset", "2", "--execute").exit_code == 0
+    stage.start_sidecar()
+    stage.wait_until_committed()
+    assert [record.value for record in stage.read()] == [b"old", b"old", b"new"]
+
+
+def test_waiting_for_a_coordinator_that_is_loading_takes_one_connection(group, topic, proxy):
+    errors = [ErrorCode.coordinator_load_in_progress] * 5
+
+    def loading(exchange):
+        return offset_fetch_error(errors.pop())(exchange) if errors else exchange.forward()
+
+    with Client(connection_to(proxy.bootstrap_servers)) as client:
+        opened, waiting = client.open(topic), Group(client, group)
+        assert waiting.committed(opened)
+        connections = proxy.requests[Api.API_VERSIONS]
+        proxy.intercept(Api.OFFSET_FETCH, loading)
+        assert waiting.committed(opened)
+        assert (errors, proxy.requests[Api.API_VERSIONS]) == ([], connections)

@@ -126,10 +126,10 @@ def test_a_drain_waits_for_a_slow_batch_that_may_finish_within_the_drain_time():
     rig = Rig(drain_time=240, batch_records=1)
     rig.produce(0, 2)
     rig.wait(60)
-    rig.machine.drain("in")
-    assert not rig.machine.is_drained("in", rig.now)
+    rig.machine.drain(rig.lane().partition)
+    assert not rig.lane().is_drained(rig.now)
     rig.acknowledge()
-    assert rig.machine.is_drained("in", rig.now)
+    assert rig.lane().is_drained(rig.now)
     assert (rig.committed, rig.flights) == ({0: 1}, {})
 
 
@@ -139,8 +139,22 @@ def test_a_drain_does_not_wait_for_a_hung_or_a_failed_batch():
     rig.wait(30)
     rig.produce(1)
     rig.fail(1)
-    rig.machine.drain("in")
-    assert rig.machine.is_drained("in", rig.now)
+    assert all(lane.is_drained(rig.now) for lane in rig.machine.lanes)
+
+
+def test_a_batch_is_not_awaited_past_the_end_of_a_log_that_was_truncated():
+    rig = Rig()
+    rig.produce(0, 2, batches=2)
+    rig.produce(0, 2, batches=2)
+    rig.acknowledge()
+    assert rig.offsets() == [4, 5, 6, 7]
+    rig.logs[0].truncate(6)
+    rig.fail()
+    rig.wait_for_batch()
+    assert rig.offsets() == [4, 5]
+    rig.acknowledge()
+    rig.wait(1)
+    assert (rig.committed, rig.stalled()) == ({0: 6}, set())
 
 
 def test_lost_records_are_passed_only_on_request():

@@ -1,0 +1,147 @@
+"""Truncated logs, deposed leaders, frozen brokers and mirrors."""
+
+import asyncio
+
+import pytest
+
+from sidecar.delivery.notices import LossPassed
+from sidecar.delivery.terms import Reason
+from sidecar.runtime.events import OffsetsVanished
+from tests.fake_kafka.stage import Stage, simulated, until, values
+from tests.support.batches import batch_of, numbered
+
+
+async def read_a_hundred(stage, **settings):
+    stage.send(values("old", 100))
+    sidecar = stage.start(**settings)
+    await until(stage.is_caught_up)
+    return sidecar
+
+
+@pytest.mark.parametrize("written_since", [10, 50, 80])
+@simulated
+async def test_a_truncation_stalls_until_an_operator_acts(written_since):
+    stage = Stage(brokers=2)
+    sidecar = await read_a_hundred(stage)
+    stage.cluster.elect(stage.cluster.partition("in"), 2, truncate_to=50)
+    stage.send(values("new", written_since))
+    for _ in range(2):
+        await asyncio.sleep(60)
+        assert (sidecar.stall().reason, sidecar.stall().resume_offset) == (Reason.LOG_TRUNCATED, 50)
+        await sidecar.terminate()
+        sidecar = stage.start()
+    await sidecar.terminate()
+    assert stage.group.committed("in") == {0: 100}
+
+    sidecar = stage.start(on_data_loss="continue")
+    await until(lambda: stage.written() == values("old", 100) + values("new", written_since))
+    assert [(each.offset, each.resumed_at) for each in sidecar.heard(LossPassed)] == [(100, 50)]
+
+
+@simulated
+async def test_a_second_unclean_election_that_brings_back_a_longer_log_is_noticed():
+    stage = Stage(brokers=2)
+    partition = stage.cluster.partition("in")
+    stage.send(values("both", 50))
+    stage.send(values("first", 50))
+    first = partition.log.snapshot()
+    stage.cluster.elect(partition, 2, truncate_to=50)
+    stage.send(values("second", 20))
+    stage.start(on_data_loss="continue")
+    await until(stage.is_caught_up)
+    partition.log = first
+    stage.cluster.elect(partition, 1)
+    await until(lambda: len(stage.written()) == 120)
+    assert stage.written()[50:] == values("second", 20) + values("first", 50)
+
+
+@simulated
+async def test_clean_elections_and_compaction_are_no_truncation():
+    stage = Stage(brokers=2)
+    partition = stage.cluster.partition("in")
+    stage.send(values("old", 10))
+    stage.cluster.elect(partition, 2)
+    partition.log.append([batch_of(numbered(15))])
+    sidecar = stage.start({"batch_max_records": 10}, on_data_loss="continue")
+    for leader in (1, 2, 2, 1):
+        await until(stage.is_caught_up)
+        stage.cluster.elect(partition, leader)
+        await asyncio.sleep(5)
+        stage.send(values("new", leader - 1))
+    await until(stage.is_caught_up)
+    assert (sidecar.heard(LossPassed), len(stage.written())) == ([], 13)
+    assert stage.group.offsets["in", 0][:2] == (18, 4)
+
+
+@simulated
+async def test_it_leaves_a_deposed_leader_and_coordinator_that_still_answer():
+    stage = Stage(brokers=2)
+    sidecar = await read_a_hundred(stage)
+    stage.cluster.brokers[1].cut_off()
+    stage.cluster.fence(1)
+    stage.send(values("new", 1))
+    assert await until(stage.is_caught_up) < 11
+    assert (len(stage.written()), sidecar.runtime.not_ready()) == (101, [])
+
+
+@pytest.mark.parametrize("epoch", [-1, 1])
+@simulated
+async def test_no_loss_is_believed_on_a_deposed_leader_s_word(epoch):
+    stage = Stage(brokers=2)
+    cluster, committed = stage.cluster, []
+    cluster.move_coordinator(2)
+    cluster.brokers[1].cut_off()
+    cluster.fence(1)
+    stage.send(values("done", 1000))
+    stage.group.offsets["in", 0] = (1000, epoch, "")
+    cluster.on_commit = lambda *details: committed.append(details[-1])
+    # The one broker that knows better serves the group, and no metadata.
+    cluster.weather.loses_answer = lambda call: (call.api, call.broker.node) == ("metadata", 2)
+
+    sidecar = stage.start(on_data_loss="continue")
+    await until(sidecar.stall)
+    del cluster.weather.loses_answer
+    stage.send(values("new", 1))
+    await until(stage.is_caught_up)
+    assert (committed, stage.written()) == ([1001], values("new", 1))
+
+
+@simulated
+async def test_a_broker_that_remembers_an_earlier_topic_is_outvoted():
+    stage = Stage(brokers=2)
+    stage.cluster.brokers[2].lag()
+    stage.cluster.delete_topic("in")
+    stage.cluster.create_topic("in")
+    sidecar = await read_a_hundred(stage)
+    await asyncio.sleep(60)
+    assert (sidecar.heard(OffsetsVanished), len(stage.written())) == ([], 100)
+
+
+@pytest.mark.parametrize("node", [1, 2, 3])
+@simulated
+async def test_it_goes_on_soon_after_a_frozen_broker_s_work_has_moved(node):
+    stage = Stage(3, 3, brokers=3)
+    await read_a_hundred(stage)
+    stage.cluster.brokers[node].freeze()
+    for number in range(3):
+        stage.send(values(f"to {number}", 20), number)
+    await asyncio.sleep(9)
+    stage.cluster.fence(node)
+    assert await until(stage.is_caught_up) < 3
+    assert len(stage.written()) == len(set(stage.written())) == 160
+
+
+@simulated
+async def test_on_a_mirror_it_goes_on_from_the_synced_offset():
+    stage, mirror = Stage(), Stage(cluster_id="mirror")
+    stage.cluster.elect(stage.cluster.partition("in"), 1)
+    sidecar = await read_a_hundred(stage)
+    mirror.send(values("old", 100))
+    mirror.send(values("new", 5))
+    mirror.group.offsets.update(stage.group.offsets)
+
+    sidecar.network.cluster = mirror.cluster
+    stage.cluster.brokers[1].crash()
+    await until(mirror.is_caught_up)
+    assert (mirror.written(), sidecar.heard(OffsetsVanished)) == (values("new", 5), [])
+    assert len(mirror.requests("init_producer_id")) == 1
