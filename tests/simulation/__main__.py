@@ -10,7 +10,8 @@ from concurrent.futures import ProcessPoolExecutor
 
 from tests.simulation.runs import kernel_for, prepare_process, simulate, summarise
 
-_FAILURES_SHOWN = 20
+_FAILURES_SHOWN = 50
+_PROGRESS_EVERY = 5000
 
 
 def main():
@@ -38,6 +39,8 @@ def sweep(seeds, jobs):
         results = pool.map(summarise, seeds, chunksize=50)
         for seed, (violations, counts) in zip(seeds, results, strict=True):
             totals.update(counts)
+            if (seed + 1) % _PROGRESS_EVERY == 0:
+                print(f"{seed + 1:,} at {time.monotonic() - started:.0f} s", flush=True)
             if violations:
                 failures[str(violations[0].rule)] += 1
                 if failures.total() <= _FAILURES_SHOWN:

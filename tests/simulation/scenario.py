@@ -60,6 +60,9 @@ OF_EVERYTHING = (
     "read outage",
 )
 
+# They happen and are over, so a run need not idle until their end.
+_INSTANT = (*CLEAN, "sidecar crash", "lost membership", "leader moves", "coordinator moves")
+
 _APIS = [
     api
     for api in vars(apis).values()
@@ -222,6 +225,7 @@ class Scenario:
         for kind, source in plan:
             start = random.uniform(0, self.duration)
             length = random.choice((0.3, 2, 2, 2, 7, 7, 7, 20, 50))
+            length = 2 if kind in _INSTANT else length
             troubles.append(Trouble(kind, start, start + length, source))
         return troubles
 

@@ -257,7 +257,7 @@ class World:
 
     def _is_finished(self):
         def is_committed(source, log):
-            offset, epoch, _ = self.cluster.group(source.inlet).offsets.get(source, (None, 0, ""))
+            offset, epoch, _ = self.cluster.group(source.inlet).offsets.get(source, (-1, -1, ""))
             # Without its epoch, a commit from before a truncation would pass for one after it.
             is_current = (
                 not log.was_truncated or epoch < 0 or log.log.end_of_epoch(epoch)[1] >= offset

@@ -1,6 +1,8 @@
 import re
 from pathlib import Path
 
+from sidecar.delivery.terms import Reason
+
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -29,3 +31,9 @@ def test_the_readme_lists_every_page_and_the_cli_page_every_command():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
     commands = {path.stem for path in (ROOT / "sidecar" / "cli").glob("[a-z]*.py")} - {"main"}
     assert set(re.findall(r"\[`(\w+)", cli)) == commands
+
+
+def test_the_runbook_has_a_line_for_every_reason():
+    runbook = (ROOT / "docs" / "runbook.md").read_text()
+    table = runbook.partition("### Reasons")[2].partition("###")[0]
+    assert re.findall(r"^\| `(\w+)`", table, flags=re.MULTILINE) == list(Reason)

@@ -20,8 +20,6 @@ from sidecar.kafka.protocol.errors import ErrorCode
 if TYPE_CHECKING:
     from kio.schema.fetch.v11.response import PartitionData
 
-# Until then, an empty answer may only mean that others filled the response.
-_EMPTY_FOR_TOO_LONG = 1.0
 _MAX_UNFINISHED_READS = 16
 # Kafka aborts a transaction after this long, unless its producer asks for more.
 _LONG_TRANSACTION = 60.0
@@ -89,7 +87,10 @@ class Answers:
             elif state.is_at_end:
                 self._at_end(state, pending, now)
             else:
-                self._empty_below_end(state, pending, broker, first)
+                # The others may only have had no room. The first in a request always has.
+                if not first or state is next(iter(fetches)):
+                    self._empty_below_end(state, pending, broker)
+                self._suggest_size(state, pending, epochs.first_batch_bytes(first))
         return doubted
 
     def _deliver(
@@ -126,19 +127,15 @@ class Answers:
             state.report(None)
 
     def _empty_below_end(
-        self, state: PartitionState, pending: PendingFetch, broker: Broker, first: bytes
+        self, state: PartitionState, pending: PendingFetch, broker: Broker
     ) -> None:
-        """`first` is what the first partition that had any records was sent."""
-        now = state.heard_at = self._now()
-        state.empty_since = state.empty_since or now
-        has_lasted = now - state.empty_since >= _EMPTY_FOR_TOO_LONG
-        if has_lasted or not first:
-            state.unfinished_reads = min(state.unfinished_reads + 1, _MAX_UNFINISHED_READS)
-        if has_lasted:
-            gap = f"offsets {pending.offset} to {state.end} of {self._topic.name}"
-            state.report(errors.EmptyFetches(f"{broker.name} has {gap}, and sends none"))
+        state.heard_at = self._now()
+        state.unfinished_reads = min(state.unfinished_reads + 1, _MAX_UNFINISHED_READS)
+        gap = f"offsets {pending.offset} to {state.end} of {self._topic.name}"
+        state.report(errors.EmptyFetches(f"{broker.name} has {gap}, and sends none"))
+
+    def _suggest_size(self, state: PartitionState, pending: PendingFetch, batch_bytes: int) -> None:
         # Only the first partition's batch is sent whatever its size (KIP-74).
-        batch_bytes = epochs.first_batch_bytes(first)
         if (
             batch_bytes > pending.max_bytes
             and state.pending is pending

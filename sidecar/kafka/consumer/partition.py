@@ -57,7 +57,6 @@ class PartitionState:
         self.end: int | None = None
         self.end_moved_at = self.heard_at = 0.0
         self.high_watermark = 0
-        self.empty_since: float | None = None
         # How often in a row its fetch has ended before the broker had read its records.
         self.unfinished_reads = 0
         self._is_delayed = False
@@ -125,5 +124,5 @@ class PartitionState:
             self.report(None)
         if self.pending is not pending:
             return False
-        self.pending = self.empty_since = None
+        self.pending = None
         return True

@@ -47,6 +47,20 @@ async def test_a_read_from_tiered_storage_is_given_the_time_that_it_needs(second
     assert stage.written() == values("cold", 300)
 
 
+@pytest.mark.parametrize("seconds", [0.7, 1000])
+@simulated
+async def test_a_slow_read_neither_starves_nor_holds_up_a_busy_neighbour(seconds):
+    stage = Stage(2)
+    stage.cluster.weather.read_time = lambda topic, number: seconds * (number == 0)
+    stage.send([b"cold"])
+    stage.start()
+    await asyncio.sleep(1)
+    for turn in range(100):
+        stage.send(values(f"hot {turn}", 1), 1)
+        await until(lambda: stage.group.committed("in")[1] > turn, within=1)  # noqa: B023
+    assert (b"cold" in stage.written()) == (seconds < 1)
+
+
 @simulated
 async def test_fetches_that_stay_empty_below_the_end_are_a_stall():
     stage = Stage()
@@ -102,6 +116,18 @@ async def test_it_reads_from_the_replica_in_its_zone_and_leaves_one_that_is_cut_
     stage.cluster.fence(2)
     stage.send(values("far", 1))
     assert await until(stage.is_caught_up) < 11
+
+
+@simulated
+async def test_it_stays_with_a_leader_that_prefers_a_replica_which_is_out_of_sync():
+    stage = Stage(brokers=2)
+    stage.cluster.selects_replicas = True
+    stage.cluster.brokers[1].lag()
+    stage.cluster.brokers[1].described.live.remove(2)
+    stage.send(values("far", 10))
+    stage.start({"client_rack": "zone-2"})
+    assert await until(stage.is_caught_up) < 1
+    assert {call.broker.node for call in stage.requests("fetch")} == {1}
 
 
 @simulated

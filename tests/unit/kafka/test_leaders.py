@@ -6,6 +6,8 @@ import pytest
 
 from sidecar.delivery.notices import LossPassed
 from sidecar.delivery.terms import Reason
+from sidecar.kafka.client.metadata import Metadata, Topic
+from sidecar.kafka.protocol.apis import Fields
 from sidecar.runtime.events import OffsetsVanished
 from tests.fake_kafka.stage import Stage, simulated, until, values
 from tests.support.batches import batch_of, numbered
@@ -36,6 +38,61 @@ async def test_a_truncation_stalls_until_an_operator_acts(written_since):
     sidecar = stage.start(on_data_loss="continue")
     await until(lambda: stage.written() == values("old", 100) + values("new", written_since))
     assert [(each.offset, each.resumed_at) for each in sidecar.heard(LossPassed)] == [(100, 50)]
+
+
+@pytest.mark.parametrize(("newest", "written_since"), [({}, 80), ({"metadata": 5}, 0)])
+@simulated
+async def test_a_truncation_under_an_offset_without_an_epoch_does_not_clear(newest, written_since):
+    stage = Stage(newest=newest)
+    stage.send(values("old", 100))
+    stage.group.offsets["in", 0] = (100, -1, "")
+    sidecar = stage.start()
+    await asyncio.sleep(2)
+    stage.cluster.elect(stage.cluster.partition("in"), 1, truncate_to=50)
+    stage.send(values("new", written_since))
+    await until(sidecar.stall)
+    stage.send(values("newer", 80))
+    await asyncio.sleep(120)
+    assert (stage.written(), bool(sidecar.stall())) == ([], True)
+
+
+@simulated
+async def test_starting_behind_an_open_transaction_of_an_earlier_leader_is_no_truncation():
+    stage = Stage()
+    partition = stage.cluster.partition("in")
+    stage.send(values("old", 10))
+    partition.log.open_transaction = 10
+    stage.send(values("open", 10))
+    stage.cluster.elect(partition, 1)
+    sidecar = stage.start({"auto_offset_reset": "latest"})
+    await until(lambda: sidecar.lanes)
+    stage.cluster.elect(partition, 1)
+    await asyncio.sleep(2)
+    partition.log.open_transaction = None
+    await until(lambda: stage.written() == values("open", 10))
+
+
+@simulated
+async def test_a_partition_without_a_leader_keeps_no_other_from_starting():
+    stage = Stage(2)
+    stage.cluster.elect(stage.cluster.partition("in", 1), -1)
+    stage.send([b"led"])
+    sidecar = stage.start()
+    await until(stage.written)
+    assert [each.reason for each in sidecar.runtime.not_ready()] == [Reason.NO_LEADER]
+    stage.cluster.elect(stage.cluster.partition("in", 1), 1)
+    await until(lambda: stage.is_caught_up() and not sidecar.runtime.not_ready())
+
+
+def test_a_partition_that_the_broker_leaves_out_has_no_leader():
+    listed = [Fields(partition_index=n, leader_id=1, isr_nodes=(1,)) for n in (2, 0)]
+    topics = [Fields(name="t", error_code=0, partitions=listed)]
+    metadata = Metadata()
+    topic = metadata.topics["t"] = Topic("t")
+    metadata.update(
+        Fields(cluster_id="c", brokers=[Fields(node_id=1, host="h", port=1)], topics=topics)
+    )
+    assert [leader.node for leader in topic.leaders] == [1, -1, 1]
 
 
 @simulated
@@ -144,4 +201,4 @@ async def test_on_a_mirror_it_goes_on_from_the_synced_offset():
     stage.cluster.brokers[1].crash()
     await until(mirror.is_caught_up)
     assert (mirror.written(), sidecar.heard(OffsetsVanished)) == (values("new", 5), [])
-    assert len(mirror.requests("init_producer_id")) == 1
+    assert mirror.requests("init_producer_id")

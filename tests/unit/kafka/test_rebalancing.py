@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -111,6 +112,43 @@ async def test_a_static_member_that_restarts_with_another_topic_reads_it(had_par
     stage.send(values("other", 1), topic="other")
     stage.start({"group_instance_id": "b", "topic": "other"})
     assert await until(stage.written) < 3
+
+
+@simulated
+async def test_partitions_that_are_lost_while_a_join_claims_them_still_find_an_owner():
+    stage = Stage(4)
+    first = stage.start()
+    await until(lambda: len(first.lanes) == 4)
+    # A member that never joins again holds the rebalance up.
+    stage.group.members["slow"] = replace(*stage.group.members.values(), id="slow")
+    second = stage.start()
+    await asyncio.sleep(3)
+    stage.cluster.delete_topic("in")
+    stage.cluster.create_topic("in", 4)
+    await until(lambda: not first.lanes)
+    stage.group.remove("slow")
+    await until(lambda: len(first.lanes) == len(second.lanes) == 2)
+
+
+@simulated
+async def test_the_leader_notices_a_topic_that_only_another_member_reads():
+    stage = Stage()
+    stage.start()
+    await asyncio.sleep(1)
+    stage.cluster.create_topic("other")
+    stage.send([b"other"], topic="other")
+    broker = stage.cluster.brokers[1]
+
+    def hide_it_from_the_leader(call):
+        asked = [each.name for each in call.request.topics] if call.api == "metadata" else []
+        if asked == ["other"]:
+            broker.lag()
+            del broker.described.topics["other"]
+            stage.cluster.on_request = lambda call: setattr(broker, "described", broker.state)
+
+    stage.cluster.on_request = hide_it_from_the_leader
+    stage.start({"topic": "other"})
+    assert 2 < await until(stage.written) < 15
 
 
 def test_the_cooperative_assignor_moves_the_least_and_never_gives_away_what_is_claimed():
