@@ -69,12 +69,18 @@ class _Poll:
         elif slowest:
             is_in_time = slowest <= self._wait - waited
             seconds = slowest if is_in_time else self._wait - waited
-            self._timer = call.later(seconds, self._answer, read if is_in_time else _emptied(read))
+            self._timer = call.later(
+                seconds, self._answer, read if is_in_time else self._only_local(read)
+            )
         else:
             self._timer = call.later(self._wait - waited, self._time_out)
             self._logs = [each[6] for each in read.values()]
             for log in self._logs:
                 log.on_change.append(self._look)
+
+    def _only_local(self, read):
+        is_tiered = self._call.weather.read_time
+        return {key: (*x[:4], b"", (), None) if is_tiered(*key) else x for key, x in read.items()}
 
     def _time_out(self):
         self._answer(self._read()[0])
@@ -150,7 +156,3 @@ class _Poll:
         call.reply(
             Fields(error_code=OK, session_id=session.id, responses=responses), throttle=throttle
         )
-
-
-def _emptied(read):
-    return {key: (*each[:4], b"", (), None) for key, each in read.items()}

@@ -54,8 +54,10 @@ class Answers:
         """Gives those whose offset may be out of range, for the caller to have checked."""
         now, answers, doubted = self._now(), fetched.partitions, {}
         first = next((each.records for each in answers.values() if each.records), b"")
+        has_had_its_turn = False
         for state, pending in fetches.items():
             answer = answers.get(state.number)
+            has_had_its_turn = has_had_its_turn or bool(answer and answer.records)
             if answer is None and pending.is_idle and not fetched.is_throttled:
                 state.heard_at = now
                 continue
@@ -87,9 +89,10 @@ class Answers:
             elif state.is_at_end:
                 self._at_end(state, pending, now)
             else:
-                # The others may only have had no room. The first in a request always has.
-                if not first or state is next(iter(fetches)):
+                # Those after the first that has records to read may only have had no room.
+                if not has_had_its_turn:
                     self._empty_below_end(state, pending, broker)
+                has_had_its_turn = True
                 self._suggest_size(state, pending, epochs.first_batch_bytes(first))
         return doubted
 

@@ -212,6 +212,8 @@ class Fetcher:
         has_records = any(answer.records for answer in fetched.partitions.values())
         poller.empty_answers = 0 if has_records else min(poller.empty_answers + 1, 16)
         if poller.kind is _Kind.SLOW and not has_records:
+            if (first := next(iter(fetches)).number) in self._states:
+                self._states[first] = self._states.pop(first)
             # A broker that answers with nothing, and at once, must not make us spin.
             await asyncio.sleep(sent_at + 5 * _QUICK_WAIT - self._now())
 
