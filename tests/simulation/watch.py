@@ -161,6 +161,7 @@ class Watch:
                 self._reached[lane.partition] = lane.committed, self._last_commit
                 self._failed.pop(lane.partition, None)
                 self._waiting.pop(lane.partition, None)
+                self._stalled_at.pop(lane.partition, None)
 
     def _lane(self, partition):
         return next((lane for lane in self._machine.lanes if lane.partition == partition), None)

@@ -80,8 +80,7 @@ class Metadata:
         """Whether it says that the cluster or a topic is gone or replaced. Those have no epoch."""
         if self.cluster_id not in (None, response.cluster_id or ""):
             return True
-        for described in response.topics:
-            topic = self.topics[str(described.name)]
+        for topic, described in self._described_in(response):
             if described.error_code or not described.partitions:
                 if any(leader.node != NO_NODE for leader in topic.leaders):
                     return True
@@ -98,8 +97,7 @@ class Metadata:
         self.cluster_id = response.cluster_id or ""
         brokers = brokers_of(response)
         is_current = True
-        for described in response.topics:
-            topic = self.topics[str(described.name)]
+        for topic, described in self._described_in(response):
             if described.error_code or not described.partitions:
                 topic.error = _topic_error(topic.name, described.error_code)
                 topic.leaders = [Leader(NO_NODE, leader.epoch) for leader in topic.leaders]
@@ -108,6 +106,13 @@ class Metadata:
         if is_current and brokers:
             self.brokers = brokers
         self.addresses = brokers | self.addresses | self.brokers
+
+    def _described_in(
+        self, response: "MetadataResponse"
+    ) -> list[tuple[Topic, "MetadataResponseTopic"]]:
+        return [
+            (self.topics[each.name], each) for each in response.topics if each.name in self.topics
+        ]
 
 
 def brokers_of(response: "MetadataResponse") -> dict[int, Address]:
