@@ -26,6 +26,8 @@ def test_retention_overtakes_a_stalled_partition(new_stage, scripted, kafka):
 
     stall = stalled.wait_for_stall(error="offsets 0 to 2 were deleted")
     assert "FLOW_ON_DATA_LOSS=continue" in stall["error"]
+    assert (stall["reason"], stall["resume_offset"]) == ("offset_out_of_range", 3)
+    assert stalled.metric("flow_partition_stall_reason", partition=0, reason=stall["reason"]) == 1
     stalled.child.wait_for_output("offsets 0 to 2 were deleted")
     kafka.produce(topic, ["healthy"], partition=1)
     stalling.wait_until_committed({0: 0, 1: 1})

@@ -59,6 +59,8 @@ def test_it_waits_for_kafka_and_still_stops(new_stage, scripted):
     scripted(stage.port)
     sidecar = stage.start_sidecar(FLOW_BOOTSTRAP_SERVERS=nowhere)
     sidecar.wait_until_not_ready(f"cannot reach the broker at {nowhere}")
+    assert set(sidecar.status()["not_ready_reasons"]) == {"broker_unreachable"}
+    assert sidecar.metric("flow_not_ready_reason", reason="broker_unreachable") == 1
     assert sidecar.metric("flow_ready") == 0
     assert sidecar.child.stop() == 0
 

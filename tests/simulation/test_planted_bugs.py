@@ -43,7 +43,7 @@ def commit_before_the_write(real, self, lane, span, emits, now):
     self._confirm(lane, span.end, now)
 
 
-@plant(Rule.COMMIT_BEFORE_ACK, Commits, "start")
+@plant(Rule.COMMIT_BEFORE_ACK, Commits, "start", first_seed=3)
 def commit_what_was_sent(real, self, now):
     commit = real(self, now)
     for lane in self._committing:
@@ -51,7 +51,7 @@ def commit_what_was_sent(real, self, now):
     return commit
 
 
-@plant(Rule.COMMIT_BACKWARDS, Commits, "finish", first_seed=35)
+@plant(Rule.COMMIT_BACKWARDS, Commits, "finish", first_seed=53)
 def go_back_after_a_failed_commit(real, self, failure, now):
     lanes = real(self, failure, now)
     for lane in lanes if failure else ():
@@ -59,24 +59,24 @@ def go_back_after_a_failed_commit(real, self, failure, now):
     return lanes
 
 
-@plant(Rule.LOST, Machine, "failed", first_seed=11)
+@plant(Rule.LOST, Machine, "failed", first_seed=7)
 def skip_a_failed_batch(real, self, batch_id, failure, now):
     self.acknowledged(batch_id, {}, 0, now)
 
 
-@plant(Rule.FAILED_EMIT, Flights, "fail", first_seed=11)
+@plant(Rule.FAILED_EMIT, Flights, "fail", first_seed=7)
 def write_the_emits_of_a_failed_batch(real, self, flight, *details):
     self.acknowledge(flight)
 
 
-@plant(Rule.REORDERED, Machine, "_accept", first_seed=276)
+@plant(Rule.REORDERED, Machine, "_accept", first_seed=541)
 def write_the_newest_batch_first(real, self, lane, span, emits, now):
     real(self, lane, span, emits, now)
     if len(lane.outputs) == 2 and lane.outputs[0].refusals and not lane.outputs[0].writing:
         lane.outputs.reverse()
 
 
-@plant(Rule.TWO_IN_FLIGHT, Machine, "revoked", first_seed=8)
+@plant(Rule.TWO_IN_FLIGHT, Machine, "revoked", first_seed=350)
 def free_the_slots_in_a_rebalance(real, self, inlet, numbers):
     real(self, inlet, numbers)
     for flight in self._turns.flights:
@@ -91,12 +91,12 @@ def do_not_drain(real, self, partition, now):
     return True
 
 
-@plant(Rule.REPEAT, Machine, "write_refused", first_seed=56)
+@plant(Rule.REPEAT, Machine, "write_refused", first_seed=44)
 def write_confirmed_emits_again(real, self, partition, failure, unconfirmed, now):
     real(self, partition, failure, self._lanes[partition].outputs[0].emits, now)
 
 
-@plant(Rule.STOPPED, Turns, "choose", first_seed=37)
+@plant(Rule.STOPPED, Turns, "choose", first_seed=150)
 def let_a_stall_hold_everybody(real, self, has_room, now):
     def is_clear(lane):
         return lane.stall or not any(other.stall for other in has_room.__self__._accounts)
@@ -104,26 +104,26 @@ def let_a_stall_hold_everybody(real, self, has_room, now):
     return real(self, lambda lane: has_room(lane) and is_clear(lane), now)
 
 
-@plant(watch.CHANGED, redelivery, "fail", first_seed=11)
+@plant(watch.CHANGED, redelivery, "fail", first_seed=16)
 def add_new_records_to_a_redelivery(real, lane, span, *rest):
     real(lane, span, *rest)
     lane.redelivery.span = span.at(span.start)
 
 
-@plant(watch.TOO_MANY_BYTES, Budget, "admit", first_seed=27)
+@plant(watch.TOO_MANY_BYTES, Budget, "admit", first_seed=73)
 def keep_every_fetch(real, self, lane, nbytes):
     real(self, lane, nbytes)
     return True
 
 
-@plant(watch.WRONG_STALL, Lane, "inherit", first_seed=11)
+@plant(watch.WRONG_STALL, Lane, "inherit", first_seed=204)
 def forget_a_stall_in_a_rebalance(real, self, earlier):
     real(self, earlier)
     if self.redelivery is not None:
         self.stall, self.moved_at = None, self.redelivery.not_before
 
 
-@plant(watch.WRONG_STALL, redelivery, "find_culprits", first_seed=133)
+@plant(watch.WRONG_STALL, redelivery, "find_culprits", first_seed=254)
 def blame_everybody_for_a_crash(real, flights, *rest):
     return {flight.id: Blame.CULPRIT for flight in flights}
 
@@ -133,7 +133,7 @@ def never_show_a_stall(real, lane, obstacle, now):
     return None
 
 
-@plant(watch.SLOW_STOP, Driver, "__init__", first_seed=48)
+@plant(watch.SLOW_STOP, Driver, "__init__", first_seed=81)
 def drain_without_a_deadline(real, self, *arguments):
     real(self, *arguments)
     self._drain_time = None
@@ -142,36 +142,36 @@ def drain_without_a_deadline(real, self, *arguments):
 # In the Kafka client.
 
 
-@plant(watch.SKIPPED, PartitionState, "needs_validation")
+@plant(watch.SKIPPED, PartitionState, "needs_validation", first_seed=38)
 def do_not_check_the_epoch_after_an_election(real, self, offset):
     self.is_validated = True
     return False
 
 
-@plant(watch.SKIPPED, Fetcher, "position")
+@plant(watch.SKIPPED, Fetcher, "position", first_seed=313)
 def commit_without_the_epoch(real, self, number, offset):
     return Position(offset)
 
 
-@plant(watch.NOT_THE_OWNER, Consumer, "_commit")
+@plant(watch.NOT_THE_OWNER, Consumer, "_commit", first_seed=5)
 def commit_for_a_released_partition(real, self, generation, positions):
     self.every_position = getattr(self, "every_position", {}) | positions
     return real(self, generation, self.every_position)
 
 
-@plant(Rule.REORDERED, Producer, "_not_written")
+@plant(Rule.REORDERED, Producer, "_not_written", first_seed=7)
 def retry_a_batch_behind_the_next(real, self, number, accumulator, code):
     accumulator.start_new_epoch()
     accumulator._waiting.rotate(-1)
     self._back_off(accumulator, KafkaError())
 
 
-@plant(Rule.REORDERED, Accumulator, "can_send")
+@plant(Rule.REORDERED, Accumulator, "can_send", first_seed=75)
 def send_a_second_batch_before_the_broker_knows_the_producer(real, self, now):
     return real(self, -2.0)
 
 
-@plant(Rule.REPEAT, Producer, "_no_answer")
+@plant(Rule.REPEAT, Producer, "_no_answer", first_seed=17)
 def number_a_retry_afresh(real, self, accumulator, request, error):
     real(self, accumulator, request, error)
     accumulator.start_new_epoch()

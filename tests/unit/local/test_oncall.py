@@ -75,6 +75,20 @@ def test_a_move_counts_only_offsets_that_the_log_holds():
         (Stall(5, 5, 5, 1, 1, "too large", "limit"), "inspect localhost"),
         (Stall(5, 9, None, 1, 1, "no ACL", "broker"), "status --watch localhost"),
         (Stall(5, 9, 5, 1, 1, "set FLOW_ON_DATA_LOSS"), "inspect localhost"),
+        (
+            Stall(
+                5,
+                5,
+                5,
+                1,
+                1,
+                "FLOW_ON_DATA_LOSS",
+                "broker",
+                reason="log_truncated",
+                resume_offset=3,
+            ),
+            "reset '' --partition 0 --to-offset 3",
+        ),
     ],
 )
 def test_every_kind_of_stall_ends_in_a_command_that_is_safe_to_paste(stall, command, monkeypatch):
