@@ -176,10 +176,21 @@ def produce(call):
     ]
     response = Fields(responses=topics)
     if call.broker.is_cut_off:
-        # Its followers never come.
-        call.later(call.request.timeout.total_seconds(), call.reply, response)
+        _wait_for_followers(call, response)
     else:
         call.reply(response, throttle=call.weather.throttle("produce"))
+
+
+def _wait_for_followers(call, response):
+    """They never come. It gives up at the request's timeout, or on hearing from the controller."""
+
+    def on_change():
+        if not call.broker.is_cut_off:
+            timer.cancel()
+            call.reply(response)
+
+    timer = call.later(call.request.timeout.total_seconds(), call.reply, response)
+    call.on_change = on_change
 
 
 def find_coordinator(call):
