@@ -49,7 +49,7 @@ def broker(tmp_path_factory):
     }
     with_validator = f"{classpath()}{os.pathsep}{folder}"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("sidecar.local.kafka.cluster.classpath", lambda _: with_validator)
+        patch.setattr("sidecar.local.kafka.cluster.classpath", lambda *_, **__: with_validator)
         with Cluster(listeners=[Listener("OAUTH", "SASL_SSL")], properties=properties) as cluster:
             patch.undo()
             kafka = Kafka(cluster.bootstrap_servers)
