@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 from sidecar.kafka.protocol.errors import KafkaError
@@ -105,11 +106,9 @@ class Accumulator:
         return bool(self.sealed or self._waiting)
 
     @property
-    def next_bytes(self) -> int:
-        """The least that its next batch will hold."""
-        if self.in_flight < len(self.sealed):
-            return len(self.sealed[self.in_flight].data)
-        return self._waiting[0].records.nbytes
+    def unsent_bytes(self) -> int:
+        again = sum(batch.nbytes for batch in islice(self.sealed, self.in_flight, None))
+        return again + sum(part.records.nbytes for part in self._waiting)
 
     def add(self, part: Part) -> None:
         part.send.parts_left += 1

@@ -28,8 +28,7 @@ from sidecar.records import Columns, split_by_partition, split_by_size
 if TYPE_CHECKING:
     from kio.schema.produce.v7 import ProduceResponse
 
-# While a request is out, batches smaller than this wait so long for company.
-_WORTH_A_REQUEST_BYTES = 64 * 1024
+# While a request is out, less than a full batch waits so long for company.
 _LINGER_WHILE_BUSY = 0.05
 # Some services hang up on a request of about this size.
 _LARGE_REQUEST_BYTES = 1_000_000
@@ -205,7 +204,10 @@ class Producer:
         if not ready or len(in_flight) >= MAX_IN_FLIGHT:
             return None
         linger = in_flight[-1].sent_at + _LINGER_WHILE_BUSY - now if in_flight else 0.0
-        if linger > 0 and all(each.next_bytes < _WORTH_A_REQUEST_BYTES for each in ready.values()):
+        if (
+            linger > 0
+            and sum(each.unsent_bytes for each in ready.values()) < self.limits.batch_bytes
+        ):
             return linger + 0.001
         in_flight.append(self._produce(broker, ready))
         in_flight[-1].answer.add_done_callback(lambda _: wake.set())

@@ -2,14 +2,26 @@
 
 import asyncio
 import struct
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 
 _SIZE = struct.Struct(">i")
 # Holds most answers whole, so that they take one read.
 _SMALL_BUFFER_BYTES = 4096
 _FIRST_STEP_BYTES = 16 * 1024 * 1024
+_MAX_SPARE_BYTES = 8 * 1024 * 1024
 # Below this, one copy costs less than a write of many pieces.
 _JOIN_BELOW_BYTES = 64 * 1024
+# Zeroing a new buffer costs as much as a copy, so all connections share the last large one.
+_spare: deque[memoryview] = deque(maxlen=1)
+
+
+def _large_buffer(size: int) -> memoryview:
+    with suppress(IndexError):
+        if len(spare := _spare.pop()) >= size:
+            return spare[:size]
+    return memoryview(bytearray(size))
 
 
 class Framing(asyncio.BufferedProtocol):
@@ -63,9 +75,11 @@ class Framing(asyncio.BufferedProtocol):
             self._buffer = self._small
         elif start or filled == len(buffer):
             # By steps, so that a false size cannot take gigabytes.
-            self._buffer = memoryview(bytearray(min(needed, max(2 * filled, _FIRST_STEP_BYTES))))
+            self._buffer = _large_buffer(min(needed, max(2 * filled, _FIRST_STEP_BYTES)))
         if self._filled and (start or self._buffer is not buffer):
             self._buffer[: self._filled] = buffer[start:filled]
+        if buffer is not self._buffer and _SMALL_BUFFER_BYTES < len(buffer) <= _MAX_SPARE_BYTES:
+            _spare.append(memoryview(buffer.obj))
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self._is_attached:
