@@ -1,5 +1,6 @@
 """One inlet partition through a run: what arrives, what is cut off, and what takes its place."""
 
+import asyncio
 from collections import deque
 
 from sidecar.records.layout import BatchHeader
@@ -12,7 +13,8 @@ _LATER = 1_000_000
 class Input:
     """Truncated records come again at the same offsets. Only their timestamps tell them apart."""
 
-    def __init__(self, partition, records):
+    def __init__(self, cluster, partition, records):
+        self._cluster = cluster
         self.partition = partition
         self.log = partition.log
         # By offset: the timestamp of the record that must be delivered in the end.
@@ -31,11 +33,15 @@ class Input:
     def write(self, *, release=False):
         self._is_held &= not release
         while self._to_write and not self._is_held:
+            if self._cluster.brokers[self.partition.leader].is_cut_off:
+                # It can confirm no write, so the producer waits for it, or for a new leader.
+                asyncio.get_running_loop().call_later(0.1, self.write)
+                return
             arrival = self._to_write.popleft()
             self._written.append((self.log.end, arrival))
             self.log.append(arrival.batches, arrival.aborted)
 
-    def truncate(self, cluster, leader, random):
+    def truncate(self, leader, random):
         """An unclean election. Nothing is written from here until `write(release=True)`."""
         choices = [n for n, (start, _) in enumerate(self._written) if start >= self.log.start]
         if not choices:
@@ -47,7 +53,7 @@ class Input:
         for each in self.timestamps:
             self.timestamps[each] += _LATER * (offset <= each < end)
         self._is_held = self.was_truncated = True
-        cluster.elect(self.partition, leader, truncate_to=offset)
+        self._cluster.elect(self.partition, leader, truncate_to=offset)
 
     @property
     def is_whole(self):

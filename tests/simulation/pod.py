@@ -29,6 +29,7 @@ class Pod:
             log = KafkaLog(
                 self._settings(), Environment(self._network.connector, world.now, random)
             )
+            self.process.log = log
             self.runtime = Runtime(world.settings, log, self.process, world.now)
             self.watch = watch.Watch(world, self.name, self.runtime)
             self._stopped_at = None

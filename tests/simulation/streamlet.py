@@ -34,7 +34,10 @@ class Process:
         self.world = world
         self.name = name
         self.down_until = 0.0
-        self.stream = None
+        self.stream = self.log = None
+
+    def sidecar_knows_limits(self):
+        return self.log.check({"out": Columns.from_rows([Row(0, 0, b"", bytes(10_000))])})
 
     async def converse(self, listener):
         world = self.world
@@ -130,6 +133,9 @@ class _Stream:
         poison = world.poison_in(delivery)
         kind = poison.kind if poison else None
         if world.strikes("flaky", delivery.source) and world.toss():
+            kind = "failing record"
+        if kind == "oversized emit" and not self._process.sidecar_knows_limits():
+            # It would be the broker's to refuse, which is another fault.
             kind = "failing record"
         match kind:
             case None:

@@ -5,6 +5,7 @@ from sidecar.delivery.notices import BatchEnded, LossPassed, Outcome, StallBegan
 from sidecar.delivery.policy import UNANSWERED_STALL
 from sidecar.delivery.terms import Partition
 from sidecar.runtime import events
+from tests.support.history import Fault
 
 CHANGED = "changed redelivery"
 TOO_MANY_BYTES = "too many bytes held"
@@ -78,6 +79,9 @@ class Watch:
                 self._complain(WRONG_STALL, f"nobody allowed {event}")
             case LossPassed(partition) if not world.has_lost_data(partition):
                 self._complain(WRONG_STALL, f"nothing was lost, yet {event}")
+            case LossPassed(partition, offset, resumed_at) if resumed_at < offset:
+                # New records at old offsets look like repeats, however late the old were delivered.
+                world.history.faults.append(Fault("rewind", world.now(), world.now(), {partition}))
             case events.DrainTimedOut() if world.scenario.mood == "clean":
                 self._complain(SLOW_STOP, "a drain took all its time with nothing wrong")
 

@@ -65,7 +65,7 @@ class World:
             limit = scenario.topic_max_bytes
             cluster.create_topic(outlet, scenario.out_partitions, max_message_bytes=limit)
         self.inputs = {
-            source: Input(cluster.partition(*source), records)
+            source: Input(cluster, cluster.partition(*source), records)
             for source, records in scenario.records.items()
         }
         # By broker: how many of its faults are on.
@@ -177,7 +177,7 @@ class World:
                 self._remove_records(trouble.source)
             case "unclean election":
                 log = self.inputs[trouble.source]
-                log.truncate(cluster, pick(cluster.state.live), self.random)
+                log.truncate(pick(cluster.state.live), self.random)
                 self.note("fault", f"{trouble.source} now ends at {log.log.end}")
                 regrows_after = pick((0, 0, self.random.uniform(0, trouble.end - trouble.start)))
                 self.later(regrows_after, lambda: log.write(release=True))

@@ -66,9 +66,8 @@ class Answers:
             if answer is not None and not code and state.node == node:
                 is_stable = self._config.read_committed and answer.last_stable_offset >= 0
                 state.high_watermark = answer.high_watermark
-                state.see_end(
-                    answer.last_stable_offset if is_stable else answer.high_watermark, now
-                )
+                end = answer.last_stable_offset if is_stable else answer.high_watermark
+                state.see_end(end, sent_at, now)
             if state.pending is not pending:
                 continue
             is_out_of_range = code is ErrorCode.offset_out_of_range and not state.replica
@@ -87,7 +86,7 @@ class Answers:
             elif fetched.is_throttled:
                 state.report(errors.throttled("fetch", broker.client_id.name, broker.name))
             elif state.is_at_end:
-                self._at_end(state, pending, now)
+                self._at_end(state, pending, fetched.is_fenced, now)
             else:
                 # Those after the first that has records to read may only have had no room.
                 if not has_had_its_turn:
@@ -116,10 +115,13 @@ class Answers:
             # An older leader chooses one that is out of sync, again and again (KAFKA-14372).
             self._no_rack_until = until
 
-    def _at_end(self, state: PartitionState, pending: PendingFetch, now: float) -> None:
+    def _at_end(
+        self, state: PartitionState, pending: PendingFetch, is_fenced: bool, now: float
+    ) -> None:
         state.heard_at, state.unfinished_reads = now, 0
-        if state.epochs.before(pending.offset) == NO_EPOCH != state.leader.epoch:
-            # It was committed without an epoch. This leader's log holds it, which will do.
+        if is_fenced and state.epochs.before(pending.offset) == NO_EPOCH != state.leader.epoch:
+            # It was committed without an epoch. This leader's log holds it, which will do, as long
+            # as the broker has checked that the epoch we know is its own.
             state.epochs.restart_at(Position(pending.offset, state.leader.epoch))
         if state.high_watermark > pending.offset and now - state.end_moved_at > _LONG_TRANSACTION:
             waiting = f"{state.high_watermark - pending.offset} offsets of {self._topic.name}"

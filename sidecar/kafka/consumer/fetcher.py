@@ -268,6 +268,6 @@ class Fetcher:
             for number, end in ends.items():
                 state = self._states.get(number)
                 if state and state.leader.node == node and state.heard_at < asked_at:
-                    state.see_end(end.offset, asked_at)
+                    state.see_end(end.offset, asked_at, asked_at)
                     self._route(state)
         self._asking_for_ends.discard(node)

@@ -94,10 +94,11 @@ class PartitionState:
         if self.pending is not None:
             self.pending = PendingFetch(self.pending.offset, self.pending.max_bytes)
 
-    def see_end(self, end: int, now: float) -> None:
+    def see_end(self, end: int, asked_at: float, now: float) -> None:
         self.heard_at = now
-        # A follower hears of the end later than its leader.
-        is_old_news = self.replica and self.end is not None and end < self.end
+        # A follower hears of the end after its leader, and answers on two connections can cross.
+        may_be_old = self.replica or asked_at < self.end_moved_at
+        is_old_news = may_be_old and self.end is not None and end < self.end
         if end != self.end and not (is_old_news or self._is_closed):
             self.end, self.end_moved_at = end, now
             self._listener.end_seen(self.number, end)

@@ -6,7 +6,9 @@ import pytest
 
 from sidecar.delivery.notices import LossPassed
 from sidecar.delivery.terms import Reason
-from sidecar.kafka.client.metadata import Metadata, Topic
+from sidecar.kafka.client.metadata import Leader, Metadata, Topic
+from sidecar.kafka.consumer.offsets import Position
+from sidecar.kafka.consumer.partition import PartitionState
 from sidecar.kafka.protocol.apis import Fields
 from sidecar.runtime.events import OffsetsVanished
 from tests.fake_kafka.stage import Stage, simulated, until, values
@@ -202,3 +204,27 @@ async def test_on_a_mirror_it_goes_on_from_the_synced_offset():
     await until(mirror.is_caught_up)
     assert (mirror.written(), sidecar.heard(OffsetsVanished)) == (values("new", 5), [])
     assert mirror.requests("init_producer_id")
+
+
+@simulated
+async def test_an_epoch_that_the_broker_has_not_checked_is_not_taken_for_the_position_s():
+    stage = Stage(newest={"fetch": 8})
+    sidecar = await read_a_hundred(stage)
+    # The leader stays, so nothing tells an old fetch that the epoch has changed.
+    stage.cluster.elect(stage.cluster.partition("in"), 1)
+    stage.send(values("new", 5))
+    await until(stage.is_caught_up)
+    await asyncio.sleep(30)
+    stage.send(values("newer", 5))
+    await until(lambda: stage.is_caught_up() or sidecar.stall())
+    assert not sidecar.stall()
+
+
+def test_an_answer_that_was_overtaken_does_not_move_the_end_back():
+    ends = []
+    listener = Fields(end_seen=lambda number, end: ends.append(end))
+    state = PartitionState(0, Position(0), Leader(1, 0), listener, lambda: None)
+    state.see_end(12, asked_at=2, now=3)
+    state.see_end(6, asked_at=1, now=4)
+    state.see_end(9, asked_at=5, now=6)
+    assert ends == [12, 9]
