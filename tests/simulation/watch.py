@@ -110,7 +110,10 @@ class Watch:
         for lane in self._machine.lanes:
             read += lane.queue.held_bytes
             opened += lane.queue.opened_bytes
-            sent += lane.flight.nbytes if lane.flight else 0
+            if lane.flight:
+                sent += lane.flight.nbytes
+                # One step sends several batches, and this may be one that is yet to be reported.
+                self._largest_batch = max(self._largest_batch, lane.flight.nbytes)
             for output in lane.outputs:
                 sent += sum(records.nbytes for records in output.emits.values())
             is_late = lane.flight and self._world.now() - lane.flight.sent_at >= _HELD_UP_AFTER
