@@ -22,8 +22,8 @@ def redeliver(lane: Lane, span: Span, now: float) -> Redelivery:
 
 def fail(lane: Lane, span: Span, failure: Failure, now: float, blame: Blame = Blame.NONE) -> None:
     again = redeliver(lane, span, now)
-    # Trouble in fetching it again does not change which batch is owed.
-    if span.count:
+    # A failure to fetch it again does not change which batch is owed, unless the log has lost it.
+    if span.count or failure.resume_offset is not None:
         again.span, again.max_records = span, span.count
     again.failure, again.blame = failure, blame
     again.attempts += 1
