@@ -22,8 +22,8 @@ def redeliver(lane: Lane, span: Span, now: float) -> Redelivery:
 
 def fail(lane: Lane, span: Span, failure: Failure, now: float, blame: Blame = Blame.NONE) -> None:
     again = redeliver(lane, span, now)
-    # A failure to fetch it again does not change which batch is owed, unless the log has lost it.
-    if span.count or failure.resume_offset is not None:
+    # A failure to fetch it again does not change which batch is owed.
+    if span.count:
         again.span, again.max_records = span, span.count
     again.failure, again.blame = failure, blame
     again.attempts += 1
@@ -53,10 +53,13 @@ def cut_to_log(lane: Lane, end_offset: int) -> None:
     again = lane.redelivery
     if again is None or not again.span.count or again.span.end <= end_offset:
         return
-    if again.span.first >= end_offset:
-        lane.redelivery = None
-    else:
+    if again.span.first < end_offset:
         again.span = replace(again.span, end=end_offset, last=min(again.span.last, end_offset - 1))
+    elif again.failure is not None and again.failure.resume_offset is not None:
+        # The batch is gone, and the stall at the loss goes on.
+        again.span = Span.at(again.span.start)
+    else:
+        lane.redelivery = None
 
 
 def find_culprits(
