@@ -3,7 +3,7 @@
 import sys
 
 from sidecar.delivery.lane import Lane, Span
-from sidecar.delivery.terms import Failure, Reason
+from sidecar.delivery.types import Failure, Reason
 from sidecar.records import BatchTooLarge, Columns, UnreadableBatch
 
 

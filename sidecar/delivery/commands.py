@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sidecar.delivery.terms import Emits, Partition
+from sidecar.delivery.types import Emits, Partition
 from sidecar.records import Columns
 
 

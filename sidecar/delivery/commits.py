@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from sidecar.delivery.commands import Commit
 from sidecar.delivery.lane import Lane
 from sidecar.delivery.policy import COMMIT_INTERVAL, FIRST_BACKOFF
-from sidecar.delivery.terms import Failure
+from sidecar.delivery.types import Failure
 
 
 @dataclass(slots=True)

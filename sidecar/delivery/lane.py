@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from sidecar.delivery.policy import FIRST_BATCH_RECORDS, GRACE, Policy
-from sidecar.delivery.terms import Emits, Failure, Partition, Reason
+from sidecar.delivery.types import Emits, Failure, Partition, Reason
 from sidecar.records import RecordQueue
 
 

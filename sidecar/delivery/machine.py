@@ -37,12 +37,12 @@ from sidecar.delivery.batching import cut_batch
 from sidecar.delivery.budget import Budget
 from sidecar.delivery.commands import CancelWrite, Command, Send, Write
 from sidecar.delivery.commits import Commits
+from sidecar.delivery.events import BatchEnded, HeaderKeysRepaired, LossPassed, Notice, Outcome
 from sidecar.delivery.lane import Flight, Lane, Obstacle, Output, Span
-from sidecar.delivery.notices import BatchEnded, HeaderKeysRepaired, LossPassed, Notice, Outcome
 from sidecar.delivery.policy import Policy
+from sidecar.delivery.scheduler import Turns
 from sidecar.delivery.stalls import review_stall
-from sidecar.delivery.terms import Emits, Failure, Partition, Reason
-from sidecar.delivery.turns import Turns
+from sidecar.delivery.types import Emits, Failure, Partition, Reason
 
 # How often every lane is looked over for waits that have become stalls.
 _REVIEW_INTERVAL = 1.0

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from sidecar.delivery.lane import Blame, Flight, Lane, Redelivery, Span
 from sidecar.delivery.policy import FIRST_BACKOFF, Policy
-from sidecar.delivery.terms import Failure, Reason
+from sidecar.delivery.types import Failure, Reason
 
 
 def redeliver(lane: Lane, span: Span, now: float) -> Redelivery:

@@ -1,7 +1,7 @@
 """When a stall begins, how old it is, and when it is over."""
 
+from sidecar.delivery.events import Notice, StallBegan, StallChanged, StallCleared, StallLasted
 from sidecar.delivery.lane import Lane, Obstacle, Stall
-from sidecar.delivery.notices import Notice, StallBegan, StallChanged, StallCleared, StallLasted
 
 
 def review_stall(lane: Lane, obstacle: Obstacle | None, now: float) -> Notice | None:

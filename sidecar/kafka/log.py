@@ -8,7 +8,7 @@ from dataclasses import replace
 import structlog
 
 from sidecar.config.settings import Connection, Inlet, Outlet, Settings
-from sidecar.delivery.terms import Emits, Failure, Partition, Reason
+from sidecar.delivery.types import Emits, Failure, Partition, Reason
 from sidecar.kafka import settings as configs
 from sidecar.kafka.client.client import Environment, KafkaClient
 from sidecar.kafka.consumer.consumer import Consumer

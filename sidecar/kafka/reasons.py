@@ -1,6 +1,6 @@
 """The name that an operator sees for each of the client's errors."""
 
-from sidecar.delivery.terms import Failure, Reason
+from sidecar.delivery.types import Failure, Reason
 from sidecar.kafka.protocol import errors
 from sidecar.kafka.protocol.errors import BrokerError, ErrorCode, KafkaError
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Hashable
 import structlog
 
 from sidecar.config.settings import Settings
-from sidecar.delivery import notices
+from sidecar.delivery import events as delivery
 from sidecar.delivery.lane import Stall
-from sidecar.delivery.terms import Partition
+from sidecar.delivery.types import Partition
 from sidecar.runtime import events
 
 logger = structlog.get_logger()
@@ -52,27 +52,27 @@ class Journal:
     def observe(self, event: events.Event) -> None:
         allows = self._throttle.allows
         match event:
-            case notices.StallBegan(partition, stall):
+            case delivery.StallBegan(partition, stall):
                 self._stall_began(partition, stall)
-            case notices.StallChanged(partition, stall) if partition not in self._untold:
+            case delivery.StallChanged(partition, stall) if partition not in self._untold:
                 obstacle = stall.obstacle
                 if allows((partition, obstacle.failure.reason, obstacle.offset)):
                     logger.info("partition still blocked", **self._describe(partition, stall))
-            case notices.StallLasted(partition, stall, seconds):
+            case delivery.StallLasted(partition, stall, seconds):
                 self._untold.discard(partition)
                 details = self._describe(partition, stall)
                 logger.warning("partition stalled", seconds=round(seconds), **details)
                 self._on_long_stall(self._summarize(partition, stall, seconds))
-            case notices.StallCleared(partition, seconds) if partition not in self._untold:
+            case delivery.StallCleared(partition, seconds) if partition not in self._untold:
                 logger.info("stall cleared", seconds=round(seconds, 1), **self._name(partition))
-            case notices.LossPassed(partition, offset, resumed_at):
+            case delivery.LossPassed(partition, offset, resumed_at):
                 logger.error(
                     "data lost: going on, as FLOW_ON_DATA_LOSS says",
                     offset=offset,
                     resumed_at=resumed_at,
                     **self._name(partition),
                 )
-            case notices.HeaderKeysRepaired(inlet) if allows(("header keys", inlet)):
+            case delivery.HeaderKeysRepaired(inlet) if allows(("header keys", inlet)):
                 logger.warning("header keys that are null or not UTF-8 were replaced", inlet=inlet)
             case events.Assigned(inlet, committed):
                 topic = self._topics[inlet]

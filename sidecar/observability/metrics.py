@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from sidecar import __version__
-from sidecar.delivery import notices
+from sidecar.delivery import events as delivery
 from sidecar.delivery.commands import Send
 from sidecar.observability.metric_table import Metric
 from sidecar.records import KERNEL
@@ -35,7 +35,7 @@ class Metrics:
             (): [()],
             ("inlet",): [(inlet,) for inlet in inlets],
             ("outlet",): [(outlet.name,) for outlet in runtime.settings.outlets],
-            ("inlet", "outcome"): [(i, outcome) for i in inlets for outcome in notices.Outcome],
+            ("inlet", "outcome"): [(i, outcome) for i in inlets for outcome in delivery.Outcome],
         }
         for metric in Metric:
             name, kind, labels, help_text = metric.value
@@ -62,9 +62,9 @@ class Metrics:
                 of(Metric.BYTES_IN, partition.inlet).inc(records.payload_bytes)
                 if event.is_redelivery:
                     of(Metric.REDELIVERIES, partition.inlet).inc()
-            case notices.BatchEnded(_, partition, outcome, seconds):
+            case delivery.BatchEnded(_, partition, outcome, seconds):
                 of(Metric.BATCHES, partition.inlet, outcome).inc()
-                if outcome is not notices.Outcome.INTERRUPTED:
+                if outcome is not delivery.Outcome.INTERRUPTED:
                     of(Metric.STREAMLET_TIME, partition.inlet).observe(seconds)
             case events.Written(inlet, emits, seconds):
                 of(Metric.PRODUCE_TIME, inlet).observe(seconds)
@@ -81,11 +81,11 @@ class Metrics:
                 of(Metric.DISCARDED, outlet).inc(count)
             case events.NullsFlattened(inlet, count):
                 of(Metric.NULLS, inlet).inc(count)
-            case notices.HeaderKeysRepaired(inlet, count):
+            case delivery.HeaderKeysRepaired(inlet, count):
                 of(Metric.HEADER_KEYS, inlet).inc(count)
-            case notices.LossPassed(partition, offset, resumed_at) if resumed_at > offset:
+            case delivery.LossPassed(partition, offset, resumed_at) if resumed_at > offset:
                 of(Metric.LOST, partition.inlet).inc(resumed_at - offset)
-            case notices.LossPassed(partition):
+            case delivery.LossPassed(partition):
                 of(Metric.OFFSET_RESETS, partition.inlet).inc()
             case events.OffsetsVanished(inlet):
                 of(Metric.OFFSET_RESETS, inlet).inc()

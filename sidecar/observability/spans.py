@@ -19,8 +19,8 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from sidecar import __version__
 from sidecar.config.settings import Settings
 from sidecar.delivery.commands import Send
-from sidecar.delivery.notices import BatchEnded, Outcome
-from sidecar.delivery.terms import Failure
+from sidecar.delivery.events import BatchEnded, Outcome
+from sidecar.delivery.types import Failure
 from sidecar.observability.journal import Throttle
 from sidecar.records import Columns, split_column
 from sidecar.records.layout import read_int32s

@@ -14,7 +14,7 @@ from typing import ClassVar, NamedTuple
 import grpc
 
 from sidecar.config.settings import Settings
-from sidecar.delivery.terms import Partition
+from sidecar.delivery.types import Partition
 from sidecar.process.channel import explain
 from sidecar.process.flights import Flight, Flights, violation
 from sidecar.protocol import (

@@ -11,7 +11,7 @@ from collections.abc import Set
 from dataclasses import dataclass, field
 
 from sidecar.config.settings import Settings
-from sidecar.delivery.terms import Failure, Reason
+from sidecar.delivery.types import Failure, Reason
 from sidecar.process.untrusted import NAME_MAX_CHARACTERS, TRACE_MAX_CHARACTERS, clipped
 from sidecar.protocol import ankka, packed
 from sidecar.protocol.generated.ankka_pb2 import Record

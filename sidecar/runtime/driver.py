@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from sidecar.config.settings import Settings
 from sidecar.delivery.commands import CancelWrite, Commit, Fetch, Send, Write
 from sidecar.delivery.machine import Machine
-from sidecar.delivery.terms import Emits, Failure, Partition, Reason
+from sidecar.delivery.types import Emits, Failure, Partition, Reason
 from sidecar.runtime import events
 from sidecar.runtime.log import CommitFailed, Log, WriteRefused
 from sidecar.runtime.streamlet import Conversation

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sidecar.delivery.commands import Send
-from sidecar.delivery.notices import Notice
-from sidecar.delivery.terms import Emits
+from sidecar.delivery.events import Notice
+from sidecar.delivery.types import Emits
 
 
 @dataclass(slots=True)

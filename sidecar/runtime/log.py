@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from sidecar.delivery.terms import Emits, Failure, Partition
+from sidecar.delivery.types import Emits, Failure, Partition
 
 
 class WriteRefused(Exception):

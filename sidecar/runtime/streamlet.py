@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from sidecar.delivery.terms import Emits, Failure, Partition
+from sidecar.delivery.types import Emits, Failure, Partition
 from sidecar.records import Columns
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from sidecar.config.settings import Settings
 from sidecar.delivery.machine import Machine
 from sidecar.delivery.policy import BatchLimits, Policy
-from sidecar.delivery.terms import Failure, Reason
+from sidecar.delivery.types import Failure, Reason
 from sidecar.runtime.driver import Driver
 from sidecar.runtime.events import Observer
 from sidecar.runtime.log import Log, Throttle

@@ -16,7 +16,7 @@ from sidecar.sdk._answer import BadEmit
 from sidecar.sdk._batch import Batch
 from sidecar.sdk._dialects import Dialect, Incoming
 from sidecar.sdk._failure_log import FailureLog
-from sidecar.sdk._runner import Failure, Outcome, Runner
+from sidecar.sdk._runner import Outcome, Raised, Runner
 from sidecar.sdk._threads import Workers
 from sidecar.text.terminal import printable
 from sidecar.text.units import format_size
@@ -119,14 +119,14 @@ class Conversation:
         self._outbox.put_nowait(self._dialect.ready())
         log.info("a sidecar of pipeline %r connected over %s", start.pipeline, self._dialect.name)
 
-    def _configure(self, config_json: str) -> Failure | None:
+    def _configure(self, config_json: str) -> Raised | None:
         try:
             values = json.loads(config_json or "{}")
             if not isinstance(values, dict):
                 raise ValueError("config_json is not a JSON object")
             self._runner.configure(values)
         except BaseException as error:
-            return Failure(error)
+            return Raised(error)
         return None
 
     async def _refuse(self, reason: str, error: BaseException | None = None) -> NoReturn:
@@ -155,7 +155,7 @@ class Conversation:
             self.end()
 
     async def _answer(self, message: packed.Batch) -> None:
-        def process() -> list[bytes] | Failure:
+        def process() -> list[bytes] | Raised:
             return self._encode(message, self._runner.process(batch))
 
         batch = Batch.from_columns(message.inlet, message.partition, message.records)
@@ -164,12 +164,12 @@ class Conversation:
                 reply = self._encode(message, await self._runner.process_async(batch))
             except GeneratorExit as error:
                 # When a task that `process` awaits raises this, it skips all inner coroutines.
-                reply = Failure(error)
+                reply = Raised(error)
         else:
             reply = await self._workers.run(process)
         if self._over:
             raise asyncio.CancelledError
-        if isinstance(reply, Failure):
+        if isinstance(reply, Raised):
             self._failures.failed(message, reply)
             self._outbox.put_nowait([self._dialect.fail(message.batch_id, reply)])
             reply.release()
@@ -182,8 +182,8 @@ class Conversation:
         if self._draining:
             self._drain()
 
-    def _encode(self, message: packed.Batch, outcome: Outcome) -> list[bytes] | Failure:
-        if isinstance(outcome, Failure):
+    def _encode(self, message: packed.Batch, outcome: Outcome) -> list[bytes] | Raised:
+        if isinstance(outcome, Raised):
             return outcome
         try:
             messages = self._dialect.acknowledge(message, outcome, self._max_bytes)
@@ -194,5 +194,5 @@ class Conversation:
                     f"{format_size(self._max_bytes)} for one message (FLOW_MESSAGE_MAX_BYTES)"
                 )
         except Exception as error:
-            return Failure(error)
+            return Raised(error)
         return messages

@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 from sidecar.protocol import ANKKA, PACKED, MalformedMessage, packed
 from sidecar.protocol.generated import ankka_pb2
 from sidecar.records import Columns, Row, resolve_emits
-from sidecar.sdk._runner import Failure
+from sidecar.sdk._runner import Raised
 
 log = logging.getLogger("sidecar.sdk")
 
@@ -30,7 +30,7 @@ class Dialect(Protocol):
     ) -> list[bytes]:
         """Only a message with a single emit can be larger than `max_bytes`."""
 
-    def fail(self, batch_id: int, failure: Failure) -> bytes: ...
+    def fail(self, batch_id: int, failure: Raised) -> bytes: ...
 
 
 class Packed:
@@ -47,7 +47,7 @@ class Packed:
     ) -> list[bytes]:
         return list(packed.encode_answers(batch.batch_id, emits, max_bytes))
 
-    def fail(self, batch_id: int, failure: Failure) -> bytes:
+    def fail(self, batch_id: int, failure: Raised) -> bytes:
         return packed.encode_fail(batch_id, failure.message, failure.offset, failure.trace)
 
 
@@ -92,7 +92,7 @@ class Ankka:
         ack = ankka_pb2.FromProcess(ack=ankka_pb2.Ack(batch_id=batch.batch_id))
         return [*messages, ack.SerializeToString()]
 
-    def fail(self, batch_id: int, failure: Failure) -> bytes:
+    def fail(self, batch_id: int, failure: Raised) -> bytes:
         where = "" if failure.offset is None else f" (at offset {failure.offset})"
         error = ankka_pb2.Error(message=failure.message + where)
         fail = ankka_pb2.Fail(batch_id=batch_id, error=error)

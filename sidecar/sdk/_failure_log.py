@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass, field
 
 from sidecar.protocol.packed import Batch
-from sidecar.sdk._runner import Failure
+from sidecar.sdk._runner import Raised
 from sidecar.text.terminal import printable
 
 log = logging.getLogger("sidecar.sdk")
@@ -23,7 +23,7 @@ class FailureLog:
     def __init__(self) -> None:
         self._stalls: dict[tuple[str, int], _Stall] = {}
 
-    def failed(self, batch: Batch, failure: Failure) -> None:
+    def failed(self, batch: Batch, failure: Raised) -> None:
         stall = self._stalls.setdefault((batch.inlet, batch.partition), _Stall())
         stall.attempts += 1
         where = f"{_partition(batch)} {_offsets(batch, failure)}"
@@ -44,7 +44,7 @@ def _partition(batch: Batch) -> str:
     return f"inlet {batch.inlet!r} partition {batch.partition}"
 
 
-def _offsets(batch: Batch, failure: Failure) -> str:
+def _offsets(batch: Batch, failure: Raised) -> str:
     if failure.offset is not None:
         return f"at offset {failure.offset}"
     if not batch.records.count:

@@ -21,7 +21,7 @@ _TRACE_MAX_LENGTH = 16_000
 
 
 @dataclass(frozen=True)
-class Failure:
+class Raised:
     error: BaseException
     # Of the record being processed, when that is known.
     offset: int | None = None
@@ -54,7 +54,7 @@ def _shortened(text: str, limit: int) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-Outcome = list[Emits] | Failure
+Outcome = list[Emits] | Raised
 
 
 class Runner:
@@ -96,14 +96,14 @@ class Runner:
             _gather(answer, result)
             return answer.finish()
         except BaseException as error:
-            return Failure(error, batch._offset_of(error))
+            return Raised(error, batch._offset_of(error))
 
     async def process_async(self, batch: Batch) -> Outcome:
-        """A cancellation is a `Failure` too: only the caller knows whether it asked for one."""
+        """A cancellation is a `Raised` too: only the caller knows whether it asked for one."""
         try:
             result = self.streamlet.process(batch)
         except BaseException as error:
-            return Failure(error)
+            return Raised(error)
         return await self._await(batch, Answer(batch, self._outlets, self.emits_max_bytes), result)
 
     async def _await(self, batch: Batch, answer: Answer, result: Any) -> Outcome:
@@ -116,7 +116,7 @@ class Runner:
                 _gather(answer, result)
             return answer.finish()
         except BaseException as error:
-            return Failure(error, batch._offset_of(error))
+            return Raised(error, batch._offset_of(error))
 
 
 def _finish(result: object) -> None:

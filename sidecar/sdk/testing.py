@@ -12,7 +12,7 @@ from sidecar.sdk._emit import changes_to, filled_in
 from sidecar.sdk._parameters import Parameter, resolve
 from sidecar.sdk._ports import Inlet
 from sidecar.sdk._record import Record, from_row, to_row
-from sidecar.sdk._runner import Failure, Runner
+from sidecar.sdk._runner import Raised, Runner
 from sidecar.sdk._streamlet import Streamlet, members
 from sidecar.sdk.saved import read_batches
 
@@ -129,7 +129,7 @@ class Harness:
             self._inlet_name(batch.inlet)
             with self._registry.in_use():
                 outcome = self._runner.process(batch)
-            if isinstance(outcome, Failure):
+            if isinstance(outcome, Raised):
                 if isinstance(outcome.error, KeyboardInterrupt):
                     raise outcome.error  # Here it is someone stopping the tests.
                 failed = BatchFailed(outcome.message, batch.inlet, batch.partition, outcome.offset)

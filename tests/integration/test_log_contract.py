@@ -6,7 +6,7 @@ import contextlib
 import pytest
 
 from sidecar.config.settings import MIB, Inlet, Outlet, Settings
-from sidecar.delivery.terms import Fault, Partition
+from sidecar.delivery.types import Fault, Partition
 from sidecar.kafka.log import KafkaLog
 from sidecar.records import Columns, Row
 from sidecar.runtime.log import WriteRefused

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from sidecar.config.settings import MIB, Connection, Inlet, Outlet, Settings
-from sidecar.delivery.terms import Partition
+from sidecar.delivery.types import Partition
 from sidecar.kafka.protocol import apis
 from sidecar.records import Row
 from sidecar.records.layout import CODECS, TRANSACTIONAL

@@ -5,7 +5,7 @@ Only the socket and discovery are missing: both ends encode and decode every mes
 
 import asyncio
 
-from sidecar.delivery.terms import Partition
+from sidecar.delivery.types import Partition
 from sidecar.process.conversation import AnkkaConversation, PackedConversation
 from sidecar.process.flights import Flights
 from sidecar.protocol import packed

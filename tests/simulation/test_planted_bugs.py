@@ -7,7 +7,7 @@ from sidecar.delivery.budget import Budget
 from sidecar.delivery.commits import Commits
 from sidecar.delivery.lane import Blame, Lane
 from sidecar.delivery.machine import Machine
-from sidecar.delivery.turns import Turns
+from sidecar.delivery.scheduler import Turns
 from sidecar.kafka.consumer.consumer import Consumer
 from sidecar.kafka.consumer.fetcher import Fetcher
 from sidecar.kafka.consumer.offsets import Position

@@ -1,9 +1,9 @@
 """The promises that show only inside one sidecar: redeliveries, bytes held, and stalls."""
 
 from sidecar.delivery.commands import Send
-from sidecar.delivery.notices import BatchEnded, LossPassed, Outcome, StallBegan, StallCleared
+from sidecar.delivery.events import BatchEnded, LossPassed, Outcome, StallBegan, StallCleared
 from sidecar.delivery.policy import UNANSWERED_STALL
-from sidecar.delivery.terms import Partition
+from sidecar.delivery.types import Partition
 from sidecar.runtime import events
 
 CHANGED = "changed redelivery"

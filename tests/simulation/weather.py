@@ -2,7 +2,7 @@
 
 from kio.schema.errors import ErrorCode
 
-from sidecar.delivery.terms import Partition
+from sidecar.delivery.types import Partition
 from sidecar.records.layout import BATCH_HEADER
 from tests.fake_kafka.cluster import Weather
 from tests.simulation.streamlet import read_tag

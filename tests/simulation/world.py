@@ -5,7 +5,7 @@ import traceback
 from dataclasses import replace
 from random import Random
 
-from sidecar.delivery.terms import Partition
+from sidecar.delivery.types import Partition
 from sidecar.kafka.consumer.assignors import RANGE, decode_assignment
 from tests.fake_kafka.cluster import Cluster
 from tests.fake_kafka.groups import Phase

@@ -4,7 +4,7 @@ from sidecar.config.settings import MIB
 from sidecar.delivery.commands import Commit, Fetch, Send, Write
 from sidecar.delivery.machine import Machine
 from sidecar.delivery.policy import BatchLimits, Policy
-from sidecar.delivery.terms import Failure, Partition, Reason
+from sidecar.delivery.types import Failure, Partition, Reason
 from sidecar.records.layout import read_int64s
 from tests.fake_kafka.log import Log
 from tests.support.batches import batch_of, numbered

@@ -10,7 +10,7 @@ import functools
 import grpc
 
 from sidecar.config.settings import Connection, Inlet, Outlet, Settings
-from sidecar.delivery.terms import Partition
+from sidecar.delivery.types import Partition
 from sidecar.descriptor import Contract, Descriptor, Port, fingerprint
 from sidecar.process import GrpcStreamlet
 from sidecar.protocol.generated import ankka_pb2, packed_pb2

@@ -1,7 +1,7 @@
 import re
 from pathlib import Path
 
-from sidecar.delivery.terms import Reason
+from sidecar.delivery.types import Reason
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -14,12 +14,19 @@ class CommitMetadata(NamedTuple):
     # How many partitions `auto.offset.reset=latest` applies to.
     initial_partitions: int | None
     topic_id: TopicId | None
+    # The records that an operator has named to be passed over: see `skips`.
+    skips: tuple[int, ...] = ()
 
     @classmethod
     def read(cls, text: str) -> "CommitMetadata":
         count = re.search(r"flow-initial-partitions=(\d{1,9})", text)
         topic = re.search(r"flow-topic=(\S*)/(\w+)", text)
-        return cls(int(count[1]) if count else None, TopicId(*topic.groups()) if topic else None)
+        skips = re.search(r"flow-skip=(\d{1,19}(?:,\d{1,19})*)", text)
+        return cls(
+            int(count[1]) if count else None,
+            TopicId(*topic.groups()) if topic else None,
+            tuple(map(int, skips[1].split(","))) if skips else (),
+        )
 
     def __str__(self) -> str:
         words = []
@@ -27,6 +34,8 @@ class CommitMetadata(NamedTuple):
             words.append(f"flow-initial-partitions={self.initial_partitions}")
         if self.topic_id:
             words.append(f"flow-topic={self.topic_id.cluster}/{self.topic_id.topic}")
+        if self.skips:
+            words.append(f"flow-skip={','.join(map(str, self.skips))}")
         return " ".join(words)
 
     def is_of_cluster(self, current: TopicId | None) -> bool:

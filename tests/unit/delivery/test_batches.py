@@ -1,6 +1,6 @@
 """How large a batch is, and what happens to one that fails or outlives its assignment."""
 
-from sidecar.delivery.notices import LossPassed, Outcome
+from sidecar.delivery.events import LossPassed, Outcome
 from tests.support.rig import Rig
 
 

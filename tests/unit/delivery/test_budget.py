@@ -1,6 +1,6 @@
 """The buffer stays bounded, and nobody starves or deadlocks in it."""
 
-from sidecar.delivery.terms import Fault
+from sidecar.delivery.types import Fault
 from sidecar.records import Columns
 from tests.support.batches import numbered
 from tests.support.rig import Rig

@@ -1,6 +1,6 @@
 """When a stall begins, how old it is, and when it ends."""
 
-from sidecar.delivery.notices import StallBegan, StallCleared, StallLasted
+from sidecar.delivery.events import StallBegan, StallCleared, StallLasted
 from tests.support.rig import Rig
 
 

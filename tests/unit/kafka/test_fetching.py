@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from sidecar.config.settings import MIB, Inlet, Outlet
-from sidecar.delivery.terms import Reason
+from sidecar.delivery.types import Reason
 from sidecar.kafka.protocol import apis
 from tests.fake_kafka.stage import Stage, now, simulated, until, values
 

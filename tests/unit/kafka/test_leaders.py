@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from sidecar.delivery.notices import LossPassed
-from sidecar.delivery.terms import Reason
+from sidecar.delivery.events import LossPassed
+from sidecar.delivery.types import Reason
 from sidecar.kafka.client.metadata import Metadata, Topic
 from sidecar.kafka.protocol.apis import Fields
 from sidecar.runtime.events import OffsetsVanished

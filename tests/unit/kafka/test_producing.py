@@ -4,7 +4,7 @@ import asyncio
 
 from kio.schema.errors import ErrorCode
 
-from sidecar.delivery.terms import Reason
+from sidecar.delivery.types import Reason
 from sidecar.kafka.producer.accumulator import Accumulator, Part, ProducerId, Send
 from sidecar.records import Columns, Row
 from sidecar.records.layout import BatchHeader

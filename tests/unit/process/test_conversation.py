@@ -4,7 +4,7 @@ import sys
 import grpc
 import pytest
 
-from sidecar.delivery.terms import Failure, Fault, Reason
+from sidecar.delivery.types import Failure, Fault, Reason
 from sidecar.records import SAME, Columns, Row
 from sidecar.runtime.streamlet import ConversationLost
 from tests.support.scripted_streamlet import (

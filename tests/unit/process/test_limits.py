@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from sidecar.config.settings import MIB
-from sidecar.delivery.terms import Fault
+from sidecar.delivery.types import Fault
 from sidecar.runtime.streamlet import ConversationLost
 from tests.support.scripted_streamlet import asynchronous, batch_of, conversation
 

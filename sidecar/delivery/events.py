@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from sidecar.delivery.lane import Stall
-from sidecar.delivery.terms import Failure, Partition
+from sidecar.delivery.types import Failure, Partition
 
 
 class Outcome(StrEnum):

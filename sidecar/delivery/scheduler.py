@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 
 from sidecar.delivery.lane import Flight, Lane, Span
-from sidecar.delivery.terms import Partition
+from sidecar.delivery.types import Partition
 
 
 class Turns:
