@@ -73,6 +73,14 @@ def or_off(kind: Kind) -> Kind:
     )
 
 
+def or_auto(kind: Kind) -> Kind:
+    return Kind(
+        f"auto, {kind.expected}",
+        lambda text: "auto" if text.lower() == "auto" else kind.parse(text),
+        lambda value: "auto" if value == "auto" else kind.show(value),
+    )
+
+
 def size(least: int, most: int = INT32_MAX) -> Kind:
     limit = "under 2 GiB" if most == INT32_MAX else format_size(most)
     expected = f"a size such as 512 KiB or 8 MiB, from {format_size(least)} to {limit}"

@@ -65,8 +65,9 @@ SETTINGS = (
     Option("batch-timeout", kinds.DURATION_OR_OFF,
            "A batch unanswered for this long marks the streamlet as hung, and `/streamletz` "
            "fails so that it is restarted."),
-    Option("narrow-after", kinds.or_off(kinds.COUNT),
-           "After this many failures, split the batch to find the record at fault."),
+    Option("narrow-after", kinds.or_auto(kinds.or_off(kinds.COUNT)),
+           "After this many failures, split the batch to find the record at fault. `auto` is 3, "
+           "unless the failure names a record."),
     Option("on-data-loss", kinds.choice("stall", "continue"),
            "`stall` or `continue`, when retention has removed records that were never read."),
     Option("record-max-bytes", kinds.size(1, most=2047 * 1024**2),
@@ -75,7 +76,8 @@ SETTINGS = (
     Option("message-max-bytes", kinds.size(2048),
            "The largest gRPC message. The streamlet's server must accept this much."),
     Option("emits-max-bytes", _LARGE_SIZE, "All the emits of one batch."),
-    Option("buffer-max-bytes", _LARGE_SIZE, "All buffered records."),
+    Option("buffer-max-bytes", _LARGE_SIZE,
+           "All records held: fetched, decompressed, emitted and unconfirmed."),
     Option("decompress-max-bytes", _LARGE_SIZE, "What one Kafka batch may decompress to.",
            "the buffer's size"),
     Option("metrics-host", kinds.HOST,

@@ -80,7 +80,7 @@ class Settings:
     stall_warning_after: float = 300.0
     shutdown_timeout: float = 25.0
     batch_timeout: float | None = None
-    narrow_after: int | None = None
+    narrow_after: int | Literal["auto"] | None = "auto"
     on_data_loss: Literal["stall", "continue"] = "stall"
 
     record_max_bytes: int = 4 * MIB - MESSAGE_ENVELOPE_BYTES

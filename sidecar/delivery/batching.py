@@ -2,34 +2,43 @@
 
 import sys
 
-from sidecar.delivery.lane import Lane, Span
-from sidecar.delivery.types import Failure, Reason
+from sidecar.delivery.events import RecordSkipped
+from sidecar.delivery.lane import Lane
+from sidecar.delivery.types import Failure, Reason, Span
 from sidecar.records import BatchTooLarge, Columns, UnreadableBatch
+from sidecar.records.layout import read_int64s
 
 
-def cut_batch(lane: Lane, max_bytes: int, *, may_open: bool) -> tuple[Span, Columns | Failure]:
+def cut_batch(
+    lane: Lane, max_bytes: int, *, may_open: bool
+) -> tuple[Span, Columns | RecordSkipped | Failure]:
     """Take what waits, or exactly the span to be delivered again. It may hold no records.
 
-    Unless it `may_open` another, it stays within the Kafka batch that is decompressed already.
+    It ends before a record that is to be skipped, which then comes alone. Unless it `may_open`
+    another, it stays within the Kafka batch that is decompressed already.
     """
-    start, again = lane.queue.position, lane.redelivery
-    before = None if may_open else lane.queue.opened_end
+    queue, again = lane.queue, lane.redelivery
+    start, max_records = queue.position, lane.max_records
+    before = sys.maxsize if may_open else queue.opened_end or sys.maxsize
+    if again is not None and again.span.count:
+        before, max_records, max_bytes = min(before, again.span.end), again.max_records, sys.maxsize
+    skip = lane.skips.next_from(start) if lane.skips.named else None
     try:
-        if again is not None and again.span.count:
-            before = min(again.span.end, before or again.span.end)
-            records = lane.queue.take(again.max_records, sys.maxsize, before)
-        else:
-            records = lane.queue.take(lane.max_records, max_bytes, before)
+        records = queue.take(max_records, max_bytes, before if skip is None else min(before, skip))
+        if skip is not None and skip < before and not records and queue.position == start:
+            records = queue.take(1, max_bytes, skip + 1)
     except BatchTooLarge as error:
         message = f"{error}. Raise FLOW_DECOMPRESS_MAX_BYTES to read it"
         return Span.at(start), Failure(Reason.LIMIT_EXCEEDED, message, error.offset)
     except UnreadableBatch as error:
         return Span.at(start), Failure(Reason.CORRUPT_BATCH, str(error), error.offset)
 
-    end = lane.queue.position
+    end = queue.position
     if not len(records):
         return Span(start, end, start, start, 0), records
     span = Span(start, end, records.offset_at(0), records.offset_at(-1), len(records))
+    if span.first == skip and lane.skips.is_the_record(skip, read_int64s(records.timestamps)[0]):
+        return span, RecordSkipped(lane.partition, skip)
     if len(records) == 1 and records.nbytes > lane.policy.record_max_bytes:
         message = (
             f"the record at offset {span.first} takes {records.nbytes} bytes, and "

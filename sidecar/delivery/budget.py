@@ -1,24 +1,32 @@
-"""Who may hold how many bytes.
+"""Who may hold how many bytes. Every byte of a record that the sidecar holds is counted here.
 
-The buffer is cut in four, so that no use of it can wait on another in a circle:
+The buffer is cut in parts, so that no use of it can wait on another in a circle:
 
-- *Shares.* Each partition can always read a little, so a quiet one never queues behind a backlog.
-- *Loans.* A partition that is behind, or whose Kafka batches outsize its share, borrows in turn.
-- *Opened* Kafka batches, which were decompressed and are partly delivered.
-- *Moving* batches, which are with the streamlet or have unconfirmed emits.
+- *Shares*, an eighth. Each partition can always read a little, so a quiet one never queues behind
+  a backlog.
+- *Loans*, a quarter. A partition that is behind, or whose Kafka batches outsize its share, borrows
+  in turn.
+- *Opened* Kafka batches, an eighth. They were decompressed, and are partly delivered.
+- *Batches*, a half. They are with the streamlet, and their emits are coming in or unconfirmed.
 
-Sizes are known only afterwards, so a quarter gives out more for as long as it is not full, and the
-last taker may pass it. Batches that have stopped moving cannot be dropped, and are counted apart,
-so that they take no room from the rest. As they pile up new batches shrink, and at last stop.
+Sizes are known only afterwards, so a part gives out more for as long as it is not full, and its
+last taker may pass it. Emits are the exception, because many batches emit at once: they are held
+only if they fit, or if they are of the one batch that is *over budget*. That one can always finish.
+
+Batches that are late are *stuck*. They cannot be dropped, and any batch may become one. So batches
+start only while those that move take less than half of what the stuck ones leave, and they shrink
+as the stuck ones pile up.
 """
 
 from dataclasses import dataclass
 
+from sidecar.delivery.batch import Flight
 from sidecar.delivery.commands import Fetch
 from sidecar.delivery.lane import Lane
-from sidecar.delivery.policy import Policy
+from sidecar.delivery.policy import GRACE, Policy
+from sidecar.delivery.types import Room, Span
 
-# A fetch that takes longer than this has a broker in trouble, and must not keep others waiting.
+# A fetch that takes longer than this has a failing broker, and must not keep others waiting.
 _RESERVATION_SECONDS = 2.0
 
 
@@ -28,8 +36,13 @@ class _Holdings:
     # The part of `read` that is beyond the shares.
     borrowed: int = 0
     opened: int = 0
+    # Batches and their emits are one of these three.
     moving: int = 0
     stuck: int = 0
+    over_budget: int = 0
+    # Emits that are still to come, going by each lane's last batch, and those soon to be written.
+    expected: int = 0
+    leaving: int = 0
 
 
 @dataclass(slots=True)
@@ -37,17 +50,20 @@ class _Account(_Holdings):
     # A lane reads a share when it holds less than one, so it can come to hold two.
     share: int = 1
     # How much to read at once in order to keep up, and the least that a broker would send.
-    appetite: int = 0
+    fetch_size: int = 0
     kafka_batch: int = 0
     asked_offset: int | None = None
     asked_at: float = 0.0
     reserved: int = 0
+    is_stuck: bool = False
 
 
 class Budget:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
-        self._quarter = max(1, policy.buffer_max_bytes // 4)
+        eighth = max(1, policy.buffer_max_bytes // 8)
+        self._for_shares, self._for_loans, self._for_opened = eighth, 2 * eighth, eighth
+        self._for_batches = 4 * eighth
         self._accounts: dict[Lane, _Account] = {}
         self._total = _Holdings()
         self._reserved = 0
@@ -55,20 +71,17 @@ class Budget:
         # Lanes that hold part of a redelivery. They could fill the loans and then wait on each
         # other, so the first may always borrow.
         self._half_fetched: dict[Lane, None] = {}
+        self._over_budget: tuple[Lane, Span] | None = None
 
     @property
     def buffered_bytes(self) -> int:
         total = self._total
-        return total.read + total.opened + total.moving + total.stuck
+        return total.read + total.opened + total.moving + total.stuck + total.over_budget
 
     @property
     def is_crowded(self) -> bool:
         """Whether what one lane has read may be keeping another waiting."""
-        return self._total.borrowed >= self._quarter or self._total.opened >= self._quarter
-
-    @property
-    def is_exhausted(self) -> bool:
-        return self._total.stuck >= self._policy.buffer_max_bytes
+        return self._total.borrowed >= self._for_loans or not self.may_open
 
     def open(self, lane: Lane) -> None:
         self._accounts[lane] = _Account()
@@ -78,7 +91,7 @@ class Budget:
         limits, over = self._policy.batch_limits, []
         accounts = {lane: x for lane, x in self._accounts.items() if lane.partition.inlet == inlet}
         for lane, account in accounts.items():
-            even = self._quarter // (2 * len(limits) * len(accounts))
+            even = self._for_shares // (2 * len(limits) * len(accounts))
             earlier, account.share = account.share, max(1, min(even, 2 * limits[inlet].bytes))
             if account.share < earlier and account.read > 2 * account.share:
                 over.append(lane)
@@ -89,18 +102,18 @@ class Budget:
         self._borrowers.pop(lane, None)
         self._half_fetched.pop(lane, None)
         self._reserve(account, 0)
-        self._charge(account, 0, 0, 0, 0)
+        self._charge_reading(account, 0, 0)
+        self._charge_batches(account, 0, 0, 0, 0, 0)
+        if self._over_budget and self._over_budget[0] is lane:
+            self._over_budget = None
 
     def recount(self, lane: Lane, now: float) -> None:
         account, queue = self._accounts[lane], lane.queue
-        sent = lane.flight.nbytes if lane.flight else 0
-        for output in lane.outputs:
-            sent += output.nbytes
-        stuck = sent if sent and lane.is_stuck(now) else 0
-        self._charge(account, queue.held_bytes, queue.opened_bytes, sent - stuck, stuck)
+        self._charge_reading(account, queue.held_bytes, queue.opened_bytes)
+        self._recount_batches(lane, account, now)
         if lane in self._half_fetched:
-            is_overdrawn = account.borrowed and self._total.borrowed >= self._quarter
-            if not (is_overdrawn or (queue and lane.is_refilling)):
+            is_overdrawn = account.borrowed and self._total.borrowed >= self._for_loans
+            if not (is_overdrawn or (queue and lane.is_refetching)):
                 del self._half_fetched[lane]
 
     # Batches.
@@ -108,26 +121,92 @@ class Budget:
     @property
     def may_open(self) -> bool:
         """Whether another Kafka batch may be decompressed."""
-        return self._total.opened < self._quarter
+        return self._total.opened < self._for_opened
 
     @property
     def may_send(self) -> bool:
-        return self._total.moving < self._quarter and not self.is_exhausted
+        total = self._total
+        return 2 * (total.moving + total.expected) < self._for_batches - total.stuck
 
     def has_room_for(self, lane: Lane) -> bool:
+        if self._over_budget and _needed_bytes(lane) > self._free:
+            return False
         # What is already decompressed can only be freed by delivering it.
         return self.may_open or self._accounts[lane].opened > 0
 
+    def is_shut_out(self, lane: Lane) -> bool:
+        """Whether its next batch can have no room until a stuck one has ended."""
+        room = self._for_batches - self._total.stuck
+        if room <= 0 or self._over_budget is None:
+            return room <= 0
+        return _needed_bytes(lane) > room and self._accounts[self._over_budget[0]].is_stuck
+
     def batch_bytes(self, lane: Lane) -> int:
-        allowed = max(self._accounts[lane].share // 2, (2 * self._quarter - self._total.stuck) // 8)
+        # With an eighth of the buffer left over for when every lane is down to half its share.
+        room = self._for_batches - self._for_shares - self._total.stuck
         limit = self._policy.batch_limits[lane.partition.inlet].bytes
         # Under the record limit too, so that a record past it always comes out alone.
+        allowed = max(self._accounts[lane].share // 2, room // 8)
         return min(allowed, limit, self._policy.record_max_bytes)
 
-    def batch_taken(self, lane: Lane, nbytes: int) -> None:
+    def batch_sent(self, lane: Lane, flight: Flight, now: float) -> None:
         account = self._accounts[lane]
         account.kafka_batch = lane.queue.largest_batch_bytes
-        account.appetite = max(2 * nbytes, account.kafka_batch)
+        account.fetch_size = max(2 * flight.nbytes, account.kafka_batch)
+        if lane.redelivery is not None:
+            # A deferred batch gets its room beforehand, so that it is not deferred twice.
+            self.recount(lane, now)
+            self._grant(lane, flight, lane.redelivery.emitted_bytes, now)
+
+    # Emits.
+
+    def room_for_emits(self, lane: Lane, flight: Flight, now: float) -> Room:
+        if self._grant(lane, flight, flight.emitted_bytes, now):
+            return Room.HOLD
+        # Every answer waits behind this one, and none must be taken for hung because of it.
+        if self._total.leaving and now - flight.sent_at < self._policy.longest_wait:
+            return Room.WAIT
+        flight.is_deferred, flight.granted_bytes = True, 0
+        self.recount(lane, now)
+        return Room.DROP
+
+    def _grant(self, lane: Lane, flight: Flight, nbytes: int, now: float) -> bool:
+        """Whether the batch may hold this many bytes of emits in all."""
+        if nbytes <= flight.granted_bytes:
+            return True
+        if nbytes - flight.granted_bytes > self._free:
+            self._over_budget = self._over_budget or (lane, flight.span)
+            if self._over_budget[1] is not flight.span:
+                return False
+        flight.granted_bytes = nbytes
+        self._recount_batches(lane, self._accounts[lane], now)
+        return True
+
+    @property
+    def _free(self) -> int:
+        return self._for_batches - self._total.moving - self._total.stuck
+
+    def _recount_batches(self, lane: Lane, account: _Account, now: float) -> None:
+        flight, exception = lane.flight, self._over_budget
+        over_span = exception[1] if exception and exception[0] is lane else None
+        held = over = expected = written = 0
+        is_stuck = bool(lane.outputs) and lane.outputs[0].is_late(now)
+        for output in lane.outputs:
+            written += output.nbytes
+            over += output.nbytes if output.span is over_span else 0
+        if flight is not None:
+            held = flight.nbytes + flight.granted_bytes
+            over += flight.granted_bytes if flight.span is over_span else 0
+            expected = max(0, lane.expected_emit_bytes - held)
+            is_stuck = is_stuck or now - flight.sent_at >= GRACE
+        held += written
+        if over_span and (not over or held <= self._free + account.moving + account.stuck):
+            self._over_budget, over = None, 0
+        account.is_stuck = is_stuck
+        if is_stuck:
+            self._charge_batches(account, 0, held - over, over, 0, 0)
+        else:
+            self._charge_batches(account, held - over, 0, over, expected, written)
 
     # Fetches.
 
@@ -137,16 +216,16 @@ class Budget:
         share = account.share
         if account.asked_offset == lane.queue.fetch_offset:
             return None
-        if lane.is_refilling and lane.queue:
+        if lane.is_refetching and lane.queue:
             self._half_fetched[lane] = None
-        elif account.read >= max(share, account.appetite // 2):
+        elif account.read >= max(share, account.fetch_size // 2):
             return None
         if not lane.is_behind:
             return self._fetch(lane, share, now)
         if account.read >= share or account.kafka_batch > share:
             self._borrowers[lane] = None
             return None
-        if account.appetite > share and not self._borrowers and self._can_lend:
+        if account.fetch_size > share and not self._borrowers and self._can_lend:
             return self._lend(lane, now)
         return self._fetch(lane, share, now)
 
@@ -167,7 +246,7 @@ class Budget:
         account = self._accounts[lane]
         self.forget_fetch(lane)
         is_within_share = account.read + nbytes <= 2 * account.share
-        if is_within_share or self._total.borrowed < self._quarter or lane is self._must_finish:
+        if is_within_share or self._total.borrowed < self._for_loans or lane is self._must_finish:
             return True
         self.expect_batches_of(lane, nbytes)
         return False
@@ -175,7 +254,7 @@ class Budget:
     def expect_batches_of(self, lane: Lane, nbytes: int) -> None:
         account = self._accounts[lane]
         account.kafka_batch = nbytes
-        account.appetite = max(account.appetite, nbytes)
+        account.fetch_size = max(account.fetch_size, nbytes)
 
     def forget_fetch(self, lane: Lane) -> None:
         account = self._accounts[lane]
@@ -190,16 +269,16 @@ class Budget:
     @property
     def _can_lend(self) -> bool:
         # Reservations only spare fetches that `admit` would turn away. It alone keeps the bound.
-        return self._total.borrowed + self._reserved < self._quarter
+        return self._total.borrowed + self._reserved < self._for_loans
 
     @property
     def _must_finish(self) -> Lane | None:
         first = next(iter(self._half_fetched), None)
-        return first if first is not None and first.is_refilling else None
+        return first if first is not None and first.is_refetching else None
 
     def _lend(self, lane: Lane, now: float) -> Fetch:
         account = self._accounts[lane]
-        fetch = self._fetch(lane, max(account.share, account.appetite), now)
+        fetch = self._fetch(lane, max(account.share, account.fetch_size), now)
         self._reserve(account, fetch.max_bytes)
         return fetch
 
@@ -214,12 +293,29 @@ class Budget:
         self._reserved += nbytes - account.reserved
         account.reserved = nbytes
 
-    def _charge(self, account: _Account, read: int, opened: int, moving: int, stuck: int) -> None:
+    # Keeping the totals.
+
+    def _charge_reading(self, account: _Account, read: int, opened: int) -> None:
         total, borrowed = self._total, max(0, read - 2 * account.share)
         total.read += read - account.read
         total.borrowed += borrowed - account.borrowed
         total.opened += opened - account.opened
+        account.read, account.borrowed, account.opened = read, borrowed, opened
+
+    def _charge_batches(
+        self, account: _Account, moving: int, stuck: int, over: int, expected: int, leaving: int
+    ) -> None:
+        total = self._total
         total.moving += moving - account.moving
         total.stuck += stuck - account.stuck
-        account.read, account.borrowed, account.opened = read, borrowed, opened
-        account.moving, account.stuck = moving, stuck
+        total.over_budget += over - account.over_budget
+        total.expected += expected - account.expected
+        total.leaving += leaving - account.leaving
+        account.moving, account.stuck, account.over_budget = moving, stuck, over
+        account.expected, account.leaving = expected, leaving
+
+
+def _needed_bytes(lane: Lane) -> int:
+    """Known only for a batch that was deferred."""
+    again = lane.redelivery
+    return again.input_bytes + again.emitted_bytes if again else 0

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sidecar.delivery.types import Emits, Partition
+from sidecar.delivery.types import Emits, Partition, Skips
 from sidecar.records import Columns
 
 
@@ -41,9 +41,19 @@ class CancelWrite:
 @dataclass(slots=True)
 class Commit:
     inlet: str
-    # Both by partition number.
+    # All by partition number.
     offsets: dict[int, int]
     epochs: dict[int, int]
+    # They are stored with the offset, for the partition's later owners.
+    skips: dict[int, Skips]
 
 
-Command = Fetch | Send | Write | CancelWrite | Commit
+@dataclass(slots=True)
+class ReadSkips:
+    """Find out whether an operator has named a record of these stalled partitions."""
+
+    inlet: str
+    numbers: list[int]
+
+
+Command = Fetch | Send | Write | CancelWrite | Commit | ReadSkips

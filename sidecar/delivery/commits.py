@@ -16,10 +16,10 @@ class Commits:
     _committing: dict[Lane, int] | None = None
     _not_before: float = 0.0
 
-    def note_progress(self, lane: Lane) -> None:
+    def add(self, lane: Lane) -> None:
         self._uncommitted[lane] = None
 
-    def forget(self, lane: Lane) -> None:
+    def remove(self, lane: Lane) -> None:
         self._uncommitted.pop(lane, None)
         if self._committing:
             self._committing.pop(lane, None)
@@ -32,16 +32,15 @@ class Commits:
         self._committing = {lane: lane.confirmed for lane in lanes}
         self._not_before = now + COMMIT_INTERVAL
         offsets = {lane.partition.number: lane.confirmed for lane in lanes}
-        return Commit(self.inlet, offsets, {lane.partition.number: lane.epoch for lane in lanes})
+        epochs = {lane.partition.number: lane.epoch for lane in lanes}
+        skips = {x.partition.number: x.skips.to_store(x.confirmed) for x in lanes if x.skips.named}
+        return Commit(self.inlet, offsets, epochs, skips)
 
     def finish(self, failure: Failure | None, now: float) -> list[Lane]:
         finished, self._committing = self._committing or {}, None
         for lane, offset in finished.items():
-            lane.commit_failure = failure
-            if failure is None:
-                lane.committed, lane.moved_at = offset, now
-                lane.uncommitted_since = None if lane.confirmed == offset else now
-            else:
+            lane.commit_ended(offset, failure, now)
+            if failure is not None:
                 self._uncommitted[lane] = None
                 self._not_before = now + FIRST_BACKOFF
         return list(finished)

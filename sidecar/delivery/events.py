@@ -1,10 +1,9 @@
-"""What the machine tells whoever watches it. Nothing has to be done about a notice."""
+"""What the machine tells whoever watches it. Nothing has to be done about these."""
 
 from dataclasses import dataclass
 from enum import StrEnum
 
-from sidecar.delivery.lane import Stall
-from sidecar.delivery.types import Failure, Partition
+from sidecar.delivery.types import Failure, Partition, Stall
 
 
 class Outcome(StrEnum):
@@ -14,6 +13,8 @@ class Outcome(StrEnum):
     INTERRUPTED = "interrupted"
     # The partition had moved by the time of the answer.
     DROPPED = "dropped"
+    # Acknowledged, but there was no room for its emits. It is delivered again when there is.
+    DEFERRED = "deferred"
 
 
 @dataclass(slots=True)
@@ -64,17 +65,46 @@ class LossPassed:
 
 
 @dataclass(slots=True)
+class RecordSkipped:
+    partition: Partition
+    offset: int
+
+
+@dataclass(slots=True)
+class SkipsUnreadable:
+    inlet: str
+    error: str
+
+
+@dataclass(slots=True)
+class DrainTimedOut:
+    inlet: str
+
+
+@dataclass(slots=True)
+class Discarded:
+    """Emits to an outlet that has no topic."""
+
+    outlet: str
+    count: int
+
+
+@dataclass(slots=True)
 class HeaderKeysRepaired:
     inlet: str
     count: int
 
 
-Notice = (
+Event = (
     BatchEnded
     | StallBegan
     | StallChanged
     | StallLasted
     | StallCleared
     | LossPassed
+    | RecordSkipped
+    | SkipsUnreadable
+    | DrainTimedOut
+    | Discarded
     | HeaderKeysRepaired
 )

@@ -5,194 +5,296 @@
       awaits a commit   `outputs`       `flight`          `queue`
 
 Everything right of `confirmed` can be thrown away and fetched again, which is how every failure
-is handled. Nothing moves `confirmed` but `confirm`.
+is handled. Only the lane's own methods assign its fields.
+
+A lane is in one `State`, which says where its next batch is, and in one `Ownership`. The two change
+independently, by the tables below. Writes and commits run behind the next batch in every state. A
+stall is not a state: it is a report that the commit has stopped, which `stalls` works out.
 """
 
 from collections import deque
-from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from sidecar.delivery.policy import FIRST_BATCH_RECORDS, GRACE, Policy
-from sidecar.delivery.types import Emits, Failure, Partition, Reason
+from sidecar.delivery.batch import Blame, Flight, Output, Redelivery
+from sidecar.delivery.policy import FIRST_BACKOFF, FIRST_BATCH_RECORDS, GRACE, Policy
+from sidecar.delivery.skips import LaneSkips
+from sidecar.delivery.types import Emits, Failure, Partition, Skips, Span, Stall
 from sidecar.records import RecordQueue
 
 
-@dataclass(frozen=True, slots=True)
-class Span:
-    """The offsets that a batch covers.
-
-    `start` and `end` are positions, so they take in the gaps that compaction and transactions
-    leave around its records. `first` and `last` are records.
-    """
-
-    start: int
-    end: int
-    first: int
-    last: int
-    count: int
-
-    @classmethod
-    def at(cls, offset: int) -> "Span":
-        """A span for trouble that came before any record was read."""
-        return cls(offset, offset, offset, offset, 0)
+class State(Enum):
+    # The first. No batch is out or owed, and the next is cut from whatever has been fetched.
+    READY = auto()
+    # `flight` is with the streamlet.
+    IN_FLIGHT = auto()
+    # `redelivery` has failed, and waits for its time. Nothing is fetched.
+    BACKING_OFF = auto()
+    # `redelivery` is being fetched again, or waits for its turn.
+    REDELIVERING = auto()
 
 
-@dataclass(slots=True)
-class Flight:
-    """A batch that is with the streamlet."""
-
-    id: int
-    partition: Partition
-    span: Span
-    nbytes: int
-    sent_at: float
-    went_alone: bool
-    overflowed: bool = False
+class Ownership(Enum):
+    # The first.
+    OWNED = auto()
+    # No batch starts, and those under way may reach their commit.
+    DRAINING = auto()
+    # The runtime may give the partition up.
+    DRAINED = auto()
+    # The last. If the partition comes back, it has a new lane.
+    REVOKED = auto()
 
 
-@dataclass(slots=True)
-class Output:
-    """An acknowledged batch's unconfirmed emits."""
-
-    span: Span
-    emits: Emits
-    # When it was first given to the log.
-    since: float
-    writing: bool = False
-    failure: Failure | None = None
-    refusals: int = 0
-    not_before: float = 0.0
-    nbytes: int = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.leave(self.emits)
-
-    def leave(self, unconfirmed: Emits) -> None:
-        self.emits = unconfirmed
-        self.nbytes = sum([records.nbytes for records in unconfirmed.values()])
-
-    def is_late(self, now: float) -> bool:
-        return self.refusals > 0 or now - self.since >= GRACE
-
-
-class Blame(Enum):
-    """What a batch had to do with a broken conversation."""
-
-    NONE = auto()
-    SUSPECT = auto()
-    CULPRIT = auto()
-    # It ran past the batch timeout, for which the streamlet was restarted.
-    HUNG = auto()
+# Every change that can happen, and why it does. Any other is a bug.
+STATE_CHANGES = {
+    (State.READY, State.IN_FLIGHT): "a batch is sent",
+    (State.READY, State.BACKING_OFF): "records cannot be read, or a failed batch is inherited",
+    (State.READY, State.REDELIVERING): "refused emits are dropped",
+    (State.IN_FLIGHT, State.READY): "acknowledged",
+    (State.IN_FLIGHT, State.BACKING_OFF): "failed, or broke the conversation",
+    (State.IN_FLIGHT, State.REDELIVERING): (
+        "interrupted, deferred, a part is acknowledged, or refused emits are dropped"
+    ),
+    (State.BACKING_OFF, State.REDELIVERING): "the wait ends, or is cut short",
+    (State.BACKING_OFF, State.READY): "the log has lost the batch",
+    (State.REDELIVERING, State.IN_FLIGHT): "the batch, or a part of it, is sent",
+    (State.REDELIVERING, State.BACKING_OFF): (
+        "records cannot be read, or the streamlet that it broke is back"
+    ),
+    (State.REDELIVERING, State.READY): "the rest is skipped, or the log has lost it",
+}
+OWNERSHIP_CHANGES = {
+    (Ownership.OWNED, Ownership.DRAINING): "a stop, or a rebalance that moves it",
+    (Ownership.DRAINING, Ownership.DRAINED): "all that can finish is committed, or time is up",
+    (Ownership.DRAINED, Ownership.REVOKED): "given up",
+    (Ownership.OWNED, Ownership.REVOKED): "lost",
+    (Ownership.DRAINING, Ownership.REVOKED): "lost",
+}
 
 
-@dataclass(slots=True)
-class Redelivery:
-    span: Span
-    # The whole span, unless it is being narrowed.
-    max_records: int
-    since: float
-    # None for a batch that was only interrupted.
-    failure: Failure | None = None
-    attempts: int = 0
-    blame: Blame = Blame.NONE
-    delay: float = 0.0
-    not_before: float = 0.0
-
-    @property
-    def goes_alone(self) -> bool:
-        return self.blame in (Blame.SUSPECT, Blame.CULPRIT)
-
-    @property
-    def ended_a_conversation(self) -> bool:
-        return self.blame in (Blame.CULPRIT, Blame.HUNG)
-
-
-@dataclass(frozen=True, slots=True)
-class Obstacle:
-    """Why a partition is not moving."""
-
-    failure: Failure
-    span: Span
-    since: float
-    attempts: int = 0
-    next_retry: float | None = None
-
-    @property
-    def offset(self) -> int | None:
-        """The record at fault: the one reported, or else the only one that it can be."""
-        if self.failure.offset is None and self.span.count == 1:
-            return self.span.first
-        return self.failure.offset
-
-
-@dataclass(slots=True)
-class Stall:
-    committed: int
-    since: float
-    obstacle: Obstacle
-    warned: bool = False
-
-
-@dataclass(slots=True, eq=False)
 class Lane:
-    partition: Partition
-    policy: Policy
-    committed: int
-    # Tells this time of owning the partition from any other, so that a commit is for this one.
-    epoch: int
-    is_draining: bool = False
-    confirmed: int = field(init=False)
-    queue: RecordQueue = field(init=False)
-    flight: Flight | None = None
-    outputs: deque[Output] = field(default_factory=deque)
-    redelivery: Redelivery | None = None
-    stall: Stall | None = None
-    end_offset: int | None = None
-    max_records: int = FIRST_BATCH_RECORDS
-    records_in: int = 0
-    # When `committed` last moved.
-    moved_at: float = 0.0
+    def __init__(
+        self, partition: Partition, policy: Policy, committed: int, epoch: int, skips: Skips
+    ) -> None:
+        self.partition = partition
+        self.policy = policy
+        # Tells this time of owning the partition from any other, so that a commit is for this one.
+        self.epoch = epoch
+        self.state = State.READY
+        self.ownership = Ownership.OWNED
+        self.drain_deadline = 0.0
 
-    # Set once the log has said that `queue.fetch_offset` is gone.
-    loss: Failure | None = None
-    read_obstacle: Obstacle | None = None
-    uncommitted_since: float | None = None
-    commit_failure: Failure | None = None
-    # When records began to wait for something that no partition can do without.
-    waiting_since: float | None = None
+        self.committed = self.confirmed = committed
+        self.outputs: deque[Output] = deque()
+        self.flight: Flight | None = None
+        self.redelivery: Redelivery | None = None
+        self.queue = RecordQueue(committed, policy.decompress_max_bytes)
+        self.end_offset: int | None = None
+        # Set once the log has said that `queue.fetch_offset` is gone.
+        self.loss: Failure | None = None
+        self.skips = LaneSkips(dict(skips))
 
-    def __post_init__(self) -> None:
-        self.confirmed = self.committed
+        # What earlier batches say of the next.
+        self.max_records = min(FIRST_BATCH_RECORDS, policy.batch_limits[partition.inlet].records)
+        self.expected_emit_bytes = 0
+        self.records_in = 0
+
+        # What `stalls` goes by. Each time is when a wait began.
+        self.stall: Stall | None = None
+        self.moved_at = 0.0
+        self.fetch_failure: tuple[Failure, float] | None = None
+        self.uncommitted_since: float | None = None
+        self.commit_failure: Failure | None = None
+        self.waiting_since: float | None = None
+
+    # Changes of state.
+
+    def send(self, flight: Flight) -> None:
+        self._enter(State.IN_FLIGHT)
+        self.flight = flight
+        self.records_in += flight.span.count
+
+    def acknowledge(self, flight: Flight, emits: Emits, now: float) -> None:
+        policy, span = self.policy, flight.span
+        self.expected_emit_bytes = flight.emitted_bytes
         self.max_records = min(
-            self.max_records, self.policy.batch_limits[self.partition.inlet].records
+            policy.next_batch_records(
+                self.partition.inlet, self.max_records, span.count, now - flight.sent_at
+            ),
+            policy.records_that_fit(span.count, flight.emitted_bytes),
         )
+        self.pass_span(span, emits, now)
+
+    def pass_span(self, span: Span, emits: Emits, now: float) -> None:
+        """The one way towards a commit: for a span that is acknowledged, empty or skipped."""
+        again = self.redelivery
+        if written := again.written_already(span, emits) if again else {}:
+            emits = {outlet: emits[outlet] for outlet in emits if outlet not in written}
+        self.outputs.append(Output(span, emits, now, written))
+        if again is not None and again.take_front(span):
+            self._enter(State.REDELIVERING)
+        else:
+            self._enter(State.READY)
+
+    def fail(self, span: Span, failure: Failure, now: float, blame: Blame = Blame.NONE) -> None:
+        again = self._go_back(State.BACKING_OFF, span, now)
+        # A failure to fetch it again does not change which batch is owed.
+        if span.count:
+            again.span, again.max_records = span, span.count
+        again.failure, again.blame = failure, blame
+        again.attempts += 1
+        again.delay = self.policy.backoff(again.attempts)
+        names_a_record = failure.offset is not None
+        if span.count > 1 and self.policy.narrows(again.attempts, names_a_record=names_a_record):
+            # Each split is progress, so it does not wait, beyond a turn for the other partitions.
+            again.max_records = (span.count + 1) // 2
+            again.delay = FIRST_BACKOFF if again.ended_a_conversation else 0.0
+        again.not_before = now + again.delay
+
+    def interrupt(self, flight: Flight, blame: Blame, now: float) -> None:
+        """The conversation broke, and this batch is not known to be the cause."""
+        again = self._go_back(State.REDELIVERING, flight.span, now)
+        if not again.ended_a_conversation:
+            again.blame = blame
+
+    def defer(self, flight: Flight, now: float) -> None:
+        """It was acknowledged, but its emits found no room. It goes again when they will."""
+        again = self._go_back(State.REDELIVERING, flight.span, now)
+        again.input_bytes, again.emitted_bytes = flight.nbytes, flight.emitted_bytes
+
+    def drop_refused_emits(self, now: float) -> None:
+        """Deliver their batch again, and all after it, in the hope of other emits."""
+        refused = self.outputs[0]
+        self.outputs.clear()
+        self.redelivery = None
+        again = self._go_back(State.REDELIVERING, refused.span, now)
+        again.written = refused.span, refused.written
+
+    def end_backoff(self, now: float) -> None:
+        if self.state is State.BACKING_OFF and self.redelivery is not None:
+            self.redelivery.not_before = now
+            self._enter(State.REDELIVERING)
+
+    def streamlet_returned(self, now: float) -> None:
+        """It may have been fixed, so a failed batch goes at once, unless it ended the last one."""
+        again = self.redelivery
+        if again is not None and again.ended_a_conversation:
+            # The backoff is the time that other partitions get before it may do so again.
+            again.not_before = now + again.delay
+            self._enter(State.BACKING_OFF)
+        else:
+            self.end_backoff(now)
+
+    def cut_to_log(self) -> None:
+        again, end = self.redelivery, self.end_offset
+        if again and end is not None and not self.flight and not again.cut_at(end):
+            self._enter(State.READY)
+
+    def pass_loss(self, resume_at: int, now: float) -> None:
+        self._enter(State.READY)
+        self.rewind(resume_at)
+        self._confirm(resume_at, now)
+
+    def inherit(self, earlier: "Lane") -> None:
+        """Carry on from before a rebalance, if nobody has moved the partition since."""
+        self.skips.skipped = earlier.skips.skipped
+        if earlier.committed != self.committed:
+            return
+        self.stall, self.moved_at = earlier.stall, earlier.moved_at
+        self.max_records, self.records_in = earlier.max_records, earlier.records_in
+        if earlier.confirmed == self.committed and earlier.redelivery is not None:
+            self.redelivery = earlier.redelivery
+            self._enter(State.BACKING_OFF)
+
+    def _go_back(self, state: State, span: Span, now: float) -> Redelivery:
+        """Rewind to the start of a batch. This is the only way out for one that is not passed."""
+        self._enter(state)
+        self.rewind(span.start)
+        if self.redelivery is None:
+            self.redelivery = Redelivery(span, span.count, now)
+        elif not self.redelivery.span.count:
+            # The earlier failure came before there was a batch.
+            self.redelivery.span, self.redelivery.max_records = span, span.count
+        return self.redelivery
+
+    def _enter(self, state: State) -> None:
+        assert state is self.state or (self.state, state) in STATE_CHANGES, (self.state, state)
+        self.state, self.flight = state, None
+        if state is State.READY:
+            self.redelivery = None
+
+    # Changes of ownership.
+
+    def start_drain(self, now: float) -> None:
+        if self.ownership is Ownership.OWNED:
+            self._own(Ownership.DRAINING)
+            self.drain_deadline = now + self.policy.drain_time
+
+    def finish_drain(self) -> None:
+        self._own(Ownership.DRAINED)
+
+    def revoke(self) -> None:
+        """What is left is only for `inherit` to read."""
+        self._own(Ownership.REVOKED)
+        if self.outputs:
+            # The next lane starts before them, so a later batch is not the one that it owes.
+            self.outputs.clear()
+            self.redelivery = None
         self.rewind(self.committed)
+
+    def _own(self, ownership: Ownership) -> None:
+        assert (self.ownership, ownership) in OWNERSHIP_CHANGES, (self.ownership, ownership)
+        self.ownership = ownership
+
+    # Fetching, writing and committing, which change neither.
 
     def rewind(self, offset: int) -> None:
         """Drop what was fetched, and read from `offset` next."""
         self.queue = RecordQueue(offset, self.policy.decompress_max_bytes)
         self.loss = None
 
-    def confirm(self, offset: int, now: float) -> None:
+    def see_end(self, end_offset: int) -> None:
+        self.end_offset = end_offset
+
+    def see_loss(self, loss: Failure) -> None:
+        self.loss = loss
+
+    def fetch_delayed(self, failure: Failure | None, now: float) -> None:
+        since = self.fetch_failure[1] if self.fetch_failure else now
+        self.fetch_failure = (failure, since) if failure else None
+
+    def confirm_written(self, now: float) -> bool:
+        """Whether `confirmed` moved."""
+        before = len(self.outputs)
+        while self.outputs and not self.outputs[0].emits:
+            self._confirm(self.outputs.popleft().span.end, now)
+        return len(self.outputs) < before
+
+    def _confirm(self, offset: int, now: float) -> None:
         self.confirmed = offset
         if self.uncommitted_since is None:
             self.uncommitted_since = now
 
-    def note_waiting(self, hindrance: Failure | None, now: float) -> None:
-        if hindrance is None or self.flight or not self.lag:
+    def commit_ended(self, offset: int, failure: Failure | None, now: float) -> None:
+        self.commit_failure = failure
+        if failure is not None:
+            return
+        if offset != self.committed:
+            self.committed, self.moved_at = offset, now
+        self.uncommitted_since = None if self.confirmed == offset else now
+        if self.skips.named:
+            self.skips.forget_before(offset)
+
+    def note_waiting(self, is_kept_waiting: bool, now: float) -> None:
+        """For the streamlet, or for room in the buffer."""
+        if not is_kept_waiting or self.flight or not self.lag:
             self.waiting_since = None
         elif self.waiting_since is None:
             self.waiting_since = now
 
-    def inherit(self, earlier: "Lane") -> None:
-        """Carry on from before a rebalance, if nobody has moved the partition since."""
-        if earlier.committed != self.committed:
-            return
-        self.stall, self.moved_at = earlier.stall, earlier.moved_at
-        self.max_records = earlier.max_records
-        self.records_in = earlier.records_in
-        if earlier.confirmed == self.committed:
-            self.redelivery = earlier.redelivery
+    def note_stall(self, stall: Stall | None) -> None:
+        self.stall = stall
+
+    # Questions.
 
     @property
     def lag(self) -> int | None:
@@ -207,63 +309,28 @@ class Lane:
         return self.loss is None and not self.queue.broken
 
     @property
-    def is_refilling(self) -> bool:
+    def is_refetching(self) -> bool:
         """Whether a batch to be delivered again has not all been fetched yet."""
         again = self.redelivery
         return again is not None and self.can_fetch and self.queue.fetch_offset < again.span.end
 
-    def is_drained(self, now: float) -> bool:
-        """Whether all that can still finish has been committed."""
-        if self.confirmed != self.committed:
-            return False
-        if self.outputs:
-            # A write that is merely late may yet land, and giving up on it would repeat it.
-            return self.outputs[0].refusals > 0
-        hopeless_after = max(self.policy.unanswered_after, self.policy.drain_time)
-        return self.flight is None or now - self.flight.sent_at >= hopeless_after
-
-    def is_stuck(self, now: float) -> bool:
-        """Whether its batch or its emits have been out for too long to count on their return."""
-        if self.outputs and self.outputs[0].is_late(now):
-            return True
-        return self.flight is not None and now - self.flight.sent_at >= GRACE
-
-    def is_held_up(self, slot: Flight | None, now: float) -> bool:
-        """Whether it has no use for more records until something that is late has ended."""
-        if self.stall is not None and (slot or self.outputs or self.is_commit_overdue(now)):
-            return True
-        return slot is not None and now - slot.sent_at >= GRACE
-
-    def is_commit_overdue(self, now: float) -> bool:
+    def is_commit_late(self, now: float) -> bool:
         return self.uncommitted_since is not None and now - self.uncommitted_since >= GRACE
 
-    def obstacle(
-        self, now: float, slot: Flight | None, hindrance: Failure | None
-    ) -> Obstacle | None:
-        """The trouble nearest to the committed offset.
+    def has_use_for_records(self, slot: Flight | None, now: float) -> bool:
+        """Not while it waits for something that is late, since others may need the room."""
+        if self.ownership is not Ownership.OWNED or self.state is State.BACKING_OFF:
+            return False
+        if self.stall is not None and (slot or self.outputs or self.is_commit_late(now)):
+            return False
+        return slot is None or now - slot.sent_at < GRACE
 
-        `slot` is the partition's batch with the streamlet, from this assignment or an earlier
-        one, and `hindrance` is why no partition can send one.
-        """
-        if self.uncommitted_since is not None and self.is_commit_overdue(now):
-            failure = self.commit_failure or Failure(
-                Reason.BROKER_SLOW, "the commit has no answer yet"
-            )
-            return Obstacle(failure, Span.at(self.committed), self.uncommitted_since)
-        if self.outputs and (output := self.outputs[0]).is_late(now):
-            failure = output.failure or Failure(Reason.BROKER_SLOW, "the write has no answer yet")
-            retry = None if output.writing else output.not_before
-            return Obstacle(failure, output.span, output.since, output.refusals, retry)
-        again = self.redelivery
-        if slot and now - slot.sent_at >= self.policy.unanswered_after and not slot.overflowed:
-            failure = Failure(Reason.BATCH_UNANSWERED, "the streamlet has not answered this batch")
-            return Obstacle(failure, slot.span, slot.sent_at, again.attempts if again else 0)
-        if self.read_obstacle and now - self.read_obstacle.since >= GRACE and not self.queue:
-            return self.read_obstacle
-        if again is not None and again.failure is not None:
-            retry = None if slot or hindrance else again.not_before
-            return Obstacle(again.failure, again.span, again.since, again.attempts, retry)
-        if hindrance and self.waiting_since is not None and now - self.waiting_since >= GRACE:
-            span = again.span if again else Span.at(self.queue.position)
-            return Obstacle(hindrance, span, self.waiting_since)
-        return None
+    def has_work_to_finish(self, now: float) -> bool:
+        """Whether waiting may yet bring a commit."""
+        if self.confirmed != self.committed:
+            return True
+        if self.outputs:
+            # A write that is merely late may yet land, and giving up on it would repeat it.
+            return not self.outputs[0].refusals
+        hopeless_after = max(self.policy.unanswered_after, self.policy.drain_time)
+        return self.flight is not None and now - self.flight.sent_at < hopeless_after

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 FIRST_BACKOFF = 0.5
 FIRST_BATCH_RECORDS = 100
@@ -11,6 +11,8 @@ COMMIT_INTERVAL = 0.1
 # Leader elections and restarts pass within this time, so a shorter wait is not called a stall.
 GRACE = 5.0
 UNANSWERED_STALL = 30.0
+# Enough to let a passing failure pass with its batch whole.
+_NARROW_AFTER = 3
 
 
 class BatchLimits(NamedTuple):
@@ -21,6 +23,8 @@ class BatchLimits(NamedTuple):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Policy:
     batch_limits: Mapping[str, BatchLimits]
+    # Those that have a topic. The emits of any other are discarded.
+    outlets: frozenset[str]
     buffer_max_bytes: int
     record_max_bytes: int
     decompress_max_bytes: int
@@ -29,7 +33,7 @@ class Policy:
     max_backoff: float
     stall_warning_after: float
     batch_timeout: float | None
-    narrow_after: int | None
+    narrow_after: int | Literal["auto"] | None
     continue_on_data_loss: bool
 
     @property
@@ -41,9 +45,20 @@ class Policy:
         """The time within which a healthy streamlet answers, since batches are sized for it."""
         return min(self.drain_time, self.batch_timeout or self.drain_time)
 
+    @property
+    def longest_wait(self) -> float:
+        """The age up to which a batch's answer may wait for room."""
+        return self.longest_batch * 2 / 3
+
     def backoff(self, failures: int) -> float:
         doublings = min(max(failures - 1, 0), 32)
         return min(FIRST_BACKOFF * (1 << doublings), self.max_backoff)
+
+    def narrows(self, failures: int, *, names_a_record: bool) -> bool:
+        """Whether to halve a batch that has failed so many times."""
+        if self.narrow_after == "auto":
+            return failures >= _NARROW_AFTER and not names_a_record
+        return self.narrow_after is not None and failures >= self.narrow_after
 
     def next_batch_records(self, inlet: str, limit: int, records: int, seconds: float) -> int:
         """Size a partition's next batch from how long its last one took.

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Collection
 
-from sidecar.delivery.lane import Flight, Lane, Span
-from sidecar.delivery.types import Partition
+from sidecar.delivery.batch import Flight
+from sidecar.delivery.lane import Lane
+from sidecar.delivery.types import Partition, Span
 
 
-class Turns:
-    """Ready lanes go first come, first served, each with at most one batch out.
+class Scheduler:
+    """Lanes go first come, first served, each with at most one batch out.
 
     A suspect of breaking the conversation goes alone, so that a second break proves its guilt and
     voids nobody else's work. Nobody waits on a batch for longer than a healthy one takes, or one
@@ -46,13 +47,14 @@ class Turns:
         overdue = now - self._longest_batch
         if self._alone is not None and self._alone.sent_at > overdue:
             return None
-        # A suspect without room holds nobody back, since it is they who must make some.
+        # A suspect batch that is waiting for buffer space must not block other partitions:
+        # only their progress frees that space.
         if self._suspects and (suspect := next(filter(has_room, self._suspects), None)):
             is_clear = all(flight.sent_at <= overdue for flight in self._by_id.values())
             return suspect if is_clear else None
         return next(filter(has_room, self._ready), None) if self._ready else None
 
-    def take_off(self, lane: Lane, span: Span, nbytes: int, now: float) -> Flight:
+    def start(self, lane: Lane, span: Span, nbytes: int, now: float) -> Flight:
         self._last_id += 1
         flight = Flight(self._last_id, lane.partition, span, nbytes, now, lane in self._suspects)
         self._by_id[flight.id] = self._by_partition[lane.partition] = flight
@@ -60,7 +62,7 @@ class Turns:
             self._alone = flight
         return flight
 
-    def land(self, batch_id: int) -> Flight:
+    def finish(self, batch_id: int) -> Flight:
         flight = self._by_id.pop(batch_id)
         del self._by_partition[flight.partition]
         if flight is self._alone:

@@ -1,19 +1,31 @@
-"""The words that the state machine shares with everything around it."""
+"""The values that the state machine shares with everything around it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import StrEnum, auto
+from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
 from sidecar.records import Columns
 
 # A batch's output, by outlet.
 Emits = Mapping[str, Columns]
+# The records of a partition that an operator has named to be skipped: each offset's timestamp.
+Skips = Mapping[int, int]
 
 
 class Partition(NamedTuple):
     inlet: str
     number: int
+
+
+class Room(Enum):
+    """What to do with the emits that a batch has sent so far."""
+
+    HOLD = auto()
+    # Read no further answer. Writes under way will make room.
+    WAIT = auto()
+    # And all that it sends later.
+    DROP = auto()
 
 
 class Fault(StrEnum):
@@ -84,3 +96,43 @@ class Failure:
     @property
     def fault(self) -> Fault:
         return _FAULTS.get(self.reason, Fault.BROKER)
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """The offsets that a batch covers.
+
+    `start` and `end` are positions, so they take in the gaps that compaction and transactions
+    leave around its records. `first` and `last` are records.
+    """
+
+    start: int
+    end: int
+    first: int
+    last: int
+    count: int
+
+    @classmethod
+    def at(cls, offset: int) -> "Span":
+        """The span of a failure that came before any record was read."""
+        return cls(offset, offset, offset, offset, 0)
+
+
+@dataclass(frozen=True, slots=True)
+class Stall:
+    """Why a partition's committed offset is not moving, and since when."""
+
+    committed: int
+    since: float
+    failure: Failure
+    span: Span
+    attempts: int = 0
+    next_retry: float | None = None
+    is_warned_of: bool = False
+
+    @property
+    def offset(self) -> int | None:
+        """The record at fault: the one reported, or else the only one that it can be."""
+        if self.failure.offset is None and self.span.count == 1:
+            return self.span.first
+        return self.failure.offset

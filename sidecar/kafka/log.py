@@ -8,7 +8,7 @@ from dataclasses import replace
 import structlog
 
 from sidecar.config.settings import Connection, Inlet, Outlet, Settings
-from sidecar.delivery.types import Emits, Failure, Partition, Reason
+from sidecar.delivery.types import Emits, Failure, Partition, Reason, Skips
 from sidecar.kafka import settings as configs
 from sidecar.kafka.client.client import Environment, KafkaClient
 from sidecar.kafka.consumer.consumer import Consumer
@@ -101,6 +101,8 @@ class KafkaLog:
 
     def check(self, emits: Emits) -> Failure | None:
         for outlet, records in emits.items():
+            if outlet not in self._producers:
+                continue
             limits, topic = self._producers[outlet].limits, self._outlets[outlet].topic
             if limits.is_compacted and records.has_null_key():
                 message = f"an emit to '{outlet}' has no key, and {topic} is compacted"
@@ -132,12 +134,22 @@ class KafkaLog:
             raise WriteRefused(failure, {name: each.unconfirmed for name, each in refusals.items()})
 
     async def commit(
-        self, inlet: str, offsets: Mapping[int, int], epochs: Mapping[int, int]
+        self,
+        inlet: str,
+        offsets: Mapping[int, int],
+        epochs: Mapping[int, int],
+        skips: Mapping[int, Skips],
     ) -> None:
         try:
-            await self._consumers[inlet].commit(offsets, epochs)
+            await self._consumers[inlet].commit(offsets, epochs, skips)
         except KafkaError as error:
             raise CommitFailed(failure_of(error, "cannot commit: ")) from None
+
+    async def read_skips(self, inlet: str, numbers: Sequence[int]) -> Mapping[int, Skips] | Failure:
+        try:
+            return await self._consumers[inlet].read_skips(numbers)
+        except KafkaError as error:
+            return failure_of(error)
 
     def _client_of(self, port: Inlet | Outlet) -> KafkaClient:
         return self._clients[configs.cluster_and_identity(port.connection)]
@@ -165,8 +177,10 @@ class _InletListener:
     def rebalanced(self) -> None:
         self._to.rebalanced(self._inlet)
 
-    def assigned(self, epoch: int, committed: Mapping[int, int]) -> None:
-        self._to.assigned(self._inlet, epoch, committed)
+    def assigned(
+        self, epoch: int, committed: Mapping[int, int], skips: Mapping[int, Skips]
+    ) -> None:
+        self._to.assigned(self._inlet, epoch, committed, skips)
 
     async def drain(self, partitions: Sequence[int], release: Callable[[list[int]], None]) -> None:
         await self._to.drain(self._inlet, partitions, release)
@@ -196,4 +210,4 @@ class _InletListener:
 
     def fetch_delayed(self, partition: int, error: KafkaError | None) -> None:
         failure = None if error is None else failure_of(error)
-        self._to.read_troubled(Partition(self._inlet, partition), failure)
+        self._to.fetch_delayed(Partition(self._inlet, partition), failure)

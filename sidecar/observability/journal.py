@@ -7,8 +7,7 @@ import structlog
 
 from sidecar.config.settings import Settings
 from sidecar.delivery import events as delivery
-from sidecar.delivery.lane import Stall
-from sidecar.delivery.types import Partition
+from sidecar.delivery.types import Partition, Stall
 from sidecar.runtime import events
 
 logger = structlog.get_logger()
@@ -55,8 +54,7 @@ class Journal:
             case delivery.StallBegan(partition, stall):
                 self._stall_began(partition, stall)
             case delivery.StallChanged(partition, stall) if partition not in self._untold:
-                obstacle = stall.obstacle
-                if allows((partition, obstacle.failure.reason, obstacle.offset)):
+                if allows((partition, stall.failure.reason, stall.offset)):
                     logger.info("partition still blocked", **self._describe(partition, stall))
             case delivery.StallLasted(partition, stall, seconds):
                 self._untold.discard(partition)
@@ -72,6 +70,16 @@ class Journal:
                     resumed_at=resumed_at,
                     **self._name(partition),
                 )
+            case delivery.RecordSkipped(partition, offset):
+                logger.warning("record skipped", offset=offset, **self._name(partition))
+            case delivery.SkipsUnreadable(inlet, error) if allows(("skips", error)):
+                logger.warning("cannot read requests of `flow skip`", inlet=inlet, error=error)
+            case delivery.BatchEnded(_, partition, delivery.Outcome.DEFERRED) if allows("deferred"):
+                logger.warning(
+                    "no room for a batch's emits: it will be delivered again",
+                    hint="raise FLOW_BUFFER_MAX_BYTES",
+                    **self._name(partition),
+                )
             case delivery.HeaderKeysRepaired(inlet) if allows(("header keys", inlet)):
                 logger.warning("header keys that are null or not UTF-8 were replaced", inlet=inlet)
             case events.Assigned(inlet, committed):
@@ -79,7 +87,7 @@ class Journal:
                 logger.info("partitions assigned", inlet=inlet, topic=topic, offsets=committed)
             case events.Revoked(inlet, partitions):
                 logger.info("partitions revoked", inlet=inlet, partitions=partitions)
-            case events.DrainTimedOut(inlet):
+            case delivery.DrainTimedOut(inlet):
                 logger.warning("out of time: unfinished batches will be repeated", inlet=inlet)
             case events.Connected(protocol):
                 logger.info("conversation started", protocol=protocol)
@@ -87,7 +95,7 @@ class Journal:
                 logger.warning("no conversation with the streamlet", reason=reason)
             case events.Committed(inlet, _, str(error)) if allows(error):
                 logger.warning("commit failed", inlet=inlet, error=error)
-            case events.Discarded(outlet) if allows(("discarded", outlet)):
+            case delivery.Discarded(outlet) if allows(("discarded", outlet)):
                 logger.info("emits are discarded, since the outlet has no topic", outlet=outlet)
             case events.NullsFlattened(inlet) if allows(("nulls", inlet)):
                 logger.warning(
@@ -102,7 +110,7 @@ class Journal:
         allows = self._throttle.allows
         if any(allows((partition, turn)) for turn in range(_STALLS_TOLD)):
             self._untold.discard(partition)
-            trace = stall.obstacle.failure.trace
+            trace = stall.failure.trace
             details = self._describe(partition, stall) | ({"trace": trace} if trace else {})
             logger.warning("partition blocked; retrying", **details)
             return
@@ -116,24 +124,23 @@ class Journal:
         return {"inlet": partition.inlet, "topic": topic, "partition": partition.number}
 
     def _describe(self, partition: Partition, stall: Stall) -> dict[str, object]:
-        obstacle = stall.obstacle
         return self._name(partition) | {
-            "offset": obstacle.offset,
-            "first_offset": obstacle.span.first,
-            "last_offset": obstacle.span.last,
-            "attempts": obstacle.attempts,
-            "fault": obstacle.failure.fault.value,
-            "reason": obstacle.failure.reason.value,
-            "error": obstacle.failure.message,
+            "offset": stall.offset,
+            "first_offset": stall.span.first,
+            "last_offset": stall.span.last,
+            "attempts": stall.attempts,
+            "fault": stall.failure.fault.value,
+            "reason": stall.failure.reason.value,
+            "error": stall.failure.message,
         }
 
     def _summarize(self, partition: Partition, stall: Stall, seconds: float) -> str:
-        obstacle, span = stall.obstacle, stall.obstacle.span
+        span = stall.span
         where = f"offsets {span.first} to {span.last}"
-        if obstacle.offset is not None:
-            where = f"offset {obstacle.offset}"
+        if stall.offset is not None:
+            where = f"offset {stall.offset}"
         return (
             f"Inlet {partition.inlet}, partition {partition.number} of "
             f"{self._topics[partition.inlet]}, has been stalled for {seconds:.0f} s at {where} "
-            f"({obstacle.failure.fault}): {obstacle.failure.message}"
+            f"({stall.failure.fault}): {stall.failure.message}"
         )

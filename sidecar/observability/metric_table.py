@@ -63,8 +63,8 @@ class Metric(Enum):
         "flow_batches_total",
         "counter",
         ("inlet", "outcome"),
-        "Batches by outcome: acknowledged, failed, interrupted (the conversation ended) or "
-        "dropped (the partition had moved).",
+        "Batches by outcome: acknowledged, failed, interrupted (the conversation ended), "
+        "dropped (the partition had moved) or deferred (its emits found no room).",
     )
     REDELIVERIES = Definition(
         "flow_redeliveries_total", "counter", _INLET, "Batches that were sent again."
@@ -102,6 +102,9 @@ class Metric(Enum):
         _INLET,
         "Offsets that Kafka no longer had, passed under FLOW_ON_DATA_LOSS=continue.",
     )
+    SKIPPED = Definition(
+        "flow_records_skipped_total", "counter", _INLET, "Records passed over by `flow skip`."
+    )
     OFFSET_RESETS = Definition(
         "flow_offset_resets_total",
         "counter",
@@ -130,7 +133,7 @@ class Metric(Enum):
         "flow_buffered_bytes",
         "gauge",
         (),
-        "Bytes fetched, with the streamlet, or waiting to be written.",
+        "Bytes fetched, decompressed, with the streamlet, emitted, or waiting to be written.",
     )
     READY = Definition("flow_ready", "gauge", (), "1 while /readyz succeeds.")
     NOT_READY_REASON = Definition(

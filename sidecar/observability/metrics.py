@@ -11,6 +11,7 @@ from prometheus_client.registry import Collector
 from sidecar import __version__
 from sidecar.delivery import events as delivery
 from sidecar.delivery.commands import Send
+from sidecar.delivery.types import Reason
 from sidecar.observability.metric_table import Metric
 from sidecar.records import KERNEL
 from sidecar.runtime import events
@@ -75,9 +76,9 @@ class Metrics:
                 of(Metric.COMMIT_TIME, inlet).observe(seconds)
             case events.Committed(inlet):
                 of(Metric.COMMIT_FAILURES, inlet).inc()
-            case events.WriteFailed(inlet):
+            case events.WriteFailed(inlet, reason) if reason is not Reason.QUOTA:
                 of(Metric.WRITE_FAILURES, inlet).inc()
-            case events.Discarded(outlet, count):
+            case delivery.Discarded(outlet, count):
                 of(Metric.DISCARDED, outlet).inc(count)
             case events.NullsFlattened(inlet, count):
                 of(Metric.NULLS, inlet).inc(count)
@@ -87,6 +88,8 @@ class Metrics:
                 of(Metric.LOST, partition.inlet).inc(resumed_at - offset)
             case delivery.LossPassed(partition):
                 of(Metric.OFFSET_RESETS, partition.inlet).inc()
+            case delivery.RecordSkipped(partition):
+                of(Metric.SKIPPED, partition.inlet).inc()
             case events.OffsetsVanished(inlet):
                 of(Metric.OFFSET_RESETS, inlet).inc()
             case events.Rebalanced(inlet):
@@ -120,7 +123,7 @@ class _Gauges(Collector):
 
     def _samples(self) -> Iterator[tuple[Metric, tuple[str, ...], float]]:
         runtime = self._runtime
-        settings, machine, now = runtime.settings, runtime.machine, runtime.clock()
+        settings, snapshot = runtime.settings, runtime.snapshot()
         yield Metric.BUILD, (__version__, KERNEL, settings.pipeline, settings.streamlet), 1
         not_ready = sorted({each.reason.value for each in runtime.not_ready()})
         yield Metric.READY, (), not not_ready
@@ -128,18 +131,18 @@ class _Gauges(Collector):
             yield Metric.NOT_READY_REASON, (reason,), 1
         for throttle in runtime.throttles():
             yield Metric.THROTTLED, (throttle.port, throttle.quota), throttle.total_seconds
-        yield Metric.BUFFERED, (), machine.buffered_bytes
+        yield Metric.BUFFERED, (), snapshot.buffered_bytes
         yield Metric.TASKS, (), len(asyncio.all_tasks())
         inlets = {inlet.name: inlet for inlet in settings.inlets}
-        for lane in machine.lanes:
+        for lane in snapshot.lanes:
             inlet, number = inlets[lane.partition.inlet], str(lane.partition.number)
             labels = (inlet.name, number)
-            in_flight = machine.slot(lane.partition) is not None
-            stalled = now - lane.stall.since if lane.stall else 0
+            in_flight = lane.is_in_flight
+            stalled = snapshot.taken_at - lane.stall.since if lane.stall else 0
             yield Metric.IN_FLIGHT, labels, in_flight
             yield Metric.STALLED, labels, stalled
             if lane.stall:
-                yield Metric.STALL_REASON, (*labels, lane.stall.obstacle.failure.reason.value), 1
+                yield Metric.STALL_REASON, (*labels, lane.stall.failure.reason.value), 1
             if lane.lag is not None:
                 yield Metric.LAG, labels, lane.lag
             if settings.jvm_metrics:

@@ -15,10 +15,10 @@ def pages(
 ) -> dict[str, Callable[[], Page]]:
     def hung() -> list[str]:
         return [
-            f"the batch at offsets {flight.span.first} to {flight.span.last} of inlet "
-            f"{flight.partition.inlet}, partition {flight.partition.number}, is past "
+            f"the batch at offsets {span.first} to {span.last} of inlet "
+            f"{partition.inlet}, partition {partition.number}, is past "
             "FLOW_BATCH_TIMEOUT: restart the streamlet"
-            for flight in runtime.machine.hung_flights(runtime.clock())
+            for partition, span in runtime.snapshot().hung
         ]
 
     def status_page() -> Page:

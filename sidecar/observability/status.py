@@ -4,7 +4,7 @@ import asyncio
 from datetime import UTC, datetime, timedelta
 
 from sidecar import __version__
-from sidecar.delivery.lane import Stall
+from sidecar.delivery.types import Stall
 from sidecar.runtime.supervisor import Runtime
 
 # A client at its quota is throttled in short spells, with gaps between.
@@ -12,24 +12,26 @@ _THROTTLE_SHOWN_FOR = 10.0
 
 
 def describe(runtime: Runtime) -> dict[str, object]:
-    settings, now = runtime.settings, runtime.clock()
+    settings, snapshot = runtime.settings, runtime.snapshot()
     inlets = {inlet.name: inlet for inlet in settings.inlets}
     partitions = []
-    for lane in sorted(runtime.machine.lanes, key=lambda lane: lane.partition):
+    for lane in snapshot.lanes:
         inlet = inlets[lane.partition.inlet]
-        is_running = lane.flight or lane.outputs or lane.lag
+        stall = lane.stall and _describe_stall(lane.stall, lane.skip_error, snapshot.taken_at)
         partitions.append(
             {
                 "inlet": inlet.name,
                 "topic": inlet.topic,
                 "group": inlet.group,
                 "partition": lane.partition.number,
-                "state": "stalled" if lane.stall else "running" if is_running else "idle",
+                "state": "stalled" if lane.stall else "running" if lane.is_running else "idle",
                 "committed_offset": lane.committed,
                 "end_offset": lane.end_offset,
                 "lag": lane.lag,
                 "records_in": lane.records_in,
-                "stall": _describe_stall(lane.stall, now) if lane.stall else None,
+                "stall": stall,
+                "skipping": lane.skipping,
+                "skipped": lane.skipped,
             }
         )
     not_ready = runtime.not_ready()
@@ -60,21 +62,21 @@ def _describe_throttles(runtime: Runtime) -> list[dict[str, object]]:
     ]
 
 
-def _describe_stall(stall: Stall, now: float) -> dict[str, object]:
+def _describe_stall(stall: Stall, skip_error: str | None, now: float) -> dict[str, object]:
     def on_the_wall(moment: float) -> str:
         return (datetime.now(UTC) + timedelta(seconds=moment - now)).isoformat(timespec="seconds")
 
-    obstacle = stall.obstacle
     return {
-        "first_offset": obstacle.span.first,
-        "last_offset": obstacle.span.last,
-        "offset": obstacle.offset,
-        "attempts": obstacle.attempts,
+        "first_offset": stall.span.first,
+        "last_offset": stall.span.last,
+        "offset": stall.offset,
+        "attempts": stall.attempts,
         "since": on_the_wall(stall.since),
         "seconds": round(now - stall.since, 3),
-        "next_retry": None if obstacle.next_retry is None else on_the_wall(obstacle.next_retry),
-        "fault": obstacle.failure.fault.value,
-        "reason": obstacle.failure.reason.value,
-        "error": obstacle.failure.message,
-        "resume_offset": obstacle.failure.resume_offset,
+        "next_retry": None if stall.next_retry is None else on_the_wall(stall.next_retry),
+        "fault": stall.failure.fault.value,
+        "reason": stall.failure.reason.value,
+        "error": stall.failure.message,
+        "resume_offset": stall.failure.resume_offset,
+        "skip_error": skip_error,
     }

@@ -15,8 +15,8 @@ import grpc
 
 from sidecar.config.settings import Settings
 from sidecar.delivery.types import Partition
+from sidecar.process.answers import Answer, Answers, violation
 from sidecar.process.channel import explain
-from sidecar.process.flights import Flight, Flights, violation
 from sidecar.protocol import (
     ANKKA,
     ANKKA_RUN,
@@ -38,7 +38,7 @@ _CALL_ENDED = (grpc.aio.BaseError, asyncio.InvalidStateError)
 
 
 class _Queued(NamedTuple):
-    flight: Flight
+    answer: Answer
     partition: Partition
     records: Columns
 
@@ -53,23 +53,23 @@ class _Conversation(ABC):
         self,
         channel: grpc.aio.Channel,
         settings: Settings,
-        flights: Flights,
+        answers: Answers,
         listener: StreamletListener,
     ) -> None:
         run: grpc.aio.StreamStreamMultiCallable[bytes, bytes] = channel.stream_stream(self._method)
         self._call = run(metadata=((EMITS_MAX_BYTES_KEY, str(settings.emits_max_bytes)),))
         self._settings = settings
-        self._flights = flights
+        self._answers = answers
         self._listener = listener
-        self._outbox: asyncio.Queue[_Queued | Stop] = asyncio.Queue()
+        self._to_send: asyncio.Queue[_Queued | Stop] = asyncio.Queue()
         self._stopping = False
 
     def send(self, batch_id: int, partition: Partition, records: Columns) -> None:
-        self._outbox.put_nowait(_Queued(self._flights.book(batch_id), partition, records))
+        self._to_send.put_nowait(_Queued(self._answers.register(batch_id), partition, records))
 
     def stop(self, reason: str) -> None:
         self._stopping = True
-        self._outbox.put_nowait(Stop(reason=reason))
+        self._to_send.put_nowait(Stop(reason=reason))
 
     async def run(self, start: Start) -> None:
         ending = "it closed the stream without an error; its own log may say why"
@@ -85,7 +85,7 @@ class _Conversation(ABC):
             raise violation(f"it sent {error}") from None
         finally:
             self._call.cancel()
-        if not self._stopping or self._flights.unanswered:
+        if not self._stopping or self._answers.unanswered:
             raise ConversationLost(f"the streamlet ended the conversation: {ending}")
 
     async def _exchange(self, messages: AsyncIterator[bytes]) -> None:
@@ -93,7 +93,7 @@ class _Conversation(ABC):
             async with asyncio.TaskGroup() as tasks:
                 writer = tasks.create_task(self._write_all(), name="streamlet writer")
                 async for message in messages:
-                    self._receive(message)
+                    await self._receive(message)
                 writer.cancel()
         except ExceptionGroup as errors:
             # The first error cancels the other task, so callers need not expect a group.
@@ -103,7 +103,7 @@ class _Conversation(ABC):
     async def _write_all(self) -> None:
         # No variable holds a batch or its message, so that both are freed once they are sent.
         with contextlib.suppress(*_CALL_ENDED):
-            while await self._write(await self._outbox.get()):
+            while await self._write(await self._to_send.get()):
                 pass
 
     async def _write(self, item: _Queued | Stop) -> bool:
@@ -113,7 +113,7 @@ class _Conversation(ABC):
             await self._call.done_writing()
             return False
         message = self._encode_batch(*item)
-        if self._flights.take_off(item.flight, len(message), item.records):
+        if self._answers.start(item.answer, len(message), item.records):
             await self._call.write(message)
         return True
 
@@ -126,13 +126,13 @@ class _Conversation(ABC):
         """Return once batches may be sent."""
 
     @abstractmethod
-    def _encode_batch(self, flight: Flight, partition: Partition, records: Columns) -> bytes: ...
+    def _encode_batch(self, answer: Answer, partition: Partition, records: Columns) -> bytes: ...
 
     @abstractmethod
     def _encode_stop(self, stop: Stop) -> bytes: ...
 
     @abstractmethod
-    def _receive(self, data: bytes) -> None: ...
+    async def _receive(self, data: bytes) -> None: ...
 
 
 class AnkkaConversation(_Conversation):
@@ -142,27 +142,28 @@ class AnkkaConversation(_Conversation):
     async def _open(self, start: Start, messages: AsyncIterator[bytes]) -> None:
         await self._write_start(ankka.encode_start(start))
 
-    def _encode_batch(self, flight: Flight, partition: Partition, records: Columns) -> bytes:
+    def _encode_batch(self, answer: Answer, partition: Partition, records: Columns) -> bytes:
         if nulls := records.null_values():
             self._listener.nulls_flattened(partition.inlet, nulls)
-        return ankka.encode_batch(flight.wire_id, partition.inlet, partition.number, records)
+        return ankka.encode_batch(answer.wire_id, partition.inlet, partition.number, records)
 
     def _encode_stop(self, stop: Stop) -> bytes:
         return ankka.encode_stop(stop)
 
-    def _receive(self, data: bytes) -> None:
-        flights = self._flights
+    async def _receive(self, data: bytes) -> None:
+        answers = self._answers
         message = ankka.decode_from_process(data)
-        flight = flights.find(message.batch_id)
+        answer = answers.find(message.batch_id)
         if isinstance(message, ankka_pb2.Emit):
-            flights.check_outlet(flight, message.outlet)
-            flights.check_message_size(flight, len(data))
-            flights.add_record(flight, message.outlet, message.record)
-            flights.keep_waiting(flight)
+            answers.check_outlet(answer, message.outlet)
+            answers.check_message_size(answer, len(data))
+            answers.add_record(answer, message.outlet, message.record)
+            await answers.make_room(answer)
+            answers.keep_waiting(answer)
         elif isinstance(message, ankka_pb2.Ack):
-            flights.acknowledge(flight)
+            answers.acknowledge(answer)
         else:
-            flights.fail(flight, message.error.message)
+            answers.fail(answer, message.error.message)
 
 
 class PackedConversation(_Conversation):
@@ -185,28 +186,29 @@ class PackedConversation(_Conversation):
         if not isinstance(packed.decode_from_process(first), packed.Ready):
             raise violation("its first message was not Ready")
 
-    def _encode_batch(self, flight: Flight, partition: Partition, records: Columns) -> bytes:
+    def _encode_batch(self, answer: Answer, partition: Partition, records: Columns) -> bytes:
         # Here an emit can refer to its source, so the input is needed until the batch ends.
-        flight.records = records
-        return packed.encode_batch(flight.wire_id, partition.inlet, partition.number, records)
+        answer.records = records
+        return packed.encode_batch(answer.wire_id, partition.inlet, partition.number, records)
 
     def _encode_stop(self, stop: Stop) -> bytes:
         return packed.encode_stop(stop)
 
-    def _receive(self, data: bytes) -> None:
-        flights = self._flights
+    async def _receive(self, data: bytes) -> None:
+        answers = self._answers
         message = packed.decode_from_process(data)
         if isinstance(message, packed.Ready):
             raise violation("it sent Ready twice")
-        flight = flights.find(message.batch_id)
+        answer = answers.find(message.batch_id)
         if isinstance(message, packed.Fail):
-            flights.fail(flight, message.message, message.offset, message.trace)
+            answers.fail(answer, message.message, message.offset, message.trace)
             return
-        flights.check_message_size(flight, len(data))
+        answers.check_message_size(answer, len(data))
         for emits in message.emits:
-            flights.check_outlet(flight, emits.outlet)
-            flights.add_packed(flight, emits)
+            answers.check_outlet(answer, emits.outlet)
+            answers.add_packed(answer, emits)
+        await answers.make_room(answer)
         if message.ack:
-            flights.acknowledge(flight)
+            answers.acknowledge(answer)
         else:
-            flights.keep_waiting(flight)
+            answers.keep_waiting(answer)

@@ -6,10 +6,10 @@ import uuid
 import structlog
 
 from sidecar.config.settings import Settings
+from sidecar.process.answers import Answers
 from sidecar.process.channel import open_channel
 from sidecar.process.conversation import AnkkaConversation, PackedConversation
 from sidecar.process.discovery import Discovered, discover
-from sidecar.process.flights import Flights
 from sidecar.process.untrusted import NAME_MAX_CHARACTERS, clipped
 from sidecar.protocol.generated.ankka_pb2 import PortBinding, Start
 from sidecar.runtime.streamlet import StreamletListener
@@ -32,9 +32,9 @@ class GrpcStreamlet:
                 name=descriptor.name,
                 sdk=clipped(f"{descriptor.sdk_name} {descriptor.sdk_version}", NAME_MAX_CHARACTERS),
             )
-            flights = Flights(settings, {port.name for port in descriptor.outlets}, listener)
+            answers = Answers(settings, {port.name for port in descriptor.outlets}, listener)
             kind = PackedConversation if found.packed else AnkkaConversation
-            await kind(channel, settings, flights, listener).run(self._start(found))
+            await kind(channel, settings, answers, listener).run(self._start(found))
 
     def _start(self, found: Discovered) -> Start:
         settings = self._settings

@@ -4,30 +4,26 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
 
-from sidecar.config.settings import Settings
-from sidecar.delivery.commands import CancelWrite, Commit, Fetch, Send, Write
+from sidecar.delivery.commands import CancelWrite, Commit, Fetch, ReadSkips, Send, Write
 from sidecar.delivery.machine import Machine
-from sidecar.delivery.types import Emits, Failure, Partition, Reason
+from sidecar.delivery.types import Emits, Failure, Partition, Room, Skips
 from sidecar.runtime import events
 from sidecar.runtime.log import CommitFailed, Log, WriteRefused
 from sidecar.runtime.streamlet import Conversation
 
 
 class Driver:
-    """The listener of both adapters. Each call runs to its end without awaiting, `drain` aside."""
+    """The listener of both adapters. It decides nothing, and awaits only the machine's steps."""
 
     def __init__(
         self,
         machine: Machine,
-        settings: Settings,
         log: Log,
         observe: events.Observer,
         clock: Callable[[], float],
         tasks: asyncio.TaskGroup,
     ) -> None:
         self._machine = machine
-        self._drain_time = settings.drain_time
-        self._bound_outlets = {outlet.name for outlet in settings.outlets}
         self._log = log
         self._observe = observe
         self._now = clock
@@ -36,11 +32,9 @@ class Driver:
         self._stepped = asyncio.Event()
         self._alarm_at = 0.0
         self._alarm_moved = asyncio.Event()
-        self._is_stopping = False
         self._is_closed = False
         self.conversation: Conversation | None = None
         self.has_conversed = asyncio.Event()
-        self.answers = 0
 
     async def keep_time(self) -> None:
         while True:
@@ -58,59 +52,40 @@ class Driver:
 
     async def finish_work(self) -> None:
         """Take no more, and let what is under way reach its commit."""
-        self._is_stopping = True
-        for lane in self._machine.lanes:
-            self._machine.drain(lane.partition)
+        self._machine.stop()
         self._step()
+        while not all(map(self._machine.is_drained, self._machine.partitions)):
+            await self._next_step()
 
-        def unfinished() -> set[str]:
-            now = self._now()
-            return {x.partition.inlet for x in self._machine.lanes if not x.is_drained(now)}
-
-        if not await self._within_drain_time(lambda: not unfinished()):
-            for inlet in sorted(unfinished()):
-                self._observe(events.DrainTimedOut(inlet))
-
-    async def _within_drain_time(self, is_done: Callable[[], bool]) -> bool:
-        try:
-            async with asyncio.timeout(self._drain_time):
-                while not is_done():
-                    self._stepped.clear()
-                    await self._stepped.wait()
-        except TimeoutError:
-            return False
-        return True
+    async def _next_step(self) -> None:
+        self._stepped.clear()
+        await self._stepped.wait()
 
     # The log's listener.
 
     def rebalanced(self, inlet: str) -> None:
         self._observe(events.Rebalanced(inlet))
 
-    def assigned(self, inlet: str, epoch: int, committed: Mapping[int, int]) -> None:
+    def assigned(
+        self, inlet: str, epoch: int, committed: Mapping[int, int], skips: Mapping[int, Skips]
+    ) -> None:
         self._observe(events.Assigned(inlet, dict(committed)))
-        self._machine.assigned(inlet, epoch, committed)
-        for number in committed if self._is_stopping else ():
-            self._machine.drain(Partition(inlet, number))
+        self._machine.assigned(inlet, epoch, committed, skips)
         self._step()
 
     async def drain(
         self, inlet: str, numbers: Sequence[int], release: Callable[[list[int]], None]
     ) -> None:
-        left = [Partition(inlet, number) for number in numbers]
-        for partition in left:
-            self._machine.drain(partition)
+        left = {Partition(inlet, number) for number in numbers}
+        for partition in sorted(left):
+            self._machine.drain(partition, self._now())
         self._step()
-
-        def release_the_drained() -> bool:
-            now = self._now()
-            if drained := [each for each in left if self._machine.is_drained(each, now)]:
-                left[:] = [each for each in left if each not in drained]
-                release([each.number for each in drained])
-            return not left
-
-        if not await self._within_drain_time(release_the_drained):
-            self._observe(events.DrainTimedOut(inlet))
-            release([each.number for each in left])
+        while left:
+            if drained := set(filter(self._machine.is_drained, left)):
+                left -= drained
+                release(sorted(each.number for each in drained))
+            else:
+                await self._next_step()
 
     def revoked(self, inlet: str, numbers: Sequence[int]) -> None:
         self._machine.revoked(inlet, numbers)
@@ -136,13 +111,16 @@ class Driver:
     def end_seen(self, partition: Partition, end_offset: int) -> None:
         self._machine.end_seen(partition, end_offset)
 
-    def read_troubled(self, partition: Partition, failure: Failure | None) -> None:
-        self._machine.read_troubled(partition, failure, self._now())
+    def fetch_delayed(self, partition: Partition, failure: Failure | None) -> None:
+        self._machine.fetch_delayed(partition, failure, self._now())
         self._step()
 
     def offsets_vanished(self, inlet: str, reason: str) -> None:
         self._machine.offsets_vanished(inlet)
         self._observe(events.OffsetsVanished(inlet, reason))
+
+    def emits_near_expiry(self, event: events.EmitsNearExpiry) -> None:
+        self._observe(event)
 
     # The streamlet's listener.
 
@@ -153,26 +131,24 @@ class Driver:
         self._machine.conversation_started(self._now())
         self._step()
 
-    def conversation_lost(self, reason: str, culprit: int | None) -> None:
+    def conversation_lost(self, reason: str, culprit: int | None) -> float:
+        """Gives the time at which to try for another."""
         self._observe(events.Disconnected(reason))
         self.conversation = None
-        self._machine.conversation_lost(reason, culprit, self._now())
+        reconnect_at = self._machine.conversation_lost(reason, culprit, self._now())
         self._step()
+        return reconnect_at
+
+    async def make_room(self, batch_id: int, nbytes: int) -> bool:
+        while (room := self._machine.emitted(batch_id, nbytes, self._now())) is Room.WAIT:
+            await self._next_step()
+        return room is Room.HOLD
 
     def acknowledged(self, batch_id: int, emits: Emits) -> None:
-        bound = {name: records for name, records in emits.items() if name in self._bound_outlets}
-        if failure := self._log.check(bound):
-            self.failed(batch_id, failure)
-            return
-        for name in emits.keys() - bound.keys():
-            self._observe(events.Discarded(name, len(emits[name])))
-        self.answers += 1
-        emitted_bytes = sum([records.nbytes for records in emits.values()])
-        self._machine.acknowledged(batch_id, bound, emitted_bytes, self._now())
+        self._machine.acknowledged(batch_id, emits, self._log.check(emits), self._now())
         self._step()
 
     def failed(self, batch_id: int, failure: Failure) -> None:
-        self.answers += 1
         self._machine.failed(batch_id, failure, self._now())
         self._step()
 
@@ -202,6 +178,8 @@ class Driver:
                     self._writes.pop(item.partition).cancel()
                 case Commit():
                     self._tasks.create_task(self._commit(item))
+                case ReadSkips():
+                    self._tasks.create_task(self._read_skips(item))
                 case _:
                     self._observe(item)
         self._stepped.set()
@@ -213,16 +191,15 @@ class Driver:
         partition, started, task_id = write.partition, self._now(), id(asyncio.current_task())
 
         def delayed(failure: Failure) -> None:
-            # A cancelled write can still be told of trouble before its task next runs.
+            # A cancelled write can still be told of a failure before its task next runs.
             if id(self._writes.get(partition)) == task_id:
-                if failure.reason is not Reason.QUOTA:
-                    self._observe(events.WriteFailed(partition.inlet))
+                self._observe(events.WriteFailed(partition.inlet, failure.reason))
                 self._machine.write_delayed(partition, failure)
 
         try:
             await self._log.write(write.emits, delayed)
         except WriteRefused as refusal:
-            self._observe(events.WriteFailed(partition.inlet))
+            self._observe(events.WriteFailed(partition.inlet, refusal.failure.reason))
             self._machine.write_refused(
                 partition, refusal.failure, refusal.unconfirmed, self._now()
             )
@@ -235,10 +212,15 @@ class Driver:
     async def _commit(self, commit: Commit) -> None:
         started, failure = self._now(), None
         try:
-            await self._log.commit(commit.inlet, commit.offsets, commit.epochs)
+            await self._log.commit(commit.inlet, commit.offsets, commit.epochs, commit.skips)
         except CommitFailed as error:
             failure = error.failure
         error_text = failure.message if failure else None
         self._observe(events.Committed(commit.inlet, self._now() - started, error_text))
         self._machine.commit_ended(commit.inlet, failure, self._now())
+        self._step()
+
+    async def _read_skips(self, read: ReadSkips) -> None:
+        found = await self._log.read_skips(read.inlet, read.numbers)
+        self._machine.skips_read(read.inlet, found, self._now())
         self._step()

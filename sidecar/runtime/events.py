@@ -1,11 +1,11 @@
-"""What the runtime tells its observers, besides the machine's own notices and each `Send`."""
+"""What the runtime tells its observers, besides the machine's own events and each `Send`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from sidecar.delivery import events as delivery
 from sidecar.delivery.commands import Send
-from sidecar.delivery.events import Notice
-from sidecar.delivery.types import Emits
+from sidecar.delivery.types import Emits, Reason
 
 
 @dataclass(slots=True)
@@ -22,11 +22,6 @@ class Revoked:
 
 @dataclass(slots=True)
 class Rebalanced:
-    inlet: str
-
-
-@dataclass(slots=True)
-class DrainTimedOut:
     inlet: str
 
 
@@ -50,7 +45,10 @@ class Written:
 
 @dataclass(slots=True)
 class WriteFailed:
+    """It is tried again."""
+
     inlet: str
+    reason: Reason
 
 
 @dataclass(slots=True)
@@ -61,11 +59,14 @@ class Committed:
 
 
 @dataclass(slots=True)
-class Discarded:
-    """Emits to an outlet that has no topic."""
+class EmitsNearExpiry:
+    """Their timestamps are so old that the topic's retention deletes them at once, or soon."""
 
     outlet: str
+    topic: str
     count: int
+    age_seconds: float
+    retention_seconds: float
 
 
 @dataclass(slots=True)
@@ -81,18 +82,17 @@ class OffsetsVanished:
 
 
 Event = (
-    Notice
+    delivery.Event
     | Send
     | Assigned
     | Revoked
     | Rebalanced
-    | DrainTimedOut
     | Connected
     | Disconnected
     | Written
     | WriteFailed
     | Committed
-    | Discarded
+    | EmitsNearExpiry
     | NullsFlattened
     | OffsetsVanished
 )

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from sidecar.delivery.types import Emits, Failure, Partition
+from sidecar.delivery.types import Emits, Failure, Partition, Skips
+from sidecar.runtime.events import EmitsNearExpiry
 
 
 class WriteRefused(Exception):
@@ -40,7 +41,9 @@ class LogListener(Protocol):
 
     def rebalanced(self, inlet: str) -> None: ...
 
-    def assigned(self, inlet: str, epoch: int, committed: Mapping[int, int]) -> None:
+    def assigned(
+        self, inlet: str, epoch: int, committed: Mapping[int, int], skips: Mapping[int, Skips]
+    ) -> None:
         """These partitions are ours too, each until it is `revoked`. All have commits by now."""
 
     async def drain(
@@ -66,11 +69,13 @@ class LogListener(Protocol):
 
     def end_seen(self, partition: Partition, end_offset: int) -> None: ...
 
-    def read_troubled(self, partition: Partition, failure: Failure | None) -> None:
+    def fetch_delayed(self, partition: Partition, failure: Failure | None) -> None:
         """A fetch is held up, and still stands. None says that it works once more."""
 
     def offsets_vanished(self, inlet: str, reason: str) -> None:
         """Offsets that were committed are gone, so partitions start again from the beginning."""
+
+    def emits_near_expiry(self, event: EmitsNearExpiry) -> None: ...
 
 
 class Log(Protocol):
@@ -89,7 +94,10 @@ class Log(Protocol):
         """Ask for records. The request stands until it is answered, replaced or revoked."""
 
     def check(self, emits: Emits) -> Failure | None:
-        """Why the broker would refuse one of these, if that can be known without writing."""
+        """Why the broker would refuse one of these, if that can be known without writing.
+
+        An outlet without a topic is passed over.
+        """
 
     async def write(self, emits: Emits, delayed: Callable[[Failure], None]) -> None:
         """Return once the broker has confirmed every emit, or raise `WriteRefused`.
@@ -99,6 +107,13 @@ class Log(Protocol):
         """
 
     async def commit(
-        self, inlet: str, offsets: Mapping[int, int], epochs: Mapping[int, int]
+        self,
+        inlet: str,
+        offsets: Mapping[int, int],
+        epochs: Mapping[int, int],
+        skips: Mapping[int, Skips],
     ) -> None:
         """Or raise `CommitFailed`. A partition is left out once its epoch is over."""
+
+    async def read_skips(self, inlet: str, numbers: Sequence[int]) -> Mapping[int, Skips] | Failure:
+        """The operator's standing requests for these partitions. It tries once."""

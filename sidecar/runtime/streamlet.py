@@ -29,7 +29,7 @@ class Conversation(Protocol):
         """The package name of the protocol being spoken."""
 
     def send(self, batch_id: int, partition: Partition, records: Columns) -> None:
-        """Queue a batch. This never blocks or raises: trouble ends `converse` instead."""
+        """Queue a batch. This never blocks or raises: a failure ends `converse` instead."""
 
     def stop(self, reason: str) -> None:
         """Ask the streamlet to finish its batches and close."""
@@ -39,6 +39,12 @@ class StreamletListener(Protocol):
     """Each batch that was sent gets at most one of `acknowledged` and `failed`."""
 
     def conversation_started(self, conversation: Conversation) -> None: ...
+
+    async def make_room(self, batch_id: int, nbytes: int) -> bool:
+        """Whether to hold a batch's emits, now that they take this much. Read nothing meanwhile.
+
+        After False, drop all that it emits, but go on counting. Its end is reported as usual.
+        """
 
     def acknowledged(self, batch_id: int, emits: Emits) -> None:
         """`emits` is whole and checked, and has no entry for an outlet without records."""

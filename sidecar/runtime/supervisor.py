@@ -7,13 +7,12 @@ from collections.abc import Callable
 from sidecar.config.settings import Settings
 from sidecar.delivery.machine import Machine
 from sidecar.delivery.policy import BatchLimits, Policy
+from sidecar.delivery.snapshot import Snapshot
 from sidecar.delivery.types import Failure, Reason
 from sidecar.runtime.driver import Driver
 from sidecar.runtime.events import Observer
 from sidecar.runtime.log import Log, Throttle
 from sidecar.runtime.streamlet import ConversationLost, Streamlet, StreamletRefused
-
-_MAX_DISCOVERY_BACKOFF = 10.0
 
 
 def policy_from(settings: Settings) -> Policy:
@@ -22,6 +21,7 @@ def policy_from(settings: Settings) -> Policy:
             inlet.name: BatchLimits(inlet.batch_max_records, inlet.batch_max_bytes)
             for inlet in settings.inlets
         },
+        outlets=frozenset(outlet.name for outlet in settings.outlets),
         buffer_max_bytes=settings.buffer_max_bytes,
         record_max_bytes=settings.record_max_bytes,
         decompress_max_bytes=settings.decompress_max_bytes,
@@ -41,8 +41,7 @@ class Runtime:
     ) -> None:
         self.settings = settings
         self.clock = clock
-        self._policy = policy_from(settings)
-        self.machine = Machine(self._policy)
+        self._machine = Machine(policy_from(settings))
         self._log = log
         self._streamlet = streamlet
         self._driver: Driver | None = None
@@ -67,6 +66,9 @@ class Runtime:
             reasons += self._log.not_ready()
         return reasons
 
+    def snapshot(self) -> Snapshot:
+        return self._machine.snapshot(self.clock())
+
     def throttles(self) -> list[Throttle]:
         return self._log.throttles()
 
@@ -77,7 +79,7 @@ class Runtime:
         """Deliver until `stop`, or raise `StreamletRefused`. Any other error is a bug."""
         try:
             async with asyncio.TaskGroup() as tasks:
-                driver = Driver(self.machine, self.settings, self._log, observe, self.clock, tasks)
+                driver = Driver(self._machine, self._log, observe, self.clock, tasks)
                 self._driver = driver
                 tasks.create_task(driver.keep_time())
                 conversing = tasks.create_task(self._converse(driver))
@@ -115,9 +117,7 @@ class Runtime:
         await self._log.run(driver)
 
     async def _converse(self, driver: Driver) -> None:
-        failures = 0
         while not self._stop.is_set():
-            answers, started = driver.answers, self.clock()
             try:
                 await self._streamlet.converse(driver)
                 return
@@ -127,13 +127,9 @@ class Runtime:
                 self.stop()
                 return
             except ConversationLost as lost:
-                # A batch that may be to blame backs off by itself, and the rest should not wait.
-                did_work = driver.answers > answers or any(x.flight for x in self.machine.lanes)
-                did_last = self.clock() - started > _MAX_DISCOVERY_BACKOFF
-                failures = 0 if did_work or did_last else failures + 1
                 self._last_loss = str(lost)
-                driver.conversation_lost(str(lost), lost.culprit)
-            await asyncio.sleep(min(self._policy.backoff(failures), _MAX_DISCOVERY_BACKOFF))
+                reconnect_at = driver.conversation_lost(str(lost), lost.culprit)
+            await asyncio.sleep(reconnect_at - self.clock())
 
 
 class _Stopped(Exception):

@@ -22,6 +22,11 @@ def find(broker, topic, number, epoch=-1, *, may_follow=False):
         return ErrorCode.fenced_leader_epoch if is_old else ErrorCode.unknown_leader_epoch, None
     if partition.leader != broker.node and not may_follow:
         return ErrorCode.not_leader_or_follower, None
+    leader = broker.cluster.brokers.get(partition.leader)
+    if leader and leader.is_cut_off and not broker.is_cut_off:
+        # A follower has nothing that its leader lacks.
+        code, as_led = find(leader, topic, number, partition.epoch)
+        return OK, partition if code else as_led
     return OK, partition
 
 

@@ -76,11 +76,11 @@ class Sidecar:
     @property
     def lanes(self):
         assert not self.task.done(), self.task.exception()
-        return {lane.partition.number: lane for lane in self.runtime.machine.lanes}
+        return {lane.partition.number: lane for lane in self.runtime.snapshot().lanes}
 
     def stall(self, number=0):
         lane = self.lanes.get(number)
-        return lane and lane.stall and lane.stall.obstacle.failure
+        return lane and lane.stall and lane.stall.failure
 
     def heard(self, kind):
         return [event for event in self.events if isinstance(event, kind)]

@@ -53,6 +53,9 @@ class Input:
     def is_whole(self):
         return not self._to_write
 
+    def was_replaced(self, offset):
+        return self.timestamps[offset] >= _LATER
+
     def skipped(self):
         return [each[0] for each in self.timestamps.items() if each not in self.acknowledged]
 

@@ -56,7 +56,7 @@ class Pod:
         if self.runtime:
             self._check_stop()
             self.watch.look()
-            if self.runtime.machine.hung_flights(self.world.now()):
+            if self.runtime.snapshot().hung:
                 self.process.crash(self.world.random.uniform(0, 1))
 
     def _settings(self):

@@ -37,11 +37,12 @@ def simulate(seed, *, kernel=None, is_tracing=False):
             clock.run(world.run())
         except clock.Stuck as error:
             world.violations.append(Violation(watch.UNFINISHED, str(error)))
+    world.waive_void_skips()
     # A run that was cut short has records left over, which is no news.
     unfinished = (Rule.LOST, Rule.STOPPED) if world.violations else ()
     world.violations += [each for each in check(world.history) if each.rule not in unfinished]
     if not world.violations:
-        world.check_for_skips()
+        world.check_truncated_logs()
     return world
 
 
@@ -54,6 +55,8 @@ def summarise(seed):
         "batches": len(history.deliveries),
         "requests": world.cluster.requests.total(),
         "faults": sum(trouble.kind not in CLEAN for trouble in scenario.troubles),
+        "skips": len(history.skips),
+        "deferred batches": sum(fault.what == "deferral" for fault in history.faults),
         "rebalances": sum(fault.what == "rebalance" for fault in history.faults),
         f"seeds on the {kernel_for(seed)} kernel": 1,
         f"seeds on the {scenario.settings.protocol} protocol": 1,

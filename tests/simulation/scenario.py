@@ -83,6 +83,8 @@ class Trouble:
     source: Partition | None = None
     # A poison's record.
     offset: int | None = None
+    # The record stays poisonous, and at `end` an operator skips it.
+    is_skipped: bool = False
 
 
 class Arrival(NamedTuple):
@@ -128,8 +130,6 @@ class Scenario:
         for source in self.sources:
             self._fill(source)
         self.largest_kafka_batch = max(len(x) for each in self.arrivals for x in each.batches)
-        # An emit is its source with a tag.
-        self.amplification = 1.5 * max(self._emit_counts)
         for trouble in self.troubles:
             if trouble.kind in POISONS:
                 self._poison(trouble)
@@ -201,7 +201,7 @@ class Scenario:
             stall_warning_after=pick((3, 300)),
             shutdown_timeout=pick((6, 25)),
             batch_timeout=pick((None, None, 4, 10)),
-            narrow_after=pick((None, None, 1, 3)),
+            narrow_after=pick((None, "auto", "auto", 1)),
             on_data_loss=pick(("stall", "continue")),
             record_max_bytes=RECORD_MAX_BYTES,
             decompress_max_bytes=DECOMPRESS_MAX_BYTES,
@@ -293,3 +293,4 @@ class Scenario:
         length = trouble.end - trouble.start
         trouble.offset, trouble.start = offsets[index], times[index]
         trouble.end = trouble.start + length
+        trouble.is_skipped = trouble.kind != "hanging record" and self._random.random() < 0.5

@@ -6,15 +6,15 @@ Only the socket and discovery are missing: both ends encode and decode every mes
 import asyncio
 
 from sidecar.delivery.types import Partition
+from sidecar.process.answers import Answers
 from sidecar.process.conversation import AnkkaConversation, PackedConversation
-from sidecar.process.flights import Flights
 from sidecar.protocol import packed
 from sidecar.protocol.generated.ankka_pb2 import Start, Stop
 from sidecar.records import SAME, Columns, Row, pack_column
 from sidecar.records.layout import pack_int32s, read_int64s
 from sidecar.runtime.streamlet import ConversationLost
 from sidecar.sdk import _dialects as dialects
-from sidecar.sdk._runner import Failure
+from sidecar.sdk._runner import Raised
 from tests.support.history import Delivery
 
 OUTLETS = ("out", "side")
@@ -43,9 +43,9 @@ class Process:
             raise ConversationLost("nothing listens")
         settings = world.settings
         self.stream = _Stream(self, settings)
-        flights = Flights(settings, {*OUTLETS, UNBOUND_OUTLET}, listener)
+        answers = Answers(settings, {*OUTLETS, UNBOUND_OUTLET}, listener)
         kind = PackedConversation if settings.protocol == "packed" else AnkkaConversation
-        await kind(self.stream, settings, flights, listener).run(Start())
+        await kind(self.stream, settings, answers, listener).run(Start())
 
     def crash(self, down_for=0.0):
         self.world.note(self.name, "the streamlet dies")
@@ -127,7 +127,8 @@ class _Stream:
         if not self._is_open:
             return
         world, emits = self._world, self._emits(batch, delivery)
-        poison = world.poison_in(delivery)
+        timestamps = read_int64s(batch.records.timestamps)
+        poison = world.poison_in(delivery, timestamps)
         kind = poison.kind if poison else None
         if world.strikes("flaky", delivery.source) and world.toss():
             kind = "failing record"
@@ -139,12 +140,11 @@ class _Stream:
                 if world.strikes("repeated answers", None) and world.toss():
                     messages.append(messages[-1])
                 self._end(delivery, messages, acknowledged=True)
-                timestamps = read_int64s(batch.records.timestamps)
                 records = zip(delivery.offsets, timestamps, strict=True)
                 world.inputs[delivery.source].acknowledged.update(records)
             case "failing record":
                 offset = poison.offset if poison and world.toss() else None
-                fail = self._dialect.fail(batch.batch_id, Failure(ValueError("no"), offset))
+                fail = self._dialect.fail(batch.batch_id, Raised(ValueError("no"), offset))
                 self._end(delivery, [*self._without_ack(batch, emits), fail])
             case "crashing record":
                 self._send(self._without_ack(batch, emits))
@@ -159,7 +159,7 @@ class _Stream:
             case "overflowing record":
                 lump = _lump("out", self._settings.emits_max_bytes)
                 self._send(self._without_ack(batch, [*emits, lump]))
-                seconds = world.random.choice((0.01, poison.end - world.now()))
+                seconds = world.random.choice((0.01, max(0.01, poison.end - world.now())))
                 self._later(seconds, self._end, delivery, self._dialect.acknowledge(batch, [], 600))
 
     def _end(self, delivery, messages, acknowledged=False):

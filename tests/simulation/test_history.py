@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.history import Commit, Delivery, Fault, History, Output, Rule, check
+from tests.support.history import Commit, Delivery, Fault, History, Output, Rule, Skip, check
 
 
 def batch(name, offsets, started, ended, acknowledged=True, conversation="first"):
@@ -155,3 +155,19 @@ def test_a_partition_with_nothing_to_read_has_not_stopped(history):
 def test_a_partition_that_never_finishes(history):
     del history.commits[2]
     assert broken(history) == {Rule.STOPPED}
+
+
+def test_a_skip_excuses_its_own_record_and_only_from_its_request(history):
+    history.deliveries[0].offsets = [0]
+    del history.outputs[1]
+    history.skips["in-0", 1] = Skip(requested=3, accepted=3.5)
+    assert broken(history) == set()
+    history.skips["in-0", 1] = Skip(requested=4.5, accepted=4.5)
+    assert broken(history) == {Rule.COMMIT_BEFORE_ACK}
+    history.skips = {("in-0", 5): Skip(requested=3.5, accepted=3.5)}
+    assert Rule.LOST in broken(history)
+
+
+def test_a_record_is_not_delivered_once_its_skip_is_accepted(history):
+    history.skips["in-0", 5] = Skip(requested=1, accepted=2)
+    assert broken(history) == {Rule.NOT_SKIPPED}

@@ -2,12 +2,15 @@
 
 import pytest
 
-from sidecar.delivery import machine, redelivery
+from sidecar.delivery import batching, machine, stalls
+from sidecar.delivery.batch import Blame
 from sidecar.delivery.budget import Budget
 from sidecar.delivery.commits import Commits
-from sidecar.delivery.lane import Blame, Lane
+from sidecar.delivery.lane import Lane
 from sidecar.delivery.machine import Machine
-from sidecar.delivery.scheduler import Turns
+from sidecar.delivery.scheduler import Scheduler
+from sidecar.delivery.skips import LaneSkips
+from sidecar.delivery.types import Room
 from sidecar.kafka.consumer.consumer import Consumer
 from sidecar.kafka.consumer.fetcher import Fetcher
 from sidecar.kafka.consumer.offsets import Position
@@ -15,8 +18,7 @@ from sidecar.kafka.consumer.partition import PartitionState
 from sidecar.kafka.producer.accumulator import Accumulator
 from sidecar.kafka.producer.producer import Producer
 from sidecar.kafka.protocol.errors import KafkaError
-from sidecar.process.flights import Flights
-from sidecar.runtime.driver import Driver
+from sidecar.process.answers import Answers
 from tests.simulation import watch
 from tests.simulation.runs import simulate
 from tests.support.history import Rule
@@ -32,15 +34,21 @@ def plant(rule, owner, name, first_seed=0):
 
     def register(bug):
         real = getattr(owner, name)
-        BUGS[bug.__name__] = rule, first_seed, owner, name, lambda *arguments: bug(real, *arguments)
+
+        def planted(*arguments, **keywords):
+            return bug(real, *arguments, **keywords)
+
+        BUGS[bug.__name__] = rule, first_seed, owner, name, planted
 
     return register
 
 
-@plant(Rule.COMMIT_BEFORE_WRITE, Machine, "_accept")
-def commit_before_the_write(real, self, lane, span, emits, now):
-    real(self, lane, span, emits, now)
-    self._confirm(lane, span.end, now)
+@plant(Rule.COMMIT_BEFORE_WRITE, Machine, "_advance_output")
+def commit_before_the_write(real, self, lane, now):
+    real(self, lane, now)
+    if lane.outputs:
+        lane._confirm(lane.outputs[-1].span.end, now)
+        self._commits[lane.partition.inlet].add(lane)
 
 
 @plant(Rule.COMMIT_BEFORE_ACK, Commits, "start", first_seed=3)
@@ -61,33 +69,33 @@ def go_back_after_a_failed_commit(real, self, failure, now):
 
 @plant(Rule.LOST, Machine, "failed", first_seed=7)
 def skip_a_failed_batch(real, self, batch_id, failure, now):
-    self.acknowledged(batch_id, {}, 0, now)
+    self.acknowledged(batch_id, {}, None, now)
 
 
-@plant(Rule.FAILED_EMIT, Flights, "fail", first_seed=7)
+@plant(Rule.FAILED_EMIT, Answers, "fail", first_seed=7)
 def write_the_emits_of_a_failed_batch(real, self, flight, *details):
     self.acknowledge(flight)
 
 
-@plant(Rule.REORDERED, Machine, "_accept", first_seed=541)
-def write_the_newest_batch_first(real, self, lane, span, emits, now):
-    real(self, lane, span, emits, now)
-    if len(lane.outputs) == 2 and lane.outputs[0].refusals and not lane.outputs[0].writing:
+@plant(Rule.REORDERED, Lane, "pass_span", first_seed=541)
+def write_the_newest_batch_first(real, lane, span, emits, now):
+    real(lane, span, emits, now)
+    if len(lane.outputs) == 2 and lane.outputs[0].refusals and not lane.outputs[0].is_writing:
         lane.outputs.reverse()
 
 
 @plant(Rule.TWO_IN_FLIGHT, Machine, "revoked", first_seed=350)
 def free_the_slots_in_a_rebalance(real, self, inlet, numbers):
     real(self, inlet, numbers)
-    for flight in self._turns.flights:
+    for flight in self._scheduler.flights:
         if flight.partition.inlet == inlet and flight.partition.number in numbers:
-            self._turns._by_partition.pop(flight.partition, None)
+            self._scheduler._by_partition.pop(flight.partition, None)
             flight.partition = flight.partition._replace(number=-flight.id)
-            self._turns._by_partition[flight.partition] = flight
+            self._scheduler._by_partition[flight.partition] = flight
 
 
 @plant(Rule.REPEAT, Machine, "is_drained", first_seed=1)
-def do_not_drain(real, self, partition, now):
+def do_not_drain(real, self, partition):
     return True
 
 
@@ -96,7 +104,7 @@ def write_confirmed_emits_again(real, self, partition, failure, unconfirmed, now
     real(self, partition, failure, self._lanes[partition].outputs[0].emits, now)
 
 
-@plant(Rule.STOPPED, Turns, "choose", first_seed=150)
+@plant(Rule.STOPPED, Scheduler, "choose", first_seed=150)
 def let_a_stall_hold_everybody(real, self, has_room, now):
     def is_clear(lane):
         return lane.stall or not any(other.stall for other in has_room.__self__._accounts)
@@ -104,7 +112,7 @@ def let_a_stall_hold_everybody(real, self, has_room, now):
     return real(self, lambda lane: has_room(lane) and is_clear(lane), now)
 
 
-@plant(watch.CHANGED, redelivery, "fail", first_seed=16)
+@plant(watch.CHANGED, Lane, "fail", first_seed=16)
 def add_new_records_to_a_redelivery(real, lane, span, *rest):
     real(lane, span, *rest)
     lane.redelivery.span = span.at(span.start)
@@ -123,20 +131,47 @@ def forget_a_stall_in_a_rebalance(real, self, earlier):
         self.stall, self.moved_at = None, self.redelivery.not_before
 
 
-@plant(watch.WRONG_STALL, redelivery, "find_culprits", first_seed=254)
+@plant(watch.WRONG_STALL, machine, "find_culprits", first_seed=254)
 def blame_everybody_for_a_crash(real, flights, *rest):
     return {flight.id: Blame.CULPRIT for flight in flights}
 
 
-@plant(watch.SILENT_STALL, machine, "review_stall", first_seed=4)
-def never_show_a_stall(real, lane, obstacle, now):
+@plant(watch.SILENT_STALL, stalls, "review_stall", first_seed=4)
+def never_show_a_stall(real, lane, found, now):
     return None
 
 
-@plant(watch.SLOW_STOP, Driver, "__init__", first_seed=81)
-def drain_without_a_deadline(real, self, *arguments):
-    real(self, *arguments)
-    self._drain_time = None
+@plant(watch.SLOW_STOP, Lane, "start_drain", first_seed=81)
+def drain_without_a_deadline(real, self, now):
+    real(self, now + 1000)
+
+
+@plant(watch.TOO_MANY_BYTES, Budget, "room_for_emits")
+def hold_every_emit(real, self, lane, flight, now):
+    return Room.HOLD
+
+
+@plant(Rule.LOST, Lane, "defer")
+def commit_a_batch_whose_emits_were_dropped(real, self, flight, now):
+    self.acknowledge(flight, {}, now)
+
+
+@plant(Rule.LOST, machine, "cut_batch")
+def skip_the_records_before_the_named_one_too(real, lane, max_bytes, may_open):
+    span, cut = real(lane, max_bytes, may_open=may_open)
+    if span.count and lane.skips.next_from(span.start) == span.end:
+        return span, batching.RecordSkipped(lane.partition, span.first)
+    return span, cut
+
+
+@plant(Rule.NOT_SKIPPED, Machine, "assigned")
+def forget_skips_in_a_rebalance(real, self, inlet, epoch, committed, skips):
+    real(self, inlet, epoch, committed, {})
+
+
+@plant(watch.SKIPPED, LaneSkips, "is_the_record")
+def skip_whatever_has_the_offset(real, self, offset, timestamp):
+    return True
 
 
 # In the Kafka client.
@@ -154,9 +189,9 @@ def commit_without_the_epoch(real, self, number, offset):
 
 
 @plant(watch.NOT_THE_OWNER, Consumer, "_commit", first_seed=5)
-def commit_for_a_released_partition(real, self, generation, positions):
+def commit_for_a_released_partition(real, self, generation, positions, skips):
     self.every_position = getattr(self, "every_position", {}) | positions
-    return real(self, generation, self.every_position)
+    return real(self, generation, self.every_position, skips)
 
 
 @plant(Rule.REORDERED, Producer, "_not_written", first_seed=7)

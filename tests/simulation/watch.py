@@ -1,10 +1,18 @@
 """The promises that show only inside one sidecar: redeliveries, bytes held, and stalls."""
 
 from sidecar.delivery.commands import Send
-from sidecar.delivery.events import BatchEnded, LossPassed, Outcome, StallBegan, StallCleared
+from sidecar.delivery.events import (
+    BatchEnded,
+    DrainTimedOut,
+    LossPassed,
+    Outcome,
+    StallBegan,
+    StallCleared,
+)
 from sidecar.delivery.policy import UNANSWERED_STALL
 from sidecar.delivery.types import Partition
 from sidecar.runtime import events
+from tests.support.history import Fault
 
 CHANGED = "changed redelivery"
 TOO_MANY_BYTES = "too many bytes held"
@@ -17,9 +25,6 @@ NOT_THE_OWNER = "commit for another member's partition"
 CRASH = "crash"
 UNFINISHED = "unfinished"
 
-# A batch and its emits can be out for this long before they count as held up.
-_HELD_UP_AFTER = 5.0
-
 
 class Watch:
     """A runtime's observer. It works out what should be so without the machine's own sums."""
@@ -28,7 +33,7 @@ class Watch:
         self._world = world
         self._name = name
         self._settings = runtime.settings
-        self._machine = runtime.machine
+        self._lanes = runtime._machine._lanes
         self._sent = {}
         self._owed = {}
         # By partition: the committed offset, and when this sidecar saw it get there.
@@ -39,7 +44,7 @@ class Watch:
         self._stalled_at = {}
         self._last_commit = 0.0
         self._largest_batch = 0
-        self._was_held_up = self._has_redelivered = False
+        self._has_redelivered = False
 
     def __call__(self, event):
         world = self._world
@@ -50,6 +55,7 @@ class Watch:
                 self.check_bytes()
             case BatchEnded():
                 self._batch_ended(event)
+                self.check_bytes()
             case events.Committed():
                 # The machine hears of it next.
                 self._note_commits()
@@ -78,14 +84,14 @@ class Watch:
                 self._complain(WRONG_STALL, f"nobody allowed {event}")
             case LossPassed(partition) if not world.has_lost_data(partition):
                 self._complain(WRONG_STALL, f"nothing was lost, yet {event}")
-            case events.DrainTimedOut() if world.scenario.mood == "clean":
+            case DrainTimedOut() if world.scenario.mood == "clean":
                 self._complain(SLOW_STOP, "a drain took all its time with nothing wrong")
 
     def look(self):
         """What an operator would see on /status."""
         now = self._world.now()
         self._note_commits()
-        for lane in self._machine.lanes:
+        for lane in self._lanes.values():
             partition, stall = lane.partition, lane.stall
             failed, (_, reached) = self._failed.get(partition), self._reached[partition]
             if not lane.lag:
@@ -103,23 +109,20 @@ class Watch:
         """The bounds in docs/delivery.md."""
         scenario, buffer = self._world.scenario, self._settings.buffer_max_bytes
         read = opened = sent = 0
-        for lane in self._machine.lanes:
+        emits = [0]
+        for lane in self._lanes.values():
             read += lane.queue.held_bytes
             opened += lane.queue.opened_bytes
             sent += lane.flight.nbytes if lane.flight else 0
-            for output in lane.outputs:
-                sent += sum(records.nbytes for records in output.emits.values())
-            is_late = lane.flight and self._world.now() - lane.flight.sent_at >= _HELD_UP_AFTER
-            self._was_held_up |= bool(lane.stall or is_late)
+            emits += [sum(x.nbytes for x in output.emits.values()) for output in lane.outputs]
             self._has_redelivered |= lane.redelivery is not None
-        fetch = max(scenario.largest_kafka_batch, 2 * self._largest_batch, buffer // 8)
+        fetch = max(scenario.largest_kafka_batch, 2 * self._largest_batch, buffer // 16)
         # A redelivery may begin and end inside a fetch.
         fetches = 4 if self._has_redelivered else 1
-        in_flight = (buffer // 4 + self._largest_batch) * scenario.amplification
         bounds = (
-            ("read", read, buffer // 2 + fetches * fetch),
-            ("decompressed", opened, buffer // 4 + scenario.largest_decompressed),
-            ("sent", sent, in_flight + (buffer if self._was_held_up else 0)),
+            ("read", read, buffer * 3 // 8 + fetches * fetch),
+            ("decompressed", opened, buffer // 8 + scenario.largest_decompressed),
+            ("of batches", sent + sum(emits) - max(emits), buffer // 2 + self._largest_batch),
         )
         for what, held, bound in bounds:
             if held > bound:
@@ -135,7 +138,8 @@ class Watch:
             return
         if self._world.inputs[send.partition].was_truncated:
             return
-        if self._settings.narrow_after is not None:
+        has_a_skip = any(source == send.partition for source, _ in self._world.history.skips)
+        if self._settings.narrow_after is not None or has_a_skip:
             # All of a split batch is owed, so an interrupted part may come back longer.
             shared = min(len(owed), len(got))
             owed, got = owed.slice(0, shared), got.slice(0, shared)
@@ -146,14 +150,23 @@ class Watch:
 
     def _batch_ended(self, event):
         records = self._sent.pop(event.batch_id)
-        if event.outcome in (Outcome.FAILED, Outcome.INTERRUPTED):
+        if event.outcome is Outcome.DEFERRED:
+            self._excuse_deferral(event.partition)
+        if event.outcome in (Outcome.FAILED, Outcome.INTERRUPTED, Outcome.DEFERRED):
             self._owed[event.partition] = records
         if event.outcome is Outcome.FAILED and self._lane(event.partition):
             self._note_commits()
             self._failed.setdefault(event.partition, self._world.now())
 
+    def _excuse_deferral(self, partition):
+        """Only a small buffer, in which a fault holds something up, may cause a repeat."""
+        world = self._world
+        is_small = self._settings.buffer_max_bytes < self._settings.emits_max_bytes
+        if is_small and world.scenario.mood not in ("calm", "clean"):
+            world.history.faults.append(Fault("deferral", world.now(), world.now(), {partition}))
+
     def _note_commits(self):
-        for lane in self._machine.lanes:
+        for lane in self._lanes.values():
             earlier = self._reached.get(lane.partition)
             if earlier is None:
                 self._reached[lane.partition] = lane.committed, 0.0
@@ -164,7 +177,7 @@ class Watch:
                 self._stalled_at.pop(lane.partition, None)
 
     def _lane(self, partition):
-        return next((lane for lane in self._machine.lanes if lane.partition == partition), None)
+        return self._lanes.get(partition)
 
     def _complain(self, rule, detail):
         self._world.complain(rule, f"{self._name}: {detail}")

@@ -11,6 +11,7 @@ from tests.fake_kafka.cluster import Cluster
 from tests.fake_kafka.groups import Phase
 from tests.simulation import watch
 from tests.simulation.inputs import Input
+from tests.simulation.oncall import Operator
 from tests.simulation.pod import Pod
 from tests.simulation.scenario import CLEAN, OF_A_BROKER, POISONS, Scenario
 from tests.simulation.streamlet import OUTLETS, read_tag
@@ -45,6 +46,9 @@ class World:
         self.violations = []
         self.pods = []
         self.active = []
+        self.is_over = False
+        # The records that retention took.
+        self._removed = set()
         self.history = History(
             inputs={source: list(records) for source, records in scenario.records.items()},
             arrivals=scenario.times,
@@ -68,6 +72,7 @@ class World:
             source: Input(cluster.partition(*source), records)
             for source, records in scenario.records.items()
         }
+        self._operator = Operator(self)
         # By broker: how many of its faults are on.
         self._broker_faults = dict.fromkeys(cluster.brokers, 0)
 
@@ -89,6 +94,7 @@ class World:
                 await asyncio.sleep(_PROBE_INTERVAL)
                 for pod in self.pods:
                     pod.probe()
+            self.is_over = True
             for pod in self.pods:
                 pod.is_wanted = False
                 pod.stop()
@@ -113,10 +119,13 @@ class World:
     def has_lost_data(self, source):
         return self.inputs[source].was_truncated or self.inputs[source].log.start > 0
 
-    def poison_in(self, delivery):
+    def poison_in(self, delivery, timestamps):
         for trouble in self.active:
             if trouble.source == delivery.source and trouble.offset in delivery.offsets:
-                return trouble
+                # What a truncation puts in a skipped record's place is sound.
+                original = self.scenario.records[trouble.source][trouble.offset].timestamp
+                if not trouble.is_skipped or original in timestamps:
+                    return trouble
         return None
 
     def latency(self):
@@ -129,10 +138,17 @@ class World:
         """Whether a fault of this kind is on, for this partition or for all."""
         return any(each.kind == kind and each.source in (None, source) for each in self.active)
 
-    def check_for_skips(self):
+    def waive_void_skips(self):
+        """Those whose offset a truncation has given to another record, which is checked below."""
+        for source, offset in self.history.skips:
+            if self.inputs[source].was_replaced(offset):
+                self.history.waived.add((source, offset))
+
+    def check_truncated_logs(self):
         for source, log in self.inputs.items():
             for offset in log.skipped() if log.was_truncated else ():
-                if (source, offset) not in self.history.waived:
+                is_named = (source, offset) in self.history.skips and not log.was_replaced(offset)
+                if (source, offset) not in self._removed and not is_named:
                     detail = f"{source} offset {offset}, as written after the truncation"
                     self.violations.append(Violation(watch.SKIPPED, detail))
 
@@ -213,6 +229,9 @@ class World:
         self.later(length, recover)
 
     def _end(self, trouble):
+        if trouble.is_skipped:
+            self._tasks.create_task(self._operator.skip(trouble.source, trouble.offset))
+            return
         self.active.remove(trouble)
         if trouble.kind not in CLEAN:
             self.note("fault", f"{trouble.kind} is over")
@@ -253,7 +272,8 @@ class World:
             log.start = self.random.randint(log.start, log.end)
             self.note("fault", f"{source} now starts at {log.start}")
             gone = [offset for offset in self.history.inputs[source] if offset < log.start]
-            self.history.waived.update((source, offset) for offset in gone)
+            self._removed.update((source, offset) for offset in gone)
+            self.history.waived |= self._removed
 
     def _is_finished(self):
         def is_committed(source, log):
@@ -265,10 +285,9 @@ class World:
             return log.is_whole and offset == log.log.end and is_current
 
         return all(is_committed(*each) for each in self.inputs.items()) and not any(
-            lane.stall or lane.lag or pod.runtime.machine.buffered_bytes
-            for pod in self.pods
-            if pod.runtime
-            for lane in pod.runtime.machine.lanes
+            lane.stall or lane.lag or snapshot.buffered_bytes
+            for snapshot in [pod.runtime.snapshot() for pod in self.pods if pod.runtime]
+            for lane in snapshot.lanes
         )
 
     def _committed(self, group, member_id, inlet, number, offset):
@@ -276,6 +295,7 @@ class World:
         source = Partition(inlet, number)
         may_go_back = self.inputs[source].was_truncated
         self.history.commits.append(Commit(source, offset, self.now(), may_go_back))
+        self._operator.see_commit(source, offset, group.offsets[source][2])
         for other in group.members.values() if group.phase is Phase.STABLE else ():
             if other.id != member_id and number in decode_assignment(other.assignment).get(
                 inlet, ()

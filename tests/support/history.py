@@ -24,6 +24,7 @@ class Rule(StrEnum):
     TWO_IN_FLIGHT = "two batches of one partition in flight"
     NOT_A_RUN = "batch that is not a run of its partition's records"
     REPEAT = "repeat without a fault"
+    NOT_SKIPPED = "delivery of a record that was to be skipped"
     STOPPED = "healthy partition that stops"
 
 
@@ -84,6 +85,15 @@ class Fault:
     may_repeat: bool = True
 
 
+@dataclass(slots=True)
+class Skip:
+    """An operator named a record, which the streamlet would never have acknowledged."""
+
+    requested: float
+    # When a commit first named it, or passed it.
+    accepted: float | None = None
+
+
 @dataclass
 class History:
     """A finished run: by its end, every record should have been processed and committed."""
@@ -102,6 +112,8 @@ class History:
     emit_count: Callable[[Hashable, int], int] = lambda source, offset: 1
     # The (source, offset) pairs that need never be processed, such as those retention removed.
     waived: Collection[tuple[Hashable, int]] = frozenset()
+    # By (source, offset). These records must be missing, and no others.
+    skips: dict[tuple[Hashable, int], Skip] = field(default_factory=dict)
     started: float = 0.0
     # How long a partition with records waiting and no fault may go without a commit.
     patience: float = 30.0
@@ -122,6 +134,7 @@ def check(history, at_most=5):
         checker.broken_runs,
         checker.repeated_deliveries,
         checker.repeated_emits,
+        checker.delivered_skips,
         checker.stopped_partitions,
     )
     return [violation for each in checks for violation in islice(each(), at_most)]
@@ -243,6 +256,18 @@ class _Checker:
                     yield Violation(Rule.REPEAT, f"{output} was written twice")
                 seen.add(emit)
 
+    def delivered_skips(self):
+        """A member that has lost its partitions may not know of it."""
+        for (source, offset), skip in self.history.skips.items():
+            if skip.accepted is None or (source, offset) in self.history.waived:
+                continue
+            faults = [fault for fault in self._faults(source) if fault.may_repeat]
+            if any(fault.start <= skip.accepted <= fault.end for fault in faults):
+                continue
+            for delivery in self.deliveries[source]:
+                if offset in delivery.offsets and delivery.started > skip.accepted:
+                    yield Violation(Rule.NOT_SKIPPED, f"{_named(delivery)} has offset {offset}")
+
     def stopped_partitions(self):
         history = self.history
         for source, offsets in history.inputs.items():
@@ -262,14 +287,21 @@ class _Checker:
                     yield Violation(Rule.STOPPED, f"{detail} to {calm[1]:.3f}")
 
     def _fates(self, source):
-        """Each record's offset, when it was acknowledged, and when its last emit was written."""
+        """Each record's offset, when it was acknowledged, and when its last emit was written.
+
+        For one that was skipped, the request stands for both.
+        """
         history, acknowledged, written = (
             self.history,
             self.acknowledged[source],
             self.written[source],
         )
         for offset in history.inputs[source]:
-            if (source, offset) not in history.waived:
+            if (source, offset) in history.waived:
+                continue
+            if skip := history.skips.get((source, offset)):
+                yield offset, skip.requested, skip.requested
+            else:
                 indexes = range(history.emit_count(source, offset))
                 last = max((written.get((offset, index), inf) for index in indexes), default=-inf)
                 yield offset, acknowledged.get(offset, inf), last

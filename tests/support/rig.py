@@ -1,10 +1,12 @@
 """The delivery machine by itself, with a broker that answers at once and a hand on the clock."""
 
+from dataclasses import replace
+
 from sidecar.config.settings import MIB
-from sidecar.delivery.commands import Commit, Fetch, Send, Write
+from sidecar.delivery.commands import CancelWrite, Commit, Fetch, ReadSkips, Send, Write
 from sidecar.delivery.machine import Machine
 from sidecar.delivery.policy import BatchLimits, Policy
-from sidecar.delivery.types import Failure, Partition, Reason
+from sidecar.delivery.types import Failure, Partition, Reason, Room
 from sidecar.records.layout import read_int64s
 from tests.fake_kafka.log import Log
 from tests.support.batches import batch_of, numbered
@@ -18,6 +20,7 @@ class Rig:
     def __init__(self, partitions=1, *, batch_records=5000, **policy):
         defaults = {
             "batch_limits": {"in": BatchLimits(batch_records, MIB)},
+            "outlets": frozenset({"out", "side"}),
             "buffer_max_bytes": 64 * MIB,
             "record_max_bytes": MIB,
             "decompress_max_bytes": 64 * MIB,
@@ -37,7 +40,10 @@ class Rig:
         self.flights = {}
         self.writes = {}
         self.confirms_writes = True
-        self.notices = []
+        self.events = []
+        # By partition: the operator's requests, and what the commits hold of them.
+        self.skip_requests = {}
+        self.stored_skips = {}
         self._fetches = {}
         self._epoch = 0
         self.machine.conversation_started(self.now)
@@ -45,7 +51,7 @@ class Rig:
 
     def assign(self):
         self._epoch += 1
-        self.machine.assigned("in", self._epoch, dict(self.committed))
+        self.machine.assigned("in", self._epoch, dict(self.committed), self.stored_skips)
         self.settle()
 
     def rebalance(self):
@@ -69,20 +75,23 @@ class Rig:
         send = self.flights.pop(number)
         emits = emits or {"out": send.records}
         nbytes = sum(records.nbytes for records in emits.values())
-        self.machine.acknowledged(send.batch_id, emits, nbytes, self.now)
+        room = self.machine.emitted(send.batch_id, nbytes, self.now)
+        assert room is not Room.WAIT
+        self.machine.acknowledged(send.batch_id, emits if room is Room.HOLD else {}, None, self.now)
         self.settle()
 
-    def fail(self, number=0):
-        self.machine.failed(self.flights.pop(number).batch_id, NO, self.now)
+    def fail(self, number=0, offset=None):
+        failure = replace(NO, offset=offset)
+        self.machine.failed(self.flights.pop(number).batch_id, failure, self.now)
         self.settle()
 
     def confirm(self, number=0):
         self.machine.written(self.writes.pop(number).partition)
         self.settle()
 
-    def refuse(self, number=0, unconfirmed=None):
+    def refuse(self, number=0, unconfirmed=None, failure=NO):
         write = self.writes.pop(number)
-        self.machine.write_refused(write.partition, NO, unconfirmed or write.emits, self.now)
+        self.machine.write_refused(write.partition, failure, unconfirmed or write.emits, self.now)
         self.settle()
 
     def crash(self):
@@ -111,10 +120,13 @@ class Rig:
         return round(self.now - since, 6)
 
     def lane(self, number=0):
-        return next(lane for lane in self.machine.lanes if lane.partition.number == number)
+        return self.machine._lanes[Partition("in", number)]
+
+    def snapshot(self):
+        return self.machine.snapshot(self.now)
 
     def stalled(self):
-        return {lane.partition.number for lane in self.machine.lanes if lane.stall}
+        return {lane.partition.number for lane in self.snapshot().lanes if lane.stall}
 
     def settle(self):
         while True:
@@ -137,9 +149,15 @@ class Rig:
                 self.writes[item.partition.number] = item
             case Commit():
                 self.committed.update(item.offsets)
+                self.stored_skips |= {n: item.skips.get(n, {}) for n in item.offsets}
                 self.machine.commit_ended(item.inlet, None, self.now)
+            case ReadSkips():
+                found = {n: each for n, each in self.skip_requests.items() if n in item.numbers}
+                self.machine.skips_read(item.inlet, found, self.now)
+            case CancelWrite():
+                del self.writes[item.partition.number]
             case _:
-                self.notices.append(item)
+                self.events.append(item)
 
     def _serve_a_fetch(self):
         for number, log in enumerate(self.logs):

@@ -65,11 +65,16 @@ class Sidecar:
     def __init__(self, settings):
         self.events = asyncio.Queue()
         self.nulls = []
+        self.emitted, self.without_room = {}, set()
         self.task = asyncio.create_task(GrpcStreamlet(settings).converse(self))
 
     def conversation_started(self, conversation):
         self.conversation = conversation
         self.events.put_nowait(("started", conversation.protocol))
+
+    async def make_room(self, batch_id, nbytes):
+        self.emitted[batch_id] = nbytes
+        return batch_id not in self.without_room
 
     def acknowledged(self, batch_id, emits):
         rows = {outlet: records.rows() for outlet, records in emits.items()}

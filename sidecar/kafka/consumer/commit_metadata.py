@@ -4,10 +4,15 @@ Every release reads what every other has written, so words may be added and none
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 from sidecar.kafka.client.metadata import TopicId
+
+# Records by offset, each with its timestamp.
+Skips = Mapping[int, int]
+_SKIP = r"(\d{1,19})@(-?\d{1,19})"
 
 
 class CommitMetadata(NamedTuple):
@@ -15,17 +20,17 @@ class CommitMetadata(NamedTuple):
     initial_partitions: int | None
     topic_id: TopicId | None
     # The records that an operator has named to be passed over: see `skips`.
-    skips: tuple[int, ...] = ()
+    skips: Skips = MappingProxyType({})
 
     @classmethod
     def read(cls, text: str) -> "CommitMetadata":
         count = re.search(r"flow-initial-partitions=(\d{1,9})", text)
         topic = re.search(r"flow-topic=(\S*)/(\w+)", text)
-        skips = re.search(r"flow-skip=(\d{1,19}(?:,\d{1,19})*)", text)
+        skips = re.search(r"flow-skip=(\S*)", text)
         return cls(
             int(count[1]) if count else None,
             TopicId(*topic.groups()) if topic else None,
-            tuple(map(int, skips[1].split(","))) if skips else (),
+            {int(offset): int(at) for offset, at in re.findall(_SKIP, skips[1] if skips else "")},
         )
 
     def __str__(self) -> str:
@@ -35,7 +40,7 @@ class CommitMetadata(NamedTuple):
         if self.topic_id:
             words.append(f"flow-topic={self.topic_id.cluster}/{self.topic_id.topic}")
         if self.skips:
-            words.append(f"flow-skip={','.join(map(str, self.skips))}")
+            words.append("flow-skip=" + ",".join(f"{x}@{at}" for x, at in self.skips.items()))
         return " ".join(words)
 
     def is_of_cluster(self, current: TopicId | None) -> bool:

@@ -14,7 +14,8 @@ from sidecar.kafka.client.backoff import MAX_RETRY_BACKOFF
 from sidecar.kafka.client.client import Connections, KafkaClient
 from sidecar.kafka.client.metadata import NO_NODE
 from sidecar.kafka.client.quotas import ClientId
-from sidecar.kafka.consumer import offsets
+from sidecar.kafka.consumer import offsets, skips
+from sidecar.kafka.consumer.commit_metadata import CommitMetadata, Skips
 from sidecar.kafka.consumer.config import ConsumerConfig
 from sidecar.kafka.consumer.coordinator import Coordinator
 from sidecar.kafka.consumer.fetcher import Fetcher
@@ -38,6 +39,7 @@ class Consumer:
         self._config = config
         self.topic = client.topic(config.topic)
         self._coordinator = Coordinator(client, client_id, config.group)
+        self._skips_coordinator = Coordinator(client, client_id, skips.request_group(config.group))
         self._commits = Connections(client, client_id, config.request_timeout)
         self._lookups = Connections(client, client_id, config.request_timeout)
         self._member = Member(client, client_id, config, self._coordinator, self)
@@ -79,7 +81,9 @@ class Consumer:
         """The request stands until it is answered, replaced or revoked."""
         self._fetcher.fetch(partition, offset, max_bytes)
 
-    async def commit(self, offsets: Mapping[int, int], epochs: Mapping[int, int]) -> None:
+    async def commit(
+        self, offsets: Mapping[int, int], epochs: Mapping[int, int], named: Mapping[int, Skips]
+    ) -> None:
         """Those whose epoch is over are left out. After a `KafkaError` any may have been stored."""
         # Leader epochs are looked up once. Later the same offset may be of another record.
         positions = {
@@ -89,7 +93,7 @@ class Consumer:
         }
         while positions and (generation := self._member.generation):
             try:
-                await self._commit(generation, positions)
+                await self._commit(generation, positions, named)
                 return
             except KafkaError as error:
                 if not self._member.commit_failed(generation, error):
@@ -100,6 +104,12 @@ class Consumer:
                 except TimeoutError:
                     raise error from None
             positions = self._still_owned(positions, epochs)
+
+    async def read_skips(self, partitions: Iterable[int]) -> dict[int, Skips]:
+        return await self._skips_coordinator.call(
+            self._lookups,
+            lambda broker: skips.requested(broker, self.group, self.topic, partitions),
+        )
 
     def _still_owned(
         self, positions: Mapping[int, Position], epochs: Mapping[int, int]
@@ -171,23 +181,25 @@ class Consumer:
             lambda broker: offsets.fetch_committed(broker, config.group, config.topic, every),
         )
         usable = self._reset.usable(stored)
-        self._own({number: usable[number] for number in wanted if number in usable})
+        resumed = {number: usable[number] for number in wanted if number in usable}
+        self._own(resumed, {n: CommitMetadata.read(stored[n].metadata).skips for n in resumed})
         missing = [number for number in wanted if number not in usable]
         if led := [number for number in missing if self.topic.leader(number).node != NO_NODE]:
             chosen = await self._reset.choose(led, self._listener)
-            await self._commit(generation, chosen)
-            self._own(chosen)
+            await self._commit(generation, chosen, {})
+            self._own(chosen, {})
         if led != missing:
             raise self.topic.no_leader()
         self._reset.started()
 
-    def _own(self, positions: Mapping[int, Position]) -> None:
+    def _own(self, positions: Mapping[int, Position], named: Mapping[int, Skips]) -> None:
         if positions:
             self._epoch += 1
             self._owned |= dict.fromkeys(positions, self._epoch)
             self._reset.ever_committed.update(positions)
             self._fetcher.add(positions)
-            self._listener.assigned(self._epoch, {n: at.offset for n, at in positions.items()})
+            committed = {number: at.offset for number, at in positions.items()}
+            self._listener.assigned(self._epoch, committed, named)
 
     # Partitions that go.
 
@@ -226,9 +238,14 @@ class Consumer:
             self._rejoin_timer = asyncio.get_running_loop().call_later(_GATHER_RELEASES, rejoin)
 
     async def _commit(
-        self, generation: offsets.Generation, positions: Mapping[int, Position]
+        self,
+        generation: offsets.Generation,
+        positions: Mapping[int, Position],
+        named: Mapping[int, Skips],
     ) -> None:
-        topic, metadata = self._config.topic, self._reset.metadata
+        topic, common = self._config.topic, self._reset.metadata
+        metadata = dict.fromkeys(positions, str(common))
+        metadata |= {number: str(common._replace(skips=each)) for number, each in named.items()}
         await self._coordinator.call(
             self._commits,
             lambda broker: offsets.commit_offsets(broker, generation, topic, positions, metadata),
@@ -248,6 +265,7 @@ class Consumer:
         if cluster_changes != self._identity[0]:
             # A mirror has other topic ids, and its own offsets. Judge them as a new process would.
             self._coordinator.forget()
+            self._skips_coordinator.forget()
             self._reset = OffsetReset(self._config, self.topic, self._lookups)
         self._identity = identity
         self._member.lose()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
+from sidecar.kafka.consumer.commit_metadata import Skips
 from sidecar.kafka.protocol.errors import KafkaError
 
 
@@ -10,7 +11,9 @@ class ConsumerListener(Protocol):
     def rebalanced(self) -> None:
         """The group has given us an assignment, which may change nothing."""
 
-    def assigned(self, epoch: int, committed: Mapping[int, int]) -> None:
+    def assigned(
+        self, epoch: int, committed: Mapping[int, int], skips: Mapping[int, Skips]
+    ) -> None:
         """These partitions are ours too, each until it is `revoked`. A commit names the epoch."""
 
     async def drain(self, partitions: Sequence[int], release: Callable[[list[int]], None]) -> None:

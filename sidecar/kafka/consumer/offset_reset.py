@@ -35,7 +35,7 @@ class OffsetReset:
         self._is_replaced = False
         self._initial_partitions = 0
         self._announced: set[int] = set()
-        self.metadata = ""
+        self.metadata = CommitMetadata(None, None)
 
     def usable(self, stored: Mapping[int, Committed]) -> dict[int, Position]:
         """Of all the group's commits on the topic, those that a partition can start from."""
@@ -59,7 +59,7 @@ class OffsetReset:
             self._initial_partitions = commit_metadata.initial_partitions(metadata.values())
         else:
             self._initial_partitions = 0 if self.ever_committed else len(topic.leaders)
-        self.metadata = str(CommitMetadata(self._initial_partitions, topic.id))
+        self.metadata = CommitMetadata(self._initial_partitions, topic.id)
         self.ever_committed |= {*positions}
         return positions
 

@@ -95,14 +95,15 @@ async def commit_offsets(
     generation: Generation,
     topic: str,
     positions: Mapping[int, Position],
-    metadata: str,
+    metadata: str | Mapping[int, str],
 ) -> None:
+    """`metadata` is for all the partitions, or by partition."""
     partitions = [
         Fields(
             partition_index=number,
             committed_offset=offset,
             committed_leader_epoch=epoch,
-            committed_metadata=metadata,
+            committed_metadata=metadata if isinstance(metadata, str) else metadata[number],
         )
         for number, (offset, epoch) in positions.items()
     ]

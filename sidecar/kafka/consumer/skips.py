@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from sidecar.kafka.client.connection import Broker
 from sidecar.kafka.client.metadata import Topic
 from sidecar.kafka.consumer import offsets
-from sidecar.kafka.consumer.commit_metadata import CommitMetadata
+from sidecar.kafka.consumer.commit_metadata import CommitMetadata, Skips
 from sidecar.kafka.consumer.offsets import Generation, Position
 
 # Kafka's "no commit". Deleting the offset would take the Delete ACL as well.
@@ -23,10 +23,16 @@ def request_group(group: str) -> str:
     return f"{group}.skip"
 
 
-async def request(coordinator: Broker, group: str, topic: Topic, number: int, offset: int) -> None:
-    """It replaces the partition's earlier request."""
+async def request(
+    coordinator: Broker, group: str, topic: Topic, number: int, offset: int, timestamp: int
+) -> None:
+    """It replaces the partition's earlier request.
+
+    `timestamp` is the record's, in milliseconds. A truncation can give its offset to another
+    record, which is then delivered.
+    """
     outsider = Generation.outsider(request_group(group))
-    metadata = str(CommitMetadata(None, topic.id, (offset,)))
+    metadata = str(CommitMetadata(None, topic.id, {offset: timestamp}))
     positions = {number: Position(offset)}
     await offsets.commit_offsets(coordinator, outsider, topic.name, positions, metadata)
 
@@ -40,12 +46,9 @@ async def withdraw(coordinator: Broker, group: str, topic: Topic, numbers: Itera
 
 async def requested(
     coordinator: Broker, group: str, topic: Topic, numbers: Iterable[int]
-) -> dict[int, int]:
-    """The offset to skip, for each of these partitions that has a request."""
+) -> dict[int, Skips]:
+    """For each of these partitions that has a request."""
     stored = await offsets.fetch_committed(coordinator, request_group(group), topic.name, numbers)
-    return {
-        number: each.position.offset
-        for number, each in stored.items()
-        # An ordinary consumer that happens to use the name must not cause a skip.
-        if CommitMetadata.read(each.metadata) == (None, topic.id, (each.position.offset,))
-    }
+    said = {number: CommitMetadata.read(each.metadata) for number, each in stored.items()}
+    # An ordinary consumer that happens to use the group's name writes no `skips`.
+    return {n: each.skips for n, each in said.items() if each.skips and each.topic_id == topic.id}

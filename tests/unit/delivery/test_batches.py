@@ -32,7 +32,8 @@ def test_batches_do_not_grow_into_the_limit_on_emits():
     for emitted_a_record in (5000, 5000, 20_000, 0, 0):
         send = rig.flights.pop(0)
         found.append(len(send.records))
-        rig.machine.acknowledged(send.batch_id, {}, found[-1] * emitted_a_record, rig.now)
+        rig.machine.emitted(send.batch_id, found[-1] * emitted_a_record, rig.now)
+        rig.machine.acknowledged(send.batch_id, {}, None, rig.now)
         rig.settle()
     assert found == [100, 200, 200, 50, 200]
 
@@ -82,7 +83,7 @@ def test_narrowing_settles_on_the_record_and_skips_nothing():
             rig.acknowledge()
     rig.wait_for_batch()
     assert (passed, rig.committed, rig.offsets()) == (list(range(11)), {0: 11}, [11])
-    assert rig.lane().stall.obstacle.offset == 11
+    assert rig.lane().stall.offset == 11
 
 
 def test_the_next_batch_goes_during_a_write_but_its_own_write_waits():
@@ -118,7 +119,7 @@ def test_a_slot_stays_taken_over_a_rebalance_and_the_old_answer_is_dropped():
     rig.wait(2)
     assert rig.flights[0] is old
     rig.acknowledge()
-    assert rig.notices[-1].outcome is Outcome.DROPPED
+    assert rig.events[-1].outcome is Outcome.DROPPED
     assert (rig.offsets(), rig.committed) == ([0, 1], {0: 0})
 
 
@@ -126,10 +127,11 @@ def test_a_drain_waits_for_a_slow_batch_that_may_finish_within_the_drain_time():
     rig = Rig(drain_time=240, batch_records=1)
     rig.produce(0, 2)
     rig.wait(60)
-    rig.machine.drain(rig.lane().partition)
-    assert not rig.lane().is_drained(rig.now)
+    rig.machine.drain(rig.lane().partition, rig.now)
+    rig.settle()
+    assert not rig.machine.is_drained(rig.lane().partition)
     rig.acknowledge()
-    assert rig.lane().is_drained(rig.now)
+    assert rig.machine.is_drained(rig.lane().partition)
     assert (rig.committed, rig.flights) == ({0: 1}, {})
 
 
@@ -139,7 +141,9 @@ def test_a_drain_does_not_wait_for_a_hung_or_a_failed_batch():
     rig.wait(30)
     rig.produce(1)
     rig.fail(1)
-    assert all(lane.is_drained(rig.now) for lane in rig.machine.lanes)
+    rig.machine.stop()
+    rig.settle()
+    assert all(map(rig.machine.is_drained, rig.machine.partitions))
 
 
 def test_a_batch_is_not_awaited_past_the_end_of_a_log_that_was_truncated():
@@ -165,7 +169,7 @@ def test_lost_records_are_passed_only_on_request():
         rig.wait(1)
         if is_allowed:
             assert (rig.committed, rig.offsets()) == ({0: 4}, [4, 5])
-            assert rig.notices == [LossPassed(rig.lane().partition, 0, 4)]
+            assert rig.events == [LossPassed(rig.lane().partition, 0, 4)]
         else:
             assert (rig.committed, rig.flights) == ({0: 0}, {})
-            assert "offsets 0 to 3 were deleted" in rig.lane().stall.obstacle.failure.message
+            assert "offsets 0 to 3 were deleted" in rig.lane().stall.failure.message

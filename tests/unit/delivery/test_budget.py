@@ -1,6 +1,9 @@
 """The buffer stays bounded, and nobody starves or deadlocks in it."""
 
-from sidecar.delivery.types import Fault
+from collections import Counter
+
+from sidecar.delivery.events import BatchEnded, Outcome
+from sidecar.delivery.types import Reason, Room
 from sidecar.records import Columns
 from tests.support.batches import numbered
 from tests.support.rig import Rig
@@ -12,7 +15,7 @@ def finish(rig, but=()):
     """Acknowledges everything, and gives the most bytes that were held meanwhile."""
     most = 0
     for _ in range(5000):
-        most = max(most, rig.machine.buffered_bytes)
+        most = max(most, rig.snapshot().buffered_bytes)
         if (number := next((n for n in rig.flights if n not in but), None)) is not None:
             rig.acknowledge(number)
         elif any(rig.lane(n).lag for n in rig.committed if n not in but):
@@ -101,7 +104,7 @@ def test_half_fetched_redeliveries_neither_deadlock_nor_all_overdraw():
             rig.fail(next(iter(rig.flights)))
     rig.machine.conversation_lost("it is away", None, rig.now)
     rig.wait(30)
-    assert rig.machine.buffered_bytes <= BUFFER // 2 + 2 * 13_000
+    assert rig.snapshot().buffered_bytes <= BUFFER // 2 + 2 * 13_000
     rig.machine.conversation_started(rig.now)
     finish(rig)
 
@@ -112,21 +115,78 @@ def test_stalled_partitions_do_not_use_up_the_buffer():
         rig.produce(number, 8, size=1000, batches=3)
         rig.wait_for_batch(number)
         rig.fail(number)
-    assert (len(rig.stalled()), rig.machine.buffered_bytes) == (19, 0)
+    assert (len(rig.stalled()), rig.snapshot().buffered_bytes) == (19, 0)
 
 
-def test_refused_emits_take_no_room_until_they_fill_a_buffer_of_their_own():
+def emits_of(nbytes):
+    return {"out": Columns.from_rows(numbered(0, size=nbytes))}
+
+
+def outcomes(rig):
+    return Counter(event.outcome for event in rig.events if isinstance(event, BatchEnded))
+
+
+def test_one_batch_goes_over_the_budget_and_the_next_answer_waits_for_its_write():
     rig = Rig(3, buffer_max_bytes=BUFFER)
     rig.confirms_writes = False
-    large = {"out": Columns.from_rows(numbered(0, size=BUFFER * 3 // 4))}
-    for number in (0, 1):
+    for number in range(3):
         rig.produce(number)
+    rig.acknowledge(0, emits_of(BUFFER))
+    assert rig.machine.emitted(rig.flights[1].batch_id, BUFFER, rig.now) is Room.WAIT
+    rig.acknowledge(2)
+    rig.confirm(0)
+    rig.acknowledge(1, emits_of(BUFFER))
+    assert outcomes(rig) == {Outcome.ACKNOWLEDGED: 3}
+
+
+def test_answers_that_come_interleaved_are_deferred_once_and_all_get_through():
+    rig = Rig(24, buffer_max_bytes=BUFFER)
+    for number in range(24):
+        rig.produce(number)
+    while rig.flights:
+        for nbytes in range(0, BUFFER, 1000):
+            for send in rig.flights.values():
+                rig.machine.emitted(send.batch_id, nbytes, rig.now)
+                assert rig.snapshot().buffered_bytes <= BUFFER // 2 + BUFFER + 24 * 200
+        for number in list(rig.flights):
+            rig.acknowledge(number, emits_of(BUFFER - 1000))
+    rig.wait(1)
+    assert rig.committed == dict.fromkeys(range(24), 1)
+    assert outcomes(rig) == {Outcome.ACKNOWLEDGED: 24, Outcome.DEFERRED: 23}
+
+
+def test_refused_emits_stop_only_the_batches_that_no_longer_fit():
+    rig = Rig(4, buffer_max_bytes=BUFFER)
+    rig.confirms_writes = False
+    large = emits_of(BUFFER * 3 // 8)
+    for number in range(3):
+        rig.produce(number)
+    for number in (0, 1):
         rig.acknowledge(number, large)
         rig.refuse(number)
-    rig.produce(2)
+    rig.acknowledge(2, large)
+    rig.produce(3)
+    rig.acknowledge(3)
+    rig.confirm(3)
     rig.wait(7)
-    failure = rig.lane(2).stall.obstacle.failure
-    assert (rig.flights, failure.fault) == ({}, Fault.LIMIT)
-    assert "FLOW_BUFFER_MAX_BYTES" in failure.message
+    assert (rig.flights, rig.committed[3]) == ({}, 1)
+    assert rig.lane(2).stall.failure.reason is Reason.BUFFER_FULL
+    assert rig.snapshot().buffered_bytes < BUFFER
     rig.confirm(0)
-    assert set(rig.flights) == {2}
+    assert rig.wait_for_batch(2) <= 1
+    rig.acknowledge(2, large)
+    assert outcomes(rig) == {Outcome.ACKNOWLEDGED: 4, Outcome.DEFERRED: 1}
+
+
+def test_emits_that_are_held_up_leave_room_for_a_healthy_partition():
+    rig = Rig(30, buffer_max_bytes=100 * BUFFER)
+    rig.confirms_writes = False
+    for number in range(29):
+        rig.produce(number, 100, size=1000, batches=3)
+    for _ in range(100):
+        for number in list(rig.flights):
+            rig.acknowledge(number)
+        rig.wait(1)
+    rig.produce(29)
+    assert (len(rig.stalled()), list(rig.flights)) == (29, [29])
+    assert Outcome.DEFERRED not in outcomes(rig)

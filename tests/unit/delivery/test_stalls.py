@@ -4,9 +4,9 @@ from sidecar.delivery.events import StallBegan, StallCleared, StallLasted
 from tests.support.rig import Rig
 
 
-def stall_notices(rig):
+def stall_events(rig):
     kinds = (StallBegan, StallLasted, StallCleared)
-    return [type(notice) for notice in rig.notices if isinstance(notice, kinds)]
+    return [type(event) for event in rig.events if isinstance(event, kinds)]
 
 
 def test_a_stall_keeps_its_age_through_retries_restarts_and_rebalances():
@@ -18,9 +18,9 @@ def test_a_stall_keeps_its_age_through_retries_restarts_and_rebalances():
         upset()
         rig.wait_for_batch()
         assert rig.lane().stall.since == 2
-    assert rig.lane().stall.obstacle.attempts == 8
+    assert rig.lane().stall.attempts == 8
     rig.acknowledge()
-    assert stall_notices(rig) == [StallBegan, StallLasted, StallCleared]
+    assert stall_events(rig) == [StallBegan, StallLasted, StallCleared]
 
 
 def test_a_stall_is_forgotten_if_another_owner_moved_the_partition():
@@ -50,9 +50,9 @@ def test_an_unanswered_batch_is_a_stall_after_30_seconds_and_is_not_sent_again()
     rig.wait(29)
     assert rig.stalled() == set()
     rig.wait(2)
-    assert (rig.lane().stall.since, rig.machine.hung_flights(rig.now)) == (0, [])
+    assert (rig.lane().stall.since, list(rig.snapshot().hung)) == (0, [])
     rig.wait(30)
-    assert len(rig.machine.hung_flights(rig.now)) == 1
+    assert len(list(rig.snapshot().hung)) == 1
 
 
 def test_a_stall_is_no_older_than_its_committed_offset():
@@ -75,7 +75,7 @@ def test_slow_writes_that_keep_coming_are_no_stall():
         rig.acknowledge()
         rig.wait(4)
         rig.confirm()
-    assert stall_notices(rig) == []
+    assert stall_events(rig) == []
 
 
 def test_only_partitions_with_records_stall_for_a_streamlet_that_is_away():
@@ -84,4 +84,4 @@ def test_only_partitions_with_records_stall_for_a_streamlet_that_is_away():
     rig.produce(0)
     rig.wait(6)
     assert rig.stalled() == {0}
-    assert rig.lane().stall.obstacle.failure.message == "it is away"
+    assert rig.lane().stall.failure.message == "it is away"

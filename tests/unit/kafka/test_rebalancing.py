@@ -8,11 +8,12 @@ from random import Random
 import pytest
 from kio.schema.errors import ErrorCode
 
+from sidecar.delivery.events import DrainTimedOut
 from sidecar.kafka.client.metadata import TopicId
 from sidecar.kafka.consumer import assignors
 from sidecar.kafka.consumer.assignors import COOPERATIVE_STICKY, RANGE, Subscription
 from sidecar.kafka.consumer.commit_metadata import CommitMetadata
-from sidecar.runtime.events import DrainTimedOut, Revoked
+from sidecar.runtime.events import Revoked
 from tests.fake_kafka.stage import Stage, now, simulated, until, values
 
 
@@ -194,6 +195,6 @@ def test_what_the_first_release_wrote_is_read():
     )
     topic_id = TopicId("kbc9HwCtTFCoFmQ6QknIeA", "889a72c9eb7b4337a93d5e84c39f13a7")
     assert (CommitMetadata.read(text), str(CommitMetadata(2, topic_id))) == (
-        (2, topic_id, ()),
+        (2, topic_id, {}),
         text,
     )

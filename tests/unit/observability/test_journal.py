@@ -21,8 +21,8 @@ def test_a_streamlet_that_fails_every_other_batch_does_not_flood_the_log():
     posted = []
     journal = Journal(settings(), posted.append)
     with capture_logs() as lines:
-        for notice in rig.notices:
-            journal.observe(notice)
+        for event in rig.events:
+            journal.observe(event)
     assert [(line["partition"], line["event"]) for line in lines] == [
         *[(0, "partition blocked; retrying"), (0, "stall cleared")] * 5,
         (0, "partition is blocked often; for now, only a long stall is logged"),

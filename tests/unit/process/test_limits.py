@@ -106,17 +106,13 @@ async def test_a_small_answer_cannot_stand_for_a_huge_one(emits):
 
 @both_protocols
 @asynchronous
-async def test_the_largest_unfinished_answer_makes_room_for_the_others(packed):
-    async with conversation(packed, batches=4, buffer_max_bytes=10_000) as (sidecar, streamlet):
-        streamlet.emit(1, bytes(2000))
-        streamlet.emit(2, bytes(6000))
-        streamlet.emit(3, bytes(3000))
-        assert_names(await sidecar.hears("overflowed", 2), "FLOW_BUFFER_MAX_BYTES")
-
-        # This fits only if the finished batches have given their room back.
-        for batch_id in (1, 2, 3):
-            streamlet.ack(batch_id)
-        streamlet.emit(4, bytes(9000))
-        streamlet.ack(4)
-        for event in (("acknowledged", 1), ("failed", 2), ("acknowledged", 3), ("acknowledged", 4)):
-            await sidecar.hears(*event)
+async def test_emits_without_room_are_dropped_and_still_counted(packed):
+    async with conversation(packed, batches=2) as (sidecar, streamlet):
+        sidecar.without_room.add(1)
+        for batch_id in (1, 2, 1, 2):
+            streamlet.emit(batch_id, bytes(3000))
+        streamlet.ack(1)
+        streamlet.ack(2)
+        assert await sidecar.hears("acknowledged", 1) == {}
+        assert len((await sidecar.hears("acknowledged", 2))["out"]) == 2
+        assert sidecar.emitted[1] == sidecar.emitted[2] > 6000

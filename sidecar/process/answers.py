@@ -1,8 +1,8 @@
-"""The batches that are with the streamlet, and their answers as they come in.
+"""The streamlet's answers to the batches that it has, as they come in.
 
-Breaking the protocol ends the conversation. Anything else that is wrong with an answer *dooms*
-its own batch only: what it emitted is dropped, as is all that it emits later, and it fails when
-the streamlet has finished with it.
+Breaking the protocol ends the conversation. Anything else that is wrong with an answer fails its
+own batch only: what it emitted is dropped, as is all that it emits later, and the failure is
+reported when the streamlet has finished with it.
 """
 
 from bisect import bisect_left
@@ -37,7 +37,7 @@ def violation(what: str, *, culprit: int | None = None) -> ConversationLost:
     return ConversationLost(f"the streamlet broke the protocol: {what}", culprit=culprit)
 
 
-class _Output:
+class _OutletEmits:
     """One batch's emits to one outlet. They come as rows or as columns, depending on protocol."""
 
     def __init__(self) -> None:
@@ -63,39 +63,48 @@ class _Output:
 
 
 @dataclass(slots=True)
-class Flight:
+class Answer:
     # The runtime's id, and the one that the streamlet sees, which starts at 1 in a conversation.
     batch_id: int
     wire_id: int
     # The input, if an answer can refer to it.
     records: Columns = _NO_RECORDS
-    outputs: defaultdict[str, _Output] = field(default_factory=lambda: defaultdict(_Output))
-    held_bytes: int = 0
-    doom: Failure | None = None
+    outlets: defaultdict[str, _OutletEmits] = field(
+        default_factory=lambda: defaultdict(_OutletEmits)
+    )
+    emitted_bytes: int = 0
+    failure: Failure | None = None
     overflow_reported: bool = False
 
+    def release(self) -> None:
+        self.outlets.clear()
+        self.records = _NO_RECORDS
 
-class Flights:
+    def fail(self, reason: Reason, message: str) -> None:
+        self.release()
+        self.failure = self.failure or Failure(reason, message)
+
+
+class Answers:
     def __init__(self, settings: Settings, outlets: Set[str], listener: StreamletListener) -> None:
         self._settings = settings
         self._outlets = outlets
         self._listener = listener
-        self._sent: dict[int, Flight] = {}
+        self._sent: dict[int, Answer] = {}
         self._last_wire_id = 0
-        self._held_bytes = 0
-        # Batches that were booked and have had no final word, whether or not they were sent.
+        # Batches that were registered and have had no final word, whether or not they were sent.
         self.unanswered = 0
 
-    def book(self, batch_id: int) -> Flight:
+    def register(self, batch_id: int) -> Answer:
         self._last_wire_id += 1
         self.unanswered += 1
-        return Flight(batch_id, self._last_wire_id)
+        return Answer(batch_id, self._last_wire_id)
 
-    def take_off(self, flight: Flight, message_bytes: int, records: Columns) -> bool:
+    def start(self, answer: Answer, message_bytes: int, records: Columns) -> bool:
         """Whether the batch may be sent. If not, it has failed."""
         limit = self._settings.message_max_bytes
         if message_bytes <= limit:
-            self._sent[flight.wire_id] = flight
+            self._sent[answer.wire_id] = answer
             return True
         # Sent anyway, it could end the stream for every partition.
         failure = Failure(
@@ -105,129 +114,106 @@ class Flights:
             records.offset_at(0) if records.count == 1 else None,
         )
         self.unanswered -= 1
-        self._listener.failed(flight.batch_id, failure)
+        self._listener.failed(answer.batch_id, failure)
         return False
 
-    def find(self, wire_id: int) -> Flight:
-        if flight := self._sent.get(wire_id):
-            return flight
+    def find(self, wire_id: int) -> Answer:
+        if answer := self._sent.get(wire_id):
+            return answer
         if 0 < wire_id <= self._last_wire_id:
             raise violation(f"it answered batch {wire_id}, which is not in flight any more")
         raise violation(f"it answered batch {wire_id}, which was never sent")
 
-    def check_outlet(self, flight: Flight, outlet: str) -> None:
+    def check_outlet(self, answer: Answer, outlet: str) -> None:
         if outlet not in self._outlets:
             name = clipped(outlet, NAME_MAX_CHARACTERS)
             what = f"it emitted to the outlet {name!r}, which it does not declare"
-            raise violation(what, culprit=flight.batch_id)
+            raise violation(what, culprit=answer.batch_id)
 
-    def check_message_size(self, flight: Flight, size: int) -> None:
+    def check_message_size(self, answer: Answer, size: int) -> None:
         limit = self._settings.message_max_bytes
         if size > limit:
-            self._doom(
-                flight,
+            answer.fail(
                 Reason.LIMIT_EXCEEDED,
                 f"the streamlet sent a message of {size} bytes, "
                 f"and FLOW_MESSAGE_MAX_BYTES is {format_size(limit)}",
             )
 
-    def add_record(self, flight: Flight, outlet: str, record: Record) -> None:
-        if flight.doom:
+    def add_record(self, answer: Answer, outlet: str, record: Record) -> None:
+        if answer.failure:
             return
         row = ankka.emitted_row(record)
         size = RECORD_OVERHEAD + len(row.key or b"") + len(row.value or b"")
         for name, value in row.headers:
             size += HEADER_OVERHEAD + len(name.encode()) + len(value or b"")
-        if flight.held_bytes + size > self._settings.emits_max_bytes:
-            self._doom_for_emits(flight)
+        if answer.emitted_bytes + size > self._settings.emits_max_bytes:
+            self._fail_for_emits(answer)
             return
-        flight.outputs[outlet].add_row(row)
-        self._hold(flight, size)
+        answer.outlets[outlet].add_row(row)
+        answer.emitted_bytes += size
 
-    def add_packed(self, flight: Flight, emits: packed.Emits) -> None:
-        if flight.doom:
+    def add_packed(self, answer: Answer, emits: packed.Emits) -> None:
+        if answer.failure:
             return
-        room = self._settings.emits_max_bytes - flight.held_bytes
+        room = self._settings.emits_max_bytes - answer.emitted_bytes
         try:
-            records = resolve_emits(flight.records, emits.sources, emits.parts, room)
+            records = resolve_emits(answer.records, emits.sources, emits.parts, room)
         except EmitsTooLarge:
-            self._doom_for_emits(flight)
+            self._fail_for_emits(answer)
         except MalformedColumns as error:
             problem = f"the emits to outlet {emits.outlet!r} are malformed: {error}"
-            self._doom(flight, Reason.BATCH_FAILED, problem)
+            answer.fail(Reason.BATCH_FAILED, problem)
         else:
             if records.count:
-                flight.outputs[emits.outlet].add_columns(records)
-                self._hold(flight, records.nbytes)
+                answer.outlets[emits.outlet].add_columns(records)
+                answer.emitted_bytes += records.nbytes
 
-    def keep_waiting(self, flight: Flight) -> None:
+    async def make_room(self, answer: Answer) -> None:
+        """Call this after each message with emits, before it may end its batch."""
+        if answer.failure is None and not await self._listener.make_room(
+            answer.batch_id, answer.emitted_bytes
+        ):
+            answer.outlets.clear()
+
+    def keep_waiting(self, answer: Answer) -> None:
         """Call this after each message that does not end its batch."""
-        self._report_overflow(flight)
-        limit = self._settings.buffer_max_bytes
-        while self._held_bytes > limit:
-            largest = max(self._sent.values(), key=lambda other: other.held_bytes)
-            self._doom(
-                largest,
-                Reason.LIMIT_EXCEEDED,
-                "the emits of unfinished batches take more than FLOW_BUFFER_MAX_BYTES "
-                f"({format_size(limit)}), and this batch has the most",
-            )
-            self._report_overflow(largest)
+        failure = answer.failure
+        if failure and failure.reason is Reason.LIMIT_EXCEEDED and not answer.overflow_reported:
+            answer.overflow_reported = True
+            self._listener.overflowed(answer.batch_id, failure)
 
-    def acknowledge(self, flight: Flight) -> None:
-        emits = {outlet: output.whole() for outlet, output in flight.outputs.items()}
-        self._land(flight)
-        if flight.doom:
-            self._listener.failed(flight.batch_id, flight.doom)
+    def acknowledge(self, answer: Answer) -> None:
+        emits = {outlet: each.whole() for outlet, each in answer.outlets.items()}
+        self._finish(answer)
+        if answer.failure:
+            self._listener.failed(answer.batch_id, answer.failure)
         else:
-            self._listener.acknowledged(flight.batch_id, emits)
+            self._listener.acknowledged(answer.batch_id, emits)
 
     def fail(
-        self, flight: Flight, message: str, offset: int | None = None, trace: str = ""
+        self, answer: Answer, message: str, offset: int | None = None, trace: str = ""
     ) -> None:
-        failure = flight.doom or Failure(
+        failure = answer.failure or Failure(
             Reason.BATCH_FAILED,
             clipped(message) or "the streamlet failed the batch and gave no reason",
-            offset if offset is not None and _has_offset(flight.records, offset) else None,
+            offset if offset is not None and _has_offset(answer.records, offset) else None,
             clipped(trace, TRACE_MAX_CHARACTERS),
         )
-        self._land(flight)
-        self._listener.failed(flight.batch_id, failure)
+        self._finish(answer)
+        self._listener.failed(answer.batch_id, failure)
 
-    def _hold(self, flight: Flight, size: int) -> None:
-        flight.held_bytes += size
-        self._held_bytes += size
-
-    def _release(self, flight: Flight) -> None:
-        self._hold(flight, -flight.held_bytes)
-        flight.outputs.clear()
-        flight.records = _NO_RECORDS
-
-    def _land(self, flight: Flight) -> None:
-        self._release(flight)
-        del self._sent[flight.wire_id]
+    def _finish(self, answer: Answer) -> None:
+        answer.release()
+        del self._sent[answer.wire_id]
         self.unanswered -= 1
 
-    def _doom(self, flight: Flight, reason: Reason, message: str) -> None:
-        self._release(flight)
-        flight.doom = flight.doom or Failure(reason, message)
-
-    def _doom_for_emits(self, flight: Flight) -> None:
+    def _fail_for_emits(self, answer: Answer) -> None:
         limit = format_size(self._settings.emits_max_bytes)
         message = (
             f"the emits of one batch take more than FLOW_EMITS_MAX_BYTES ({limit}). "
             "Raise it, or lower FLOW_BATCH_MAX_RECORDS"
         )
-        self._doom(flight, Reason.LIMIT_EXCEEDED, message)
-
-    def _report_overflow(self, flight: Flight) -> None:
-        if (
-            flight.doom
-            and flight.doom.reason is Reason.LIMIT_EXCEEDED
-            and not flight.overflow_reported
-        ):
-            flight.overflow_reported = True
-            self._listener.overflowed(flight.batch_id, flight.doom)
+        answer.fail(Reason.LIMIT_EXCEEDED, message)
 
 
 def _has_offset(records: Columns, offset: int) -> bool:

@@ -1,0 +1,137 @@
+"""A batch in each of its forms: with the streamlet, acknowledged, or to be delivered again."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+
+from sidecar.delivery.policy import GRACE
+from sidecar.delivery.types import Emits, Failure, Fault, Partition, Span
+
+
+@dataclass(slots=True)
+class Flight:
+    """A batch that is with the streamlet."""
+
+    id: int
+    partition: Partition
+    span: Span
+    nbytes: int
+    sent_at: float
+    went_alone: bool
+    # What it has emitted so far, and the room that the budget has given it for that.
+    emitted_bytes: int = 0
+    granted_bytes: int = 0
+    # Its emits found no room, and are being dropped as they come.
+    is_deferred: bool = False
+    # It has failed by passing a limit, and is still running.
+    overflowed: bool = False
+
+
+@dataclass(slots=True)
+class Output:
+    """An acknowledged batch's unconfirmed emits."""
+
+    span: Span
+    emits: Emits
+    # When it was first given to the log.
+    since: float
+    # After a refusal: a hash of the emits of each outlet that has confirmed them all.
+    written: dict[str, int] = field(default_factory=dict)
+    is_writing: bool = False
+    # The latest error, and the latest that ended a write.
+    failure: Failure | None = None
+    refusal: Failure | None = None
+    refusals: int = 0
+    not_before: float = 0.0
+    nbytes: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.leave(self.emits)
+
+    def leave(self, unconfirmed: Emits) -> None:
+        self.emits = unconfirmed
+        self.nbytes = sum([records.nbytes for records in unconfirmed.values()])
+
+    def start_write(self, now: float) -> None:
+        self.is_writing = True
+        if not self.refusals:
+            self.since = now
+
+    def refuse(self, failure: Failure, unconfirmed: Emits, not_before: float) -> None:
+        for outlet in self.emits.keys() - unconfirmed.keys():
+            self.written[outlet] = hash(self.emits[outlet])
+        self.leave(unconfirmed)
+        self.failure = self.refusal = failure
+        self.refusals += 1
+        self.is_writing, self.not_before = False, not_before
+
+    def is_late(self, now: float) -> bool:
+        return self.refusals > 0 or now - self.since >= GRACE
+
+    @property
+    def is_invalid(self) -> bool:
+        """Whether the emits themselves were refused, so that other emits might be taken."""
+        return self.refusal is not None and self.refusal.fault is not Fault.BROKER
+
+
+class Blame(Enum):
+    """What a batch had to do with a broken conversation."""
+
+    NONE = auto()
+    SUSPECT = auto()
+    CULPRIT = auto()
+    # It ran past the batch timeout, for which the streamlet was restarted.
+    HUNG = auto()
+
+
+@dataclass(slots=True)
+class Redelivery:
+    """A batch that is to be delivered again."""
+
+    span: Span
+    # The whole span, unless it is being narrowed.
+    max_records: int
+    since: float
+    # None for a batch that has never failed.
+    failure: Failure | None = None
+    attempts: int = 0
+    blame: Blame = Blame.NONE
+    delay: float = 0.0
+    not_before: float = 0.0
+    # If it was deferred, the size of its records and of their emits.
+    input_bytes: int = 0
+    emitted_bytes: int = 0
+    # If its emits were refused, their span and `Output.written`.
+    written: tuple[Span, Mapping[str, int]] | None = None
+
+    @property
+    def goes_alone(self) -> bool:
+        return self.blame in (Blame.SUSPECT, Blame.CULPRIT)
+
+    @property
+    def ended_a_conversation(self) -> bool:
+        return self.blame in (Blame.CULPRIT, Blame.HUNG)
+
+    def written_already(self, span: Span, emits: Emits) -> dict[str, int]:
+        """The outlets that confirmed these very emits when this batch was delivered before."""
+        if self.written is None or self.written[0] != span:
+            return {}
+        hashes = self.written[1]
+        return {x: hashes[x] for x in hashes if x in emits and hash(emits[x]) == hashes[x]}
+
+    def take_front(self, done: Span) -> bool:
+        """Whether any of it is left."""
+        if done.end > self.span.last or done.end >= self.span.end:
+            return False
+        count = max(self.span.count - done.count, 1)
+        self.span = replace(self.span, start=done.end, first=done.end, count=count)
+        return True
+
+    def cut_at(self, end_offset: int) -> bool:
+        """Whether any of it is left. What a truncation took must not be waited for."""
+        span = self.span
+        if span.count and span.end > end_offset:
+            if span.first >= end_offset:
+                return False
+            self.span = replace(span, end=end_offset, last=min(span.last, end_offset - 1))
+        return True
