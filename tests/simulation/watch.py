@@ -84,6 +84,9 @@ class Watch:
                 self._complain(WRONG_STALL, f"nobody allowed {event}")
             case LossPassed(partition) if not world.has_lost_data(partition):
                 self._complain(WRONG_STALL, f"nothing was lost, yet {event}")
+            case LossPassed(partition, offset, resumed_at) if resumed_at < offset:
+                # New records at old offsets look like repeats, however late the old were delivered.
+                world.history.faults.append(Fault("rewind", world.now(), world.now(), {partition}))
             case DrainTimedOut() if world.scenario.mood == "clean":
                 self._complain(SLOW_STOP, "a drain took all its time with nothing wrong")
 
