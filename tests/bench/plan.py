@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from tests.bench import contenders, workloads
+from tests.bench import contenders, memory, workloads
 from tests.bench.bare_client import measure_bare_client
 from tests.bench.contenders import COLUMNS, CONFLUENT, RELEASE, SIDECAR, STOCK, TWIN, delete_topics
 from tests.bench.latency import measure_latency
 from tests.bench.many_ports import measure_many_ports
 from tests.bench.restarts import measure_restarts
 from tests.bench.throughput import measure_idle, measure_throughput
-from tests.bench.workloads import HEADLINE, HEALTHY, PASS_THROUGH, STALLED, VARIATIONS, fill
+from tests.bench.workloads import HEADLINE, HEALTHY, PASS_THROUGH, STALLED, VARIATIONS, ZSTD, fill
 
 GB = 10**9
 # Small records run out of time long before they run out of bytes.
@@ -21,6 +21,7 @@ _STOCK_RECORDS = 20_000
 
 WORKLOADS = [w.name for w in HEADLINE + VARIATIONS]
 WORKLOADS += ["backlog", "stall", "stock", "latency", "idle", "restarts", "many-ports"]
+WORKLOADS += ["zstd-backlog", *(case.name for case in memory.CASES)]
 
 
 class Trial(NamedTuple):
@@ -121,7 +122,8 @@ def trials(plan, kafka) -> Iterator[Trial]:
 
     # The broker's compiler must have seen each client's requests before anything is timed.
     for contender in (COLUMNS, CONFLUENT, RELEASE):
-        if contender is RELEASE and RELEASE.name not in plan.contenders:
+        is_timed = {*plan.workloads} - {"zstd-backlog", *(case.name for case in memory.CASES)}
+        if not is_timed or (contender is RELEASE and RELEASE.name not in plan.contenders):
             continue
         measure = partial(throughput, contender, PASS_THROUGH, 2 * plan.seconds)
         yield Trial("warm-up", contender.name, measure)
@@ -166,5 +168,12 @@ def trials(plan, kafka) -> Iterator[Trial]:
             for _, contender in _turns(plan, [SIDECAR, RELEASE], (plan.long_rounds, 0)):
                 yield Trial(workload, contender.name, partial(measure, kafka, contender, seconds))
 
-    # Last, because these are the rounds to lose if the run is short of time.
+    # These are the rounds to lose if the run is short of time.
     yield from race(VARIATIONS, plan.variation_rounds)
+
+    if SIDECAR.name in plan.contenders:
+        if "zstd-backlog" in plan.workloads:
+            yield Trial("zstd-backlog", SIDECAR.name, partial(throughput, SIDECAR, ZSTD, None))
+        backlogs.drop()
+        for case in (each for each in memory.CASES if each.name in plan.workloads):
+            yield Trial(case.name, SIDECAR.name, partial(memory.measure_memory, case))

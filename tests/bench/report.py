@@ -10,6 +10,7 @@ from pathlib import Path
 from tests.bench.chart import chart
 from tests.bench.contenders import CONTENDERS, RELEASE, SIDECAR
 from tests.bench.latency import RATES
+from tests.bench.memory import CASES
 from tests.bench.targets import Figures, targets
 from tests.bench.workloads import HEADLINE, VARIATIONS
 from tests.support.proxy import Api
@@ -21,7 +22,7 @@ PAGE = REPOSITORY / "docs" / "performance.md"
 _MARKS = re.compile(r"(<!-- bench: (.+?) -->)(.*?)(<!-- end -->)", re.DOTALL)
 # Each row of these stands alone. The other tables set contenders side by side, which is fair
 # only within one run.
-_BY_ROW = ("targets", "release", "restarts", "many ports")
+_BY_ROW = ("targets", "release", "restarts", "many ports", "memory")
 
 
 def _number(value):
@@ -186,6 +187,24 @@ def _many_ports(figures):
     return _table(["Many ports", *columns, "Those are"], [row(SIDECAR), row(RELEASE)])
 
 
+def _memory(figures, plan):
+    titles = {case.name: case.title for case in CASES}
+    titles["zstd-backlog"] = f"A zstd backlog of {plan['backlog_bytes'] / 1e9:g} GB"
+
+    def row(name):
+        peak, early, late, deferred = (
+            figures.worst(name, SIDECAR.name, figure)
+            for figure in ("sidecar_peak_mib", "early_peak_mib", "late_peak_mib", "deferred")
+        )
+        if peak is None:
+            return [titles[name]]
+        growth = f"{_number(early)}, then {_number(late)}" if early else ""
+        return [titles[name], _number(peak), growth, "" if deferred is None else f"{deferred:.0f}"]
+
+    heading = ["Memory", "Peak MiB", "After a tenth of the refusal, and all", "Batches deferred"]
+    return _table(heading, list(map(row, titles)))
+
+
 def _peer_wins(figures):
     """Every figure on which some peer beats the sidecar with the ordinary API."""
 
@@ -242,6 +261,7 @@ def sections(results):
         "release": _release(figures),
         "restarts": _restarts(figures),
         "many ports": _many_ports(figures),
+        "memory": _memory(figures, results["plan"]),
         "peer wins": _peer_wins(figures),
         "targets": _targets(figures, results["plan"]),
     }

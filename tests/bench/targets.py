@@ -4,6 +4,9 @@ import operator
 import statistics
 from typing import NamedTuple
 
+from tests.bench.memory import CASES
+
+POD_LIMIT_MIB = 512
 _COMPARISONS = {
     "at least": operator.ge,
     "over": operator.gt,
@@ -86,4 +89,8 @@ def targets(figures, backlog_bytes):
         Target("Sidecar memory, 200 partitions", "at most", 250, " MiB", memory("200-partitions")),
         Target("Sidecar CPU when idle", "under", 1, "% of a core", idle_cpu),
     ]
+    worst_cases = ["zstd-backlog", *(case.name for case in CASES)]
+    if None not in (peaks := list(map(memory, worst_cases))):
+        measure = "Sidecar memory in its worst cases, against the generated pod's limit"
+        every.append(Target(measure, "under", POD_LIMIT_MIB, " MiB", max(peaks)))
     return [target for target in every if target.value is not None]

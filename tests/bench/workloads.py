@@ -51,6 +51,7 @@ HEADLINE = [
     Workload("router", "JSON router", BASE, "route"),
     Workload("transform", "JSON transform", BASE, "transform"),
 ]
+ZSTD = Workload("zstd", "zstd in and out", Shape(compression="zstd"))
 VARIATIONS = [
     Workload("fan-out", "4 to 200 partitions", BASE, output_partitions=200),
     Workload("200-partitions", "200 partitions", Shape(partitions=200)),
@@ -58,7 +59,7 @@ VARIATIONS = [
     Workload("1kB", "1 kB values", Shape(value_bytes=1000)),
     Workload("100kB", "100 kB values", Shape(value_bytes=100_000)),
     Workload("headers", "3 headers", Shape(headers=True)),
-    Workload("zstd", "zstd in and out", Shape(compression="zstd")),
+    ZSTD,
 ]
 HEALTHY = Workload("healthy", "8 partitions", Shape(partitions=8))
 STALLED = replace(HEALTHY, name="stalled", failing_partition=0)
