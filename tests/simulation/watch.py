@@ -116,7 +116,10 @@ class Watch:
         for lane in self._lanes.values():
             read += lane.queue.held_bytes
             opened += lane.queue.opened_bytes
-            sent += lane.flight.nbytes if lane.flight else 0
+            if lane.flight:
+                sent += lane.flight.nbytes
+                # One step sends several batches, and this may be one that is yet to be reported.
+                self._largest_batch = max(self._largest_batch, lane.flight.nbytes)
             emits += [sum(x.nbytes for x in output.emits.values()) for output in lane.outputs]
             self._has_redelivered |= lane.redelivery is not None
         fetch = max(scenario.largest_kafka_batch, 2 * self._largest_batch, buffer // 16)
