@@ -127,7 +127,9 @@ def test_a_failed_batch_stalls_its_own_partition_until_the_streamlet_is_fixed(
     stage = new_stage({"in": 3})
     streamlet = scripted(stage.port, choke_on_poison)
     stage.send(["first"], partition=0)
-    sidecar = stage.start_sidecar(FLOW_PROTOCOL=protocol, FLOW_STALL_WARNING_AFTER="1s")
+    # By default only a failure that names its record keeps its batch whole.
+    whole = {"FLOW_NARROW_AFTER": "off"} if protocol == "ankka" else {}
+    sidecar = stage.start_sidecar(FLOW_PROTOCOL=protocol, FLOW_STALL_WARNING_AFTER="1s", **whole)
     stage.wait_until_committed({0: 1})
     stage.send(["before", "poison"], partition=0, config={"linger.ms": 1000})
     sidecar.wait_for_stall(0)
@@ -172,7 +174,8 @@ def test_narrowing_settles_on_the_one_record_and_skips_nothing(new_stage, script
     sent[61] = b"poison"
     stage.send(sent, config={"linger.ms": 1000})
     scripted(stage.port, choke_on_poison)
-    sidecar = stage.start_sidecar(FLOW_PROTOCOL=protocol, FLOW_NARROW_AFTER=2)
+    asked_for = {"FLOW_NARROW_AFTER": 2} if protocol == "packed" else {}
+    sidecar = stage.start_sidecar(FLOW_PROTOCOL=protocol, **asked_for)
     stage.wait_until_committed({0: 61})
 
     def settled():

@@ -85,3 +85,17 @@ def test_only_partitions_with_records_stall_for_a_streamlet_that_is_away():
     rig.wait(6)
     assert rig.stalled() == {0}
     assert rig.lane().stall.failure.message == "it is away"
+
+
+def test_a_stall_at_a_truncation_does_not_clear_when_the_failed_batch_goes_with_the_log():
+    rig = Rig()
+    rig.produce(0, 2)
+    rig.acknowledge()
+    rig.produce(0, 3)
+    rig.fail()
+    partition = rig.lane().partition
+    rig.machine.data_lost(partition, 2, 0, True)
+    rig.settle()
+    rig.logs[0].truncate(0)
+    rig.wait(10)
+    assert StallCleared not in stall_events(rig)
