@@ -128,10 +128,13 @@ class Redelivery:
         return True
 
     def cut_at(self, end_offset: int) -> bool:
-        """Whether any of it is left. What a truncation took must not be waited for."""
+        """Whether anything is still owed. What a truncation took must not be waited for."""
         span = self.span
-        if span.count and span.end > end_offset:
-            if span.first >= end_offset:
-                return False
+        if not span.count or span.end <= end_offset:
+            return True
+        if span.first < end_offset:
             self.span = replace(span, end=end_offset, last=min(span.last, end_offset - 1))
-        return True
+            return True
+        # The batch is gone, but a stall at the loss itself goes on.
+        self.span = Span.at(span.start)
+        return self.failure is not None and self.failure.resume_offset is not None

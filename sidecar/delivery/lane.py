@@ -137,8 +137,8 @@ class Lane:
 
     def fail(self, span: Span, failure: Failure, now: float, blame: Blame = Blame.NONE) -> None:
         again = self._go_back(State.BACKING_OFF, span, now)
-        # A failure to fetch it again does not change which batch is owed, unless the log lost it.
-        if span.count or failure.resume_offset is not None:
+        # A failure to fetch it again does not change which batch is owed.
+        if span.count:
             again.span, again.max_records = span, span.count
         again.failure, again.blame = failure, blame
         again.attempts += 1

@@ -49,6 +49,9 @@ class Watch:
     def __call__(self, event):
         world = self._world
         world.note(self._name, event)
+        if isinstance(event, LossPassed):
+            # The log has changed, so no batch is owed as it was.
+            self._owed.pop(event.partition, None)
         match event:
             case Send():
                 self._check_redelivery(event)

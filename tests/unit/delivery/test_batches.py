@@ -51,7 +51,7 @@ def test_a_failed_batch_comes_back_unchanged_with_a_doubling_wait():
     assert rig.committed == {0: 0}
 
 
-def test_trouble_in_fetching_a_failed_batch_again_does_not_change_it():
+def test_a_failure_to_fetch_a_failed_batch_again_does_not_change_it():
     rig = Rig()
     rig.produce(0, 3)
     rig.fail()
