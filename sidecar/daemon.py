@@ -16,7 +16,8 @@ import uvloop
 from sidecar import __version__, config
 from sidecar.config.settings import Settings
 from sidecar.kafka.log import KafkaLog
-from sidecar.observability.journal import Journal
+from sidecar.observability import streams
+from sidecar.observability.journal import Journal, Throttle
 from sidecar.observability.logs import configure_logging
 from sidecar.observability.metrics import Metrics
 from sidecar.observability.pages import pages
@@ -35,24 +36,33 @@ from sidecar.text.terminal import printable
 logger = structlog.get_logger()
 
 STOPPED, REFUSED, BAD_CONFIGURATION, CRASHED = 0, 1, 2, 70
-_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_NO_KERNEL = (
+    "the compiled kernel is missing, and plain Python handles records at about 1/18 of the speed. "
+    "Install a C compiler and Python's headers and then reinstall streamlet-sidecar, "
+    "or set FLOW_KERNEL=python to accept that speed"
+)
 
 
 def main() -> NoReturn:
     arguments = _parse_arguments()
+    kernel_errors, kernel_warnings = _check_kernel()
     try:
         settings, warnings = config.load_settings(os.environ)
     except config.ConfigError as error:
-        _tell("error", error.problems)
-        _tell("warning", error.warnings)
-        _exit(BAD_CONFIGURATION)
+        _reject([*error.problems, *kernel_errors], error.warnings)
+    if kernel_errors:
+        _reject(kernel_errors, warnings)
+    warnings = [*warnings, *kernel_warnings]
     if arguments.check:
         # End quietly, as other commands do, when the reader is `head` or `grep -q`.
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         _tell("warning", warnings)
-        print(config.describe(settings))
+        streams.drain()
+        print(config.describe(settings), flush=True)
         _exit(STOPPED)
 
+    streams.make_nonblocking("stdout")
     configure_logging(settings.log_level, settings.log_format)
     for warning in warnings:
         logger.warning(warning)
@@ -74,6 +84,16 @@ def _parse_arguments() -> argparse.Namespace:
         "--check", action="store_true", help="validate and print the settings, then exit"
     )
     return parser.parse_args()
+
+
+def _check_kernel() -> tuple[list[str], list[str]]:
+    """The errors and the warnings."""
+    wanted = os.environ.get("FLOW_KERNEL", "").strip().lower()
+    if KERNEL == "compiled" or wanted == "python":
+        return [], []
+    if wanted == "compiled":
+        return [f"FLOW_KERNEL: is compiled, but {_NO_KERNEL}"], []
+    return [], [_NO_KERNEL]
 
 
 async def _run_and_exit(settings: Settings) -> NoReturn:
@@ -106,39 +126,47 @@ async def _run(settings: Settings) -> int:
     )
 
     pod = PodEvents(settings.pod_name, settings.pod_namespace, settings.streamlet)
-    long_stalls: asyncio.Queue[str] = asyncio.Queue()
-    observers: list[Observer] = [metrics.observe, Journal(settings, long_stalls.put_nowait).observe]
+    observers: list[Observer] = [metrics.observe, Journal(settings, pod.enqueue).observe]
     if spans := start_tracing(settings):
         observers.append(spans.observe)
 
-    def observe(event: Event) -> None:
-        for observer in observers:
-            observer(event)
-
-    async def post_pod_events() -> None:
-        while True:
-            await pod.partition_stalled(await long_stalls.get())
-
     async with asyncio.TaskGroup() as tasks:
-        helpers = [tasks.create_task(probes.run()), tasks.create_task(post_pod_events())]
+        helpers = [tasks.create_task(probes.run()), tasks.create_task(pod.run())]
         try:
-            await runtime.run(observe)
+            await runtime.run(_isolated(observers))
         except StreamletRefused as refusal:
             logger.error("the streamlet is refused", problems=refusal.problems)
             return REFUSED
         finally:
             for helper in helpers:
                 helper.cancel()
+            # The probe files go first, since the spans may take all the time that is left.
+            await asyncio.wait(helpers)
             if spans:
                 spans.close()
     logger.info("stopped")
     return STOPPED
 
 
+def _isolated(observers: list[Observer]) -> Observer:
+    """A bug in one observer reaches neither delivery nor the other observers."""
+    throttle = Throttle()
+
+    def observe(event: Event) -> None:
+        for observer in observers:
+            try:
+                observer(event)
+            except Exception:
+                if throttle.allows((observer, type(event))):
+                    logger.exception("an observer failed; delivery goes on")
+
+    return observe
+
+
 def _stop_on_signals(runtime: Runtime) -> None:
     loop = asyncio.get_running_loop()
-    # The runtime keeps its own deadlines. This is for when the loop itself is stuck, say on a log
-    # that nobody reads, and is why the handler is Python's and not the loop's.
+    # The runtime keeps its own deadlines. This is for when the loop itself is stuck, and is why the
+    # handler is Python's and not the loop's.
     last_resort = threading.Timer(runtime.settings.shutdown_timeout * 0.96, os._exit, [STOPPED])
 
     def stop(*_: object) -> None:
@@ -148,7 +176,15 @@ def _stop_on_signals(runtime: Runtime) -> None:
         loop.call_soon_threadsafe(runtime.stop)
 
     for number in _STOP_SIGNALS:
-        signal.signal(number, stop)
+        # Only SIGHUP can be ignored by now, under nohup.
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, stop)
+
+
+def _reject(errors: list[str], warnings: list[str]) -> NoReturn:
+    _tell("error", errors)
+    _tell("warning", warnings)
+    _exit(BAD_CONFIGURATION)
 
 
 def _tell(severity: str, lines: list[str]) -> None:
@@ -157,7 +193,6 @@ def _tell(severity: str, lines: list[str]) -> None:
 
 
 def _exit(code: int) -> NoReturn:
+    streams.drain()
     # Python's own exit waits for threads, and one may be stuck in a DNS lookup or a token request.
-    sys.stdout.flush()
-    sys.stderr.flush()
     os._exit(code)

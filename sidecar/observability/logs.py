@@ -21,14 +21,22 @@ def configure_logging(level: str = "info", style: str = "auto") -> None:
             structlog.processors.TimeStamper(fmt="iso", utc=True),
             structlog.processors.format_exc_info,
             *rendering,
+            _write,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=structlog.ReturnLoggerFactory(),
     )
     # Whatever our own level: aiokafka's DEBUG lines hold record values and SASL exchanges.
     logging.basicConfig(level=logging.WARNING, handlers=[_Forward()], force=True)
-    # It also complains once for each connection, where we explain the cause once.
+    logging.captureWarnings(True)
+    # aiokafka also complains once for each connection, where we explain the cause once.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+
+
+def _write(_logger: Any, _method: str, line: Any) -> str:
+    """structlog's own writers hold a lock, on which a finalizer that logs would deadlock."""
+    sys.stderr.write(f"{line}\n")
+    return ""
 
 
 def _escape(_logger: Any, _method: str, event: EventDict) -> EventDict:
@@ -42,4 +50,9 @@ class _Forward(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         logger = structlog.get_logger()
         log = logger.error if record.levelno >= logging.ERROR else logger.warning
-        log(record.getMessage(), logger=record.name, exc_info=record.exc_info)
+        try:
+            message = record.getMessage()
+        except Exception:
+            # A library's bad format string must not raise in the code that logged it.
+            message = str(record.msg)
+        log(message, logger=record.name, exc_info=record.exc_info)

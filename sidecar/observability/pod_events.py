@@ -10,8 +10,8 @@ import contextlib
 import json
 import logging
 import os
-import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import quote
@@ -21,6 +21,7 @@ SERVICE_ACCOUNT_DIR = "/var/run/secrets/kubernetes.io/serviceaccount"
 _DEADLINE_SECONDS = 5.0
 # The API server refuses a longer note.
 _NOTE_MAX_BYTES = 1024
+_MAX_QUEUED = 256
 
 _log = logging.getLogger(__name__)
 
@@ -33,31 +34,27 @@ class PodEvents:
         self._host = os.environ.get("KUBERNETES_SERVICE_HOST", "")
         self._port = os.environ.get("KUBERNETES_SERVICE_PORT") or "443"
         self._account = Path(os.environ.get("FLOW_SERVICE_ACCOUNT_DIR") or SERVICE_ACCOUNT_DIR)
+        self._notes: asyncio.Queue[str] = asyncio.Queue(_MAX_QUEUED)
+        # Not the loop's executor, whose threads the Kafka client needs.
+        self._thread = ThreadPoolExecutor(1, "pod-events")
+
+    def enqueue(self, note: str) -> None:
+        """The note is dropped if the API server is too far behind."""
+        with contextlib.suppress(asyncio.QueueFull):
+            self._notes.put_nowait(note[:_NOTE_MAX_BYTES])
+
+    async def run(self) -> None:
+        while True:
+            await self.partition_stalled(await self._notes.get())
 
     async def partition_stalled(self, note: str) -> None:
         if not (self._pod_name and self._namespace and self._host):
             return
-        loop = asyncio.get_running_loop()
-        finished = asyncio.Event()
-        failures: list[str] = []
-
-        def post() -> None:
-            try:
-                self._post(note)
-            except Exception as error:
-                failures.append(str(error) or type(error).__name__)
-            # The loop may have closed in the meantime.
-            with contextlib.suppress(RuntimeError):
-                loop.call_soon_threadsafe(finished.set)
-
-        # Not the loop's executor: Python waits for those threads before it exits.
-        threading.Thread(target=post, name="pod-event", daemon=True).start()
         try:
-            await asyncio.wait_for(finished.wait(), _DEADLINE_SECONDS)
-        except TimeoutError:
-            failures.append("the API server did not answer in time")
-        if failures:
-            _log.warning("could not post the PartitionStalled event: %s", failures[0])
+            await asyncio.get_running_loop().run_in_executor(self._thread, self._post, note)
+        except Exception as error:
+            cause = str(error) or type(error).__name__
+            _log.warning("could not post the PartitionStalled event: %s", cause)
 
     def _post(self, note: str) -> None:
         import http.client

@@ -5,6 +5,8 @@ read by more people than logs.
 """
 
 import logging
+import os
+import sys
 import threading
 from collections.abc import Iterator
 from itertools import chain, islice, repeat
@@ -31,6 +33,8 @@ logger = structlog.get_logger()
 _TRACEPARENT = b"traceparent"
 _LONGEST_TRACEPARENT = 512
 _LONGEST_FLUSH = 2.0
+# A span with 128 links takes 100 kB, so the library's queue of 2,048 could take 200 MB.
+_MAX_QUEUED, _MAX_EXPORTED = 256, 128
 _W3C = TraceContextTextMapPropagator()
 
 
@@ -39,12 +43,12 @@ class Spans:
 
     def __init__(self, settings: Settings, exporter: str, protocol: str) -> None:
         library_log = logging.getLogger("opentelemetry")
-        library_log.handlers, library_log.propagate = [_Seldom()], False
+        library_log.handlers, library_log.propagate = [_ThrottledHandler()], False
         limits = SpanLimits()
         self._provider = TracerProvider(
             resource=_resource(settings), span_limits=limits, shutdown_on_exit=False
         )
-        self._provider.add_span_processor(BatchSpanProcessor(_exporter(exporter, protocol)))
+        self._provider.add_span_processor(_processor(_exporter(exporter, protocol)))
         self._tracer = self._provider.get_tracer("streamlet-sidecar", __version__)
         self._max_links = limits.max_links
         self._inlets = {inlet.name: inlet for inlet in settings.inlets}
@@ -138,10 +142,16 @@ def _resource(settings: Settings) -> Resource:
     return Resource.create({**ours, **OTELResourceDetector().detect().attributes})
 
 
+def _processor(exporter: SpanExporter) -> BatchSpanProcessor:
+    if os.getenv("OTEL_BSP_MAX_QUEUE_SIZE") or os.getenv("OTEL_BSP_MAX_EXPORT_BATCH_SIZE"):
+        return BatchSpanProcessor(exporter)
+    return BatchSpanProcessor(exporter, _MAX_QUEUED, max_export_batch_size=_MAX_EXPORTED)
+
+
 def _exporter(name: str, protocol: str) -> SpanExporter:
     """Each reads its endpoint, headers and certificates from the standard variables."""
     if name == "console":
-        return ConsoleSpanExporter()
+        return ConsoleSpanExporter(out=sys.stdout)
     if name != "otlp":
         raise ValueError(f"OTEL_TRACES_EXPORTER must be otlp, console or none, not {name}")
     if protocol == "grpc":
@@ -155,7 +165,7 @@ def _exporter(name: str, protocol: str) -> SpanExporter:
     raise ValueError(f"OTEL_EXPORTER_OTLP_PROTOCOL must be grpc or http/protobuf, not {protocol}")
 
 
-class _Seldom(logging.Handler):
+class _ThrottledHandler(logging.Handler):
     """With the collector away, the library complains of every retry and every dropped span."""
 
     def __init__(self) -> None:
@@ -167,4 +177,4 @@ class _Seldom(logging.Handler):
             # Its complaint about a malformed header would quote the header, which is often a key.
             is_about_a_header = "header" in str(record.msg).lower()
             said = str(record.msg) if is_about_a_header else record.getMessage()
-            logger.warning("trouble with tracing", error=said)
+            logger.warning("tracing error", error=said)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 KERNEL = "python"
 if TYPE_CHECKING:
     from sidecar.records import _kernel as loops
-elif os.environ.get("FLOW_KERNEL") == "python":
+elif os.environ.get("FLOW_KERNEL", "").strip().lower() == "python":
     loops = import_module("sidecar.records._twin")
 else:
     try:

@@ -1,17 +1,21 @@
 """Starting, waiting for what is missing, and refusing what is wrong."""
 
 import json
+import signal
 import socket
 import sys
 import textwrap
+
+import pytest
 
 from sidecar import __version__
 from sidecar.descriptor import to_json
 from sidecar.sdk import describe
 from tests.support.kafka import Record, unique
+from tests.support.launch import sidecar_after
 from tests.support.pipeline import Sidecar
 from tests.support.processes import SIDECAR, free_port
-from tests.support.scripted import Scripted
+from tests.support.scripted import Scripted, forward
 from tests.support.wait import wait_until
 
 MINIMAL = {
@@ -183,6 +187,59 @@ def test_a_metrics_port_that_is_taken_exits_2(processes):
         child = processes.run(SIDECAR, env=MINIMAL | where)
     assert child.returncode == 2
     assert "FLOW_METRICS_PORT" in child.output
+
+
+def test_sighup_drains_as_sigterm_does(new_stage, scripted, gate):
+    stage = new_stage()
+    streamlet = scripted(stage.port, lambda s, batch: gate.wait() and forward(s, batch))
+    stage.send(["slow"])
+    sidecar = stage.start_sidecar()
+    wait_until(lambda: streamlet.batches, "the batch")
+    sidecar.wait_until_ready()
+    sidecar.child.signal(signal.SIGHUP)
+    sidecar.wait_until_not_ready("stopping")
+    gate.set()
+    assert sidecar.child.wait() == 0
+    assert stage.committed() == {0: 1}
+    assert not list(sidecar.state_dir.iterdir())
+
+
+@pytest.mark.parametrize("disposition", ["SIG_DFL", "SIG_IGN"])
+def test_sighup_ends_a_start_unless_it_is_ignored(processes, tmp_path, disposition):
+    hang_up_while_importing = f"""
+        signal.signal(signal.SIGHUP, signal.{disposition})
+        sys.addaudithook(
+            lambda event, args: event == "import" and args[0] == "uvloop"
+            and signal.raise_signal(signal.SIGHUP)
+        )
+    """
+    env = MINIMAL | {"FLOW_PROCESS_ADDRESS": f"127.0.0.1:{free_port()}"}
+    sidecar = Sidecar(processes, env, tmp_path, sidecar_after(hang_up_while_importing))
+    if disposition == "SIG_DFL":
+        assert (sidecar.child.wait(), sidecar.child.output) == (0, "")
+    else:
+        sidecar.child.wait_for_output("not ready")
+        sidecar.child.signal(signal.SIGHUP)
+        for _ in range(2):
+            assert "waiting for the streamlet" in sidecar.get("/readyz")[1]
+
+
+def test_a_missing_kernel_is_an_error_or_a_warning_unless_python_is_chosen(processes, tmp_path):
+    command = sidecar_after("sys.modules['sidecar.records._kernel'] = None")
+    for flags in ([], ["--check"]):
+        child = processes.run([*command, *flags], env=MINIMAL | {"FLOW_KERNEL": "compiled"})
+        assert child.returncode == 2
+        assert child.output.startswith("error: FLOW_KERNEL: ") and "C compiler" in child.output
+
+    child = processes.run([*command, "--check"], env=MINIMAL | {"FLOW_KERNEL": "python"})
+    assert child.returncode == 0 and "warning" not in child.output
+
+    env = MINIMAL | {"FLOW_PROCESS_ADDRESS": f"127.0.0.1:{free_port()}"}
+    sidecar = Sidecar(processes, env, tmp_path, command)
+    sidecar.child.wait_for_output("starting")
+    warning = sidecar.events()[0]
+    assert warning["level"] == "warning"
+    assert "1/18" in warning["event"] and "C compiler" in warning["event"]
 
 
 def test_check_help_and_version(processes):

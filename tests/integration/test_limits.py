@@ -31,7 +31,7 @@ def test_each_limit_stalls_one_partition_and_names_topic_offset_and_setting(
     outlet = kafka.create_topic(config={"max.message.bytes": 50_000})
     stage = new_stage({"in": inlet}, {"out": outlet})
     # Partition 0 is healthy, so it comes before the corrupt one in a broker's answer.
-    troubles = {
+    limits = {
         1: (Record(b"to be damaged"), "its CRC does not match"),
         2: (Record(b"x" * 5 * MIB), "FLOW_RECORD_MAX_BYTES"),
         3: (Record(bytes(30 * MIB)), "FLOW_DECOMPRESS_MAX_BYTES"),
@@ -56,21 +56,21 @@ def test_each_limit_stalls_one_partition_and_names_topic_offset_and_setting(
     )
     stage.send([Record("first", partition=n) for n in range(6)])
     stage.wait_until_committed()
-    records = [record._replace(partition=n) for n, (record, _) in troubles.items()]
+    records = [record._replace(partition=n) for n, (record, _) in limits.items()]
     stage.send([Record("beside", partition=0), records[0]])
     stage.send(records[1:], config={"compression.type": "zstd"})
 
-    for partition, (_, cause) in troubles.items():
+    for partition, (_, cause) in limits.items():
         assert sidecar.wait_for_stall(partition, error=cause)["offset"] == 1
     stage.send(["after"], partition=0)
     stage.wait_until_committed({0: 3})
-    assert stage.committed() == {0: 3} | dict.fromkeys(troubles, 1)
+    assert stage.committed() == {0: 3} | dict.fromkeys(limits, 1)
     assert values(stage.read()) == [b"first", b"first", b"beside", b"after"]
     lines = sidecar.events("partition blocked; retrying")
-    assert sorted(line["partition"] for line in lines) == list(troubles)
+    assert sorted(line["partition"] for line in lines) == list(limits)
     for line in lines:
         assert (line["topic"], line["offset"]) == (inlet, 1)
-        assert troubles[line["partition"]][1] in line["error"]
+        assert limits[line["partition"]][1] in line["error"]
     assert sidecar.metric("flow_reconnects_total") == 0
     assert sidecar.get("/readyz")[0] == 200
 

@@ -5,15 +5,14 @@ That lets the sidecars start together, and stop together.
 """
 
 import contextlib
-import os
 import signal
 import time
 from pathlib import Path
 
 import pytest
 
+from tests.support.launch import sidecar_after
 from tests.support.pipeline import Sidecar
-from tests.support.processes import SIDECAR
 from tests.support.proxy import Api, Proxy
 from tests.support.wait import wait_until
 
@@ -109,32 +108,19 @@ def hung_streamlet(case):
     wait_until(lambda: case.streamlet.batches, "the batch")
 
 
-def unread_log(case):
-    stage, fifo = case.stage, case.stage.folder / "log"
-    os.mkfifo(fifo)
-    with open(os.open(fifo, os.O_RDWR | os.O_NONBLOCK), "r+b", buffering=0) as pipe:
-        case.scripted(stage.port)
-        env = {**stage.env, **case.settings, "FLOW_PROCESS_ADDRESS": f"127.0.0.1:{stage.port}"}
-        command = ["/bin/sh", "-c", 'exec "$@" 2>"$0"', fifo, *SIDECAR]
-        case.sidecar = Sidecar(stage.processes, env, stage.folder / "state", command)
-        yield
-        case.sidecar.wait_until_ready()
-        while pipe.write(b"\n" * 512) or pipe.write(b"\n"):
-            pass
-        # It has this to say, and its event loop stops there.
-        case.scripted.stop(stage.port)
-        wait_until(lambda: not answers(case.sidecar), "the event loop to be stuck")
-        yield
-
-
-def answers(sidecar):
-    with contextlib.suppress(TimeoutError):
-        return sidecar.get("/healthz", timeout=0.5)[0] == 200
-    return False
+def stuck_loop(case):
+    stage = case.stage
+    env = {**stage.env, **case.settings, "FLOW_PROCESS_ADDRESS": f"127.0.0.1:{stage.port}"}
+    hang = "signal.signal(signal.SIGUSR1, lambda *_: os.write(1, b'stuck') and time.sleep(600))"
+    case.sidecar = Sidecar(stage.processes, env, stage.folder / "state", sidecar_after(hang))
+    yield
+    case.sidecar.child.wait_for_output("not ready")
+    case.sidecar.child.signal(signal.SIGUSR1)
+    case.sidecar.child.wait_for_output("stuck")
 
 
 STATES = [
-    [no_streamlet, hung_streamlet, unread_log, starting],
+    [no_streamlet, hung_streamlet, stuck_loop, starting],
     [kafka_away, joining, writing, committing, kafka_frozen],
 ]
 

@@ -138,24 +138,23 @@ def test_the_standard_variables_choose_http_the_name_and_the_sample(new_stage, s
     assert sidecar.child.stop() == 0
     assert 0 < len(receiver.spans) < 60
     assert attributes(receiver.requests[0].resource_spans[0].resource)["service.name"] == "billing"
-    assert sidecar.events("trouble with tracing") and "a secret" not in sidecar.child.output
+    assert sidecar.events("tracing error") and "a secret" not in sidecar.child.output
 
 
 def test_a_collector_that_never_answers_holds_up_neither_records_nor_a_stop(new_stage, scripted):
     stage = new_stage()
-    stage.send(["x"] * 200)
+    # More spans than our queue and one export hold, and fewer than the library's own queue.
+    stage.send(["x"] * 400)
     scripted(stage.port)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         sidecar = stage.start_sidecar(
             FLOW_BATCH_MAX_RECORDS=1,
             OTEL_EXPORTER_OTLP_ENDPOINT=f"http://127.0.0.1:{silent.getsockname()[1]}",
             OTEL_EXPORTER_OTLP_TIMEOUT=3600,
-            OTEL_BSP_MAX_QUEUE_SIZE=4,
-            OTEL_BSP_MAX_EXPORT_BATCH_SIZE=2,
         )
         stage.wait_until_committed()
         assert sidecar.child.stop() == 0
-    assert len(stage.read()) == 200
+    assert len(stage.read()) == 400
     assert [line["event"] for line in sidecar.events()][-2:] == [
         "the last spans were not exported in time",
         "stopped",
