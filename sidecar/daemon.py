@@ -157,7 +157,7 @@ def _isolated(observers: list[Observer]) -> Observer:
             try:
                 observer(event)
             except Exception:
-                if throttle.allows((observer, type(event))):
+                if throttle.allows((observer, type(event).__name__)):
                     logger.exception("an observer failed; delivery goes on")
 
     return observe

@@ -146,7 +146,7 @@ class _Route:
             self._not_before = time.monotonic() + pause
             return page if isinstance(page, Page) else await page
         except Exception as error:
-            if self._errors.allows(type(error)):
+            if self._errors.allows(type(error).__name__):
                 logger.exception("cannot make an HTTP page")
             return Page(HTTPStatus.INTERNAL_SERVER_ERROR, b"see the sidecar's log\n")
 
