@@ -29,6 +29,7 @@ class Pod:
             log = KafkaLog(
                 self._settings(), Environment(self._network.connector, world.now, random)
             )
+            self.process.log = log
             self.runtime = Runtime(world.settings, log, self.process, world.now)
             self.watch = watch.Watch(world, self.name, self.runtime)
             self._stopped_at = None
@@ -56,7 +57,7 @@ class Pod:
         if self.runtime:
             self._check_stop()
             self.watch.look()
-            if self.runtime.machine.hung_flights(self.world.now()):
+            if self.runtime.snapshot().hung:
                 self.process.crash(self.world.random.uniform(0, 1))
 
     def _settings(self):
