@@ -231,3 +231,24 @@ tests:
       - expr: *firing
         eval_time: 70m
         exp_samples: []
+
+  - name: old records are replayed before the first scrape, and again later
+    interval: 1m
+    input_series:
+      - *router
+      - series: 'flow_emits_near_expiry_total{job="flow", instance="a:2050", outlet="out"}'
+        values: 500x90 600x30
+      - series: 'flow_emits_near_expiry_total{job="flow", instance="a:2050", outlet="other"}'
+        values: 0x120
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 1m
+        exp_samples:
+          - {labels: '{alertname="FlowEmitsExpiring", streamlet="router"}', value: 1}
+      - expr: *firing
+        eval_time: 70m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 95m
+        exp_samples:
+          - {labels: '{alertname="FlowEmitsExpiring", streamlet="router"}', value: 1}

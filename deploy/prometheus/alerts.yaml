@@ -110,3 +110,15 @@ groups:
             {{ $labels.pipeline }}.{{ $labels.streamlet }}: inlet {{ $labels.inlet }} lost its place
             and started again
           runbook_url: docs/runbook.md#data-was-lost
+
+      # Not increase(): a replay of old records may be over before the first scrape.
+      - alert: FlowEmitsExpiring
+        expr: |
+          (flow_emits_near_expiry_total > 0 unless flow_emits_near_expiry_total == flow_emits_near_expiry_total offset 1h)
+          * on (job, instance) group_left (pipeline, streamlet) flow:sidecar:info
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            {{ $labels.pipeline }}.{{ $labels.streamlet }}: outlet {{ $labels.outlet }} gets records
+            so old that its retention deletes them at once or soon
+          runbook_url: docs/runbook.md#emits-expire-at-once

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 import structlog
 
 from sidecar.config.settings import Settings
+from sidecar.config.variables import port_variable
 from sidecar.delivery import events as delivery
 from sidecar.delivery.types import Partition, Stall
 from sidecar.runtime import events
@@ -96,7 +97,17 @@ class Journal:
             case events.Committed(inlet, _, str(error)) if allows(error):
                 logger.warning("commit failed", inlet=inlet, error=error)
             case delivery.Discarded(outlet) if allows(("discarded", outlet)):
-                logger.info("emits are discarded, since the outlet has no topic", outlet=outlet)
+                logger.warning("emits are discarded, since the outlet has no topic", outlet=outlet)
+            case events.EmitsNearExpiry(outlet) if allows(("expiry", outlet)):
+                variable = port_variable("outlet", outlet, "timestamp")
+                logger.warning(
+                    "emits are so old that the topic's retention deletes them at once or soon",
+                    outlet=outlet,
+                    topic=event.topic,
+                    age_seconds=round(event.age_seconds),
+                    retention_seconds=round(event.retention_seconds),
+                    hint=f"{variable}=now stamps them afresh; or raise the topic's retention.ms",
+                )
             case events.NullsFlattened(inlet) if allows(("nulls", inlet)):
                 logger.warning(
                     "null values were delivered as empty, since ankka.flow.v1 has no null",

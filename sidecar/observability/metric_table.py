@@ -59,6 +59,12 @@ class Metric(Enum):
     DISCARDED = Definition(
         "flow_records_discarded_total", "counter", _OUTLET, "Emits to an outlet that has no topic."
     )
+    NEAR_EXPIRY = Definition(
+        "flow_emits_near_expiry_total",
+        "counter",
+        _OUTLET,
+        "Emits whose timestamp is so old that the outlet's retention deletes them at once or soon.",
+    )
     BATCHES = Definition(
         "flow_batches_total",
         "counter",
@@ -128,6 +134,12 @@ class Metric(Enum):
     )
     RECONNECTS = Definition(
         "flow_reconnects_total", "counter", (), "Conversations started after the first."
+    )
+    LOG_DROPPED = Definition(
+        "flow_log_lines_dropped_total",
+        "counter",
+        (),
+        "Lines that stderr or stdout did not take: a pipe was full or closed, or a disk full.",
     )
     BUFFERED = Definition(
         "flow_buffered_bytes",

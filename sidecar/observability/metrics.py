@@ -13,6 +13,7 @@ from sidecar.delivery import events as delivery
 from sidecar.delivery.commands import Send
 from sidecar.delivery.types import Reason
 from sidecar.observability.metric_table import Metric
+from sidecar.observability.streams import dropped_lines
 from sidecar.records import KERNEL
 from sidecar.runtime import events
 from sidecar.runtime.supervisor import Runtime
@@ -40,7 +41,7 @@ class Metrics:
         }
         for metric in Metric:
             name, kind, labels, help_text = metric.value
-            if kind == "gauge" or metric is Metric.THROTTLED:
+            if kind == "gauge" or metric in (Metric.THROTTLED, Metric.LOG_DROPPED):
                 continue
             self._families[metric] = (
                 prometheus.Counter(name, help_text, labels, registry=self._registry)
@@ -80,6 +81,8 @@ class Metrics:
                 of(Metric.WRITE_FAILURES, inlet).inc()
             case delivery.Discarded(outlet, count):
                 of(Metric.DISCARDED, outlet).inc(count)
+            case events.EmitsNearExpiry(outlet, _, count):
+                of(Metric.NEAR_EXPIRY, outlet).inc(count)
             case events.NullsFlattened(inlet, count):
                 of(Metric.NULLS, inlet).inc(count)
             case delivery.HeaderKeysRepaired(inlet, count):
@@ -132,6 +135,7 @@ class _Gauges(Collector):
         for throttle in runtime.throttles():
             yield Metric.THROTTLED, (throttle.port, throttle.quota), throttle.total_seconds
         yield Metric.BUFFERED, (), snapshot.buffered_bytes
+        yield Metric.LOG_DROPPED, (), dropped_lines()
         yield Metric.TASKS, (), len(asyncio.all_tasks())
         inlets = {inlet.name: inlet for inlet in settings.inlets}
         for lane in snapshot.lanes:

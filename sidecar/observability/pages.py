@@ -1,18 +1,15 @@
 """What each HTTP path answers."""
 
 import json
-from collections.abc import Callable
 from http import HTTPStatus
 
 from sidecar.observability import metrics, status
 from sidecar.observability.probes import Probes
-from sidecar.observability.server import Page
+from sidecar.observability.server import MakePage, Page
 from sidecar.runtime.supervisor import Runtime
 
 
-def pages(
-    runtime: Runtime, counted: metrics.Metrics, probes: Probes
-) -> dict[str, Callable[[], Page]]:
+def pages(runtime: Runtime, counted: metrics.Metrics, probes: Probes) -> dict[str, MakePage]:
     def hung() -> list[str]:
         return [
             f"the batch at offsets {span.first} to {span.last} of inlet "
@@ -20,6 +17,11 @@ def pages(
             "FLOW_BATCH_TIMEOUT: restart the streamlet"
             for partition, span in runtime.snapshot().hung
         ]
+
+    async def readiness() -> Page:
+        reasons = probes.not_ready()
+        await probes.written()
+        return _verdict(reasons)
 
     def status_page() -> Page:
         text = json.dumps(status.describe(runtime), indent=2) + "\n"
@@ -29,7 +31,7 @@ def pages(
         "/metrics": lambda: Page(HTTPStatus.OK, counted.render(), metrics.CONTENT_TYPE),
         # That the event loop runs this at all is the whole check.
         "/healthz": lambda: _verdict([]),
-        "/readyz": lambda: _verdict(probes.not_ready()),
+        "/readyz": readiness,
         "/streamletz": lambda: _verdict(hung()),
         "/status": status_page,
     }
