@@ -120,6 +120,9 @@ PORT_SETTINGS = (
     Option("client-id", kinds.TEXT, "The name that brokers see in logs and quotas.", _ID),
     Option("empty-as-tombstone", kinds.BOOLEAN,
            "Write an empty value as null, which `ankka.flow.v1` cannot express.", side="outlet"),
+    Option("timestamp", kinds.choice("keep", "now"),
+           "`now` stamps each emit with the time of its write. `keep` leaves its own timestamp, "
+           "which is usually its source's.", side="outlet"),
 )
 # fmt: on
 

@@ -59,6 +59,7 @@ class Outlet:
     # None leaves the limit to the topic's own `max.message.bytes`.
     max_request_bytes: int | None = None
     empty_as_tombstone: bool = False
+    timestamp: Literal["keep", "now"] = "keep"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -68,6 +68,7 @@ class Reason(StrEnum):
     BROKER_ERROR = auto()
 
     # Only for readiness.
+    NO_INLET = auto()
     STARTING = auto()
     STOPPING = auto()
 

@@ -3,20 +3,22 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from functools import partial
 
 import structlog
 
 from sidecar.config.settings import Connection, Inlet, Outlet, Settings
+from sidecar.config.variables import port_variable
 from sidecar.delivery.types import Emits, Failure, Partition, Reason, Skips
 from sidecar.kafka import settings as configs
 from sidecar.kafka.client.client import Environment, KafkaClient
 from sidecar.kafka.consumer.consumer import Consumer
-from sidecar.kafka.producer.accumulator import Refusal
+from sidecar.kafka.producer.accumulator import Refusal, earliest
 from sidecar.kafka.producer.producer import Producer
 from sidecar.kafka.protocol import errors
-from sidecar.kafka.protocol.errors import KafkaError
+from sidecar.kafka.protocol.errors import ErrorCode, KafkaError
 from sidecar.kafka.reasons import failure_of
+from sidecar.runtime.events import EmitsNearExpiry
 from sidecar.runtime.log import CommitFailed, LogListener, Throttle, WriteRefused
 
 logger = structlog.get_logger()
@@ -46,8 +48,13 @@ class KafkaLog:
         self._is_consuming = False
 
     async def run(self, listener: LogListener) -> None:
+        def near_expiry(outlet: Outlet, count: int, age: float, retention: float) -> None:
+            event = EmitsNearExpiry(outlet.name, outlet.topic, count, age, retention)
+            listener.emits_near_expiry(event)
+
         async with asyncio.TaskGroup() as tasks:
-            for producer in self._producers.values():
+            for name, producer in self._producers.items():
+                producer.on_near_expiry = partial(near_expiry, self._outlets[name])
                 tasks.create_task(producer.run())
             for client in self._clients.values():
                 tasks.create_task(client.run())
@@ -79,6 +86,9 @@ class KafkaLog:
             for name, producer in self._producers.items()
             if producer.topic.error
         ]
+        if not self._consumers:
+            message = "the streamlet has no inlet, so it gets no records and can emit none"
+            reasons.append(Failure(Reason.NO_INLET, message))
         for name, consumer in self._consumers.items():
             if not (self._is_consuming or consumer.topic.error):
                 waiting = f"waiting for the outlets, to join the group {consumer.group}"
@@ -106,7 +116,8 @@ class KafkaLog:
             limits, topic = self._producers[outlet].limits, self._outlets[outlet].topic
             if limits.is_compacted and records.has_null_key():
                 message = f"an emit to '{outlet}' has no key, and {topic} is compacted"
-                return Failure(Reason.EMIT_REFUSED, message)
+                offset = records.source_at(records.first_null_key())
+                return Failure(Reason.EMIT_REFUSED, message, offset)
             if oversized := limits.find_oversized(records):
                 nbytes, setting, limit, offset = oversized
                 message = f"an emit to '{outlet}' takes {nbytes} bytes, and {setting} is {limit}"
@@ -118,6 +129,8 @@ class KafkaLog:
         for outlet, records in emits.items():
             if self._outlets[outlet].empty_as_tombstone:
                 records = records.with_empty_values_null()
+            if self._outlets[outlet].timestamp == "now":
+                records = records.without_timestamps()
             sends[outlet] = self._producers[outlet].send(records, lambda e: delayed(failure_of(e)))
         try:
             refusals = {outlet: refusal for outlet in sends if (refusal := await sends[outlet])}
@@ -127,10 +140,9 @@ class KafkaLog:
                 self._producers[outlet].withdraw_cancelled()
             raise
         if refusals:
-            error, _, offset = next(iter(refusals.values()))
-            failure = replace(failure_of(error), offset=offset)
-            if errors.code_of(error) in errors.BAD_RECORDS:
-                failure = replace(failure, reason=Reason.EMIT_REFUSED)
+            first = earliest(refusals.values())
+            outlet = next(name for name, each in refusals.items() if each is first)
+            failure = _failure_of_refusal(self._outlets[outlet], first)
             raise WriteRefused(failure, {name: each.unconfirmed for name, each in refusals.items()})
 
     async def commit(
@@ -165,6 +177,19 @@ class KafkaLog:
                 logger.error(event, outlet=outlet.name, topic=outlet.topic)
 
         self._client_of(outlet).on_refresh.append(report)
+
+
+def _failure_of_refusal(outlet: Outlet, refusal: Refusal) -> Failure:
+    failure, code = failure_of(refusal.error), errors.code_of(refusal.error)
+    message = failure.message
+    if code is ErrorCode.invalid_timestamp:
+        remedy = f"set {port_variable('outlet', outlet.name, 'timestamp')}=now"
+        if outlet.timestamp == "now":
+            remedy = "correct the sidecar's clock or the broker's"
+        message += f"; {remedy}, or raise the topic's message.timestamp.before.max.ms"
+        message += " or message.timestamp.after.max.ms"
+    reason = Reason.EMIT_REFUSED if code in errors.BAD_RECORDS else failure.reason
+    return Failure(reason, message, refusal.offset)
 
 
 class _InletListener:

@@ -66,8 +66,14 @@ class Columns:
         return self.payload_bytes + self.count * RECORD_OVERHEAD + headers * HEADER_OVERHEAD
 
     def offset_at(self, index: int) -> int:
-        at = range(self.count)[index] * 8
-        return int.from_bytes(self.offsets[at : at + 8], "little", signed=True)
+        return self._int64_at(self.offsets, index)
+
+    def timestamp_at(self, index: int) -> int:
+        return self._int64_at(self.timestamps, index)
+
+    def source_at(self, index: int) -> int | None:
+        """The offset of the record that an emit came from, if the protocol has told it."""
+        return offset if (offset := self.offset_at(index)) >= 0 else None
 
     def rows(self) -> list[Row]:
         """The records one by one, each with its headers as a tuple."""
@@ -155,10 +161,22 @@ class Columns:
     def has_null_key(self) -> bool:
         return _NULL_LENGTH in self.key_lengths
 
+    def first_null_key(self) -> int:
+        """Its index. There must be one."""
+        return self.key_lengths.index(_NULL_LENGTH) // 4
+
+    def without_timestamps(self) -> "Columns":
+        """Each becomes -1, for which `encode_batch` writes the time."""
+        return replace(self, timestamps=pack_int64s([-1]) * self.count)
+
     def with_empty_values_null(self) -> "Columns":
         """Turns empty values into tombstones. Header values stay as they are."""
         lengths = loops.empty_to_null(self.value_lengths)
         return self if lengths == self.value_lengths else replace(self, value_lengths=lengths)
+
+    def _int64_at(self, column: bytes, index: int) -> int:
+        at = range(self.count)[index] * 8
+        return int.from_bytes(column[at : at + 8], "little", signed=True)
 
 
 _COLUMN_NAMES = [field.name for field in fields(Columns)[1:]]

@@ -71,6 +71,8 @@ class Topic:
     partitions: list[Partition]
     max_message_bytes: int = 1024 * 1024 + 12
     is_compacted: bool = False
+    # Further settings. They are described, and have no effect.
+    settings: dict[str, object] = field(default_factory=dict)
 
 
 @dataclass

@@ -87,16 +87,18 @@ def describe_configs(call):
         code = call.weather.error("describe_configs", name)
         code = code or (OK if topic else ErrorCode.unknown_topic_or_partition)
         policy = "compact" if topic and topic.is_compacted else "delete"
-        return code, name, topic and topic.max_message_bytes, policy
+        if code:
+            return code, name, ()
+        settings = {"max.message.bytes": topic.max_message_bytes, "cleanup.policy": policy}
+        return code, name, tuple((settings | topic.settings).items())
 
     def entry(name, value):
         unset = {"config_source": 1, "config_type": 0, "documentation": None, "synonyms": ()}
         return Fields(name=name, value=str(value), read_only=False, is_sensitive=False, **unset)
 
-    def answer(code, name, max_bytes, policy):
-        configs = [entry("max.message.bytes", max_bytes), entry("cleanup.policy", policy)]
+    def answer(code, name, settings):
         about = {"resource_type": 2, "resource_name": name, "error_message": None}
-        return Fields(error_code=code, configs=() if code else configs, **about)
+        return Fields(error_code=code, configs=[entry(*each) for each in settings], **about)
 
     results = tuple(result(each.resource_name) for each in call.request.resources)
     call.reply_once(results, lambda: Fields(results=[answer(*each) for each in results]))
@@ -168,9 +170,15 @@ def produce(call):
 
     def answer(name, data):
         code, offset = append(name, data.index, data.records)
-        unset = {"log_append_time": None, "record_errors": (), "error_message": None}
+        rows = read_by_aiokafka(data.records) if code == ErrorCode.invalid_record else ()
+        at_fault = [
+            Fields(batch_index=index, batch_index_error_message=None)
+            for index, row in enumerate(rows)
+            if row.key is None
+        ]
+        rest = {"log_append_time": None, "record_errors": at_fault, "error_message": None}
         return Fields(
-            index=data.index, error_code=code, base_offset=offset, log_start_offset=0, **unset
+            index=data.index, error_code=code, base_offset=offset, log_start_offset=0, **rest
         )
 
     topics = [

@@ -36,7 +36,8 @@ def in_turn(*handlers):
 
 def produce_error(topic, code):
     name = struct.pack(">ih", 1, len(topic)) + topic.encode()
-    partition = struct.pack(">iihqqqi", 1, 0, code, -1, -1, -1, 0)
+    # In version 8: no record errors, no message, and then no throttle.
+    partition = struct.pack(">iihqqqihi", 1, 0, code, -1, -1, -1, 0, -1, 0)
     return lambda exchange: exchange.request[4:8] + name + partition
 
 

@@ -34,12 +34,15 @@ class OffsetReset:
         self._recreations = topic.recreations
         self._is_replaced = False
         self._initial_partitions = 0
+        # One that is added while we run has a backlog too, but none that a group has read.
+        self._first_seen_partitions = 0
         self._announced: set[int] = set()
         self.metadata = CommitMetadata(None, None)
 
     def usable(self, stored: Mapping[int, Committed]) -> dict[int, Position]:
         """Of all the group's commits on the topic, those that a partition can start from."""
         topic = self._topic
+        self._first_seen_partitions = self._first_seen_partitions or len(topic.leaders)
         was_replaced = topic.recreations != self._recreations
         metadata = {number: CommitMetadata.read(each.metadata) for number, each in stored.items()}
         positions = {}
@@ -74,8 +77,21 @@ class OffsetReset:
         chosen |= await self._list(from_end, offsets.LATEST)
         # Before the commit, whose answer may be lost: the next try would find nothing amiss.
         if chosen.keys() != self._announced:
+            new = [n for n in from_start if n < self._first_seen_partitions and n not in vanished]
+            ends = await self._list([] if self._is_replaced else new, offsets.LATEST)
             self._announced = {*chosen}
             self._announce(chosen, vanished, listener)
+            if (backlog := sum(end.offset - chosen[n].offset for n, end in ends.items())) > 0:
+                logger.warning(
+                    "a new group is about to read the topic's backlog",
+                    group=self._config.group,
+                    topic=self._config.topic,
+                    partitions=sorted(ends),
+                    backlog=backlog,
+                    hint="if the pipeline, streamlet or inlet was renamed, these records are "
+                    "repeats: set FLOW_INLET_<PORT>_GROUP to the old group to go on from its "
+                    "offsets",
+                )
         return chosen
 
     def started(self) -> None:

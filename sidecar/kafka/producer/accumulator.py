@@ -2,12 +2,14 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from itertools import islice
 from typing import NamedTuple
 
-from sidecar.kafka.protocol.errors import KafkaError
+from sidecar.kafka.protocol.errors import BAD_RECORDS, BrokerError, KafkaError
 from sidecar.records import Columns, encode_batch, split_by_size
 
 # A broker remembers a producer's last five batches, and knows a repeat of no earlier one.
@@ -34,6 +36,11 @@ class Refusal(NamedTuple):
     offset: int | None
 
 
+def earliest(refusals: Iterable[Refusal]) -> Refusal:
+    """The one that names the lowest offset, so that each retry names the same record."""
+    return min(refusals, key=lambda each: (each.offset is None, each.offset or 0))
+
+
 class Send:
     """Some records, on their way as parts to any number of partitions."""
 
@@ -51,7 +58,7 @@ class Send:
             return
         if self._refusals:
             unconfirmed = Columns.concat([each.unconfirmed for each in self._refusals])
-            refusal = self._refusals[-1]._replace(unconfirmed=unconfirmed)
+            refusal = earliest(self._refusals)._replace(unconfirmed=unconfirmed)
         self.done.set_result(refusal)
 
 
@@ -170,10 +177,11 @@ class Accumulator:
         else:
             self.producer = self.producer._replace(epoch=self.producer.epoch + 1)
 
-    def refuse(self, error: KafkaError, *, split_to: int | None) -> None:
+    def refuse(self, error: BrokerError, *, split_to: int | None, index: int | None = None) -> None:
         """Narrow the oldest batch down, and hand back only the send that is to blame.
 
-        `split_to` is for a batch that was too large: the size that may fit.
+        `split_to` is for a batch that was too large: the size that may fit. `index` is of the
+        record that the broker named.
         """
         parts = self.sealed[0].parts
         self.start_new_epoch()
@@ -184,13 +192,17 @@ class Accumulator:
         elif split_to is not None and len(records) > 1:
             self._split_waiting(split_to)
         else:
-            offset = records.offset_at(0) if len(records) == 1 else -1
+            offset, index = None, 0 if len(records) == 1 else index
+            if index is not None and 0 <= index < len(records):
+                offset = records.source_at(index)
+                if error.code in BAD_RECORDS and records.timestamp_at(index) >= 0:
+                    error = _with_timestamp(error, records.timestamp_at(index))
             # Its later parts go back with it, or they would overtake.
             self._hand_back([part for part in self._waiting if part.send is send], error, offset)
 
     def refuse_all(self, error: KafkaError) -> None:
         self.start_new_epoch()
-        self._hand_back(list(self._waiting), error, -1)
+        self._hand_back(list(self._waiting), error, None)
 
     def _seal(self, max_bytes: int, now_ms: int) -> None:
         assert self.producer is not None
@@ -219,8 +231,16 @@ class Accumulator:
             for records in split_by_size(part.records, max_bytes):
                 self.add(Part(part.send, records))
 
-    def _hand_back(self, parts: list[Part], error: KafkaError, offset: int) -> None:
+    def _hand_back(self, parts: list[Part], error: KafkaError, offset: int | None) -> None:
         leaving = set(parts)
         self._waiting = deque(part for part in self._waiting if part not in leaving)
         for part in parts:
-            part.send.finish_part(Refusal(error, part.records, offset if offset >= 0 else None))
+            part.send.finish_part(Refusal(error, part.records, offset))
+
+
+def _with_timestamp(error: BrokerError, timestamp: int) -> BrokerError:
+    when = str(timestamp)
+    # One that is in nanoseconds by mistake is past any date.
+    with suppress(ValueError, OverflowError, OSError):
+        when += f" ({datetime.fromtimestamp(timestamp // 1000, UTC):%Y-%m-%dT%H:%M:%SZ})"
+    return BrokerError(error.code, f"{error}; the record's timestamp is {when}")

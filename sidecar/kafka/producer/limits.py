@@ -22,7 +22,7 @@ _USUAL_BATCH_BYTES = 1024 * 1024 + 12
 _USUAL_REQUEST_BYTES = 4 * 1024 * 1024
 # Each refusal is a line in the broker's audit log.
 _ASK_AGAIN_AFTER_REFUSAL = 300.0
-_SETTINGS = ("max.message.bytes", "cleanup.policy")
+_SETTINGS = ("max.message.bytes", "cleanup.policy", "retention.ms", "message.timestamp.type")
 
 
 class Oversized(NamedTuple):
@@ -49,6 +49,8 @@ class Limits:
             min(config.max_request_bytes or sys.maxsize, _USUAL_REQUEST_BYTES) - self._overhead
         )
         self.is_compacted = False
+        # None unless the topic deletes records by the timestamps that we give them.
+        self.retention_ms: int | None = None
         self.asked = asyncio.Event()
 
     async def run(self) -> None:
@@ -75,7 +77,7 @@ class Limits:
         limit, config = self._max_bytes, self._config
         for part in split_by_size(records, limit):
             if part.nbytes > limit and (size := self._encoded_size(part)) > limit:
-                offset = part.offset_at(0) if part.offset_at(0) >= 0 else None
+                offset = part.source_at(0)
                 if limit == self._topic_max_bytes:
                     return Oversized(size, f"max.message.bytes of {config.topic}", limit, offset)
                 whole = config.max_request_bytes or 0
@@ -97,12 +99,13 @@ class Limits:
                 error, UnsupportedVersion
             ):
                 # What was known before could hold up records that the topic now takes.
-                self._topic_max_bytes, self.is_compacted = None, False
+                self._topic_max_bytes, self.is_compacted, self.retention_ms = None, False, None
                 return False
         else:
             limit = settings.get("max.message.bytes", "")
             self._topic_max_bytes = int(limit) if limit.isdigit() else None
             self.is_compacted = "compact" in settings.get("cleanup.policy", "")
+            self.retention_ms = _retention_ms(settings)
             self._fitting_bytes = _USUAL_BATCH_BYTES
         return True
 
@@ -123,3 +126,11 @@ class Limits:
             now_ms=0,
         )
         return len(batch)
+
+
+def _retention_ms(settings: dict[str, str]) -> int | None:
+    deletes = "delete" in settings.get("cleanup.policy", "delete")
+    restamps = settings.get("message.timestamp.type") == "LogAppendTime"
+    # -1 is for ever.
+    retention = settings.get("retention.ms", "")
+    return int(retention) if deletes and not restamps and retention.isdigit() else None

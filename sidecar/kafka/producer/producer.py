@@ -24,14 +24,17 @@ from sidecar.kafka.producer.limits import Limits
 from sidecar.kafka.protocol import errors
 from sidecar.kafka.protocol.errors import BrokerError, Disconnected, ErrorCode, KafkaError
 from sidecar.records import Columns, split_by_partition, split_by_size
+from sidecar.records.layout import BatchHeader
 
 if TYPE_CHECKING:
-    from kio.schema.produce.v7 import ProduceResponse
+    from kio.schema.produce.v8 import ProduceResponse
 
 # While a request is out, less than a full batch waits so long for company.
 _LINGER_WHILE_BUSY = 0.05
 # Some services hang up on a request of about this size.
 _LARGE_REQUEST_BYTES = 1_000_000
+# Records are near expiry once they have used this much of the topic's retention.
+_NEAR_EXPIRY = 0.9
 
 
 class _Request(NamedTuple):
@@ -48,6 +51,8 @@ class Producer:
         self.client_id = ClientId(config.client_id)
         self.topic = client.topic(config.topic)
         self.limits = Limits(client, self.client_id, config)
+        # Told of each written batch that is near expiry: its count, age and retention in seconds.
+        self.on_near_expiry: Callable[[int, float, float], None] | None = None
         self._client = client
         self._config = config
         # Longer than the broker's own deadline for its replicas, so that it can say what is wrong.
@@ -246,13 +251,24 @@ class Producer:
             if error is not None:
                 self._no_answer(accumulator, request, error)
             elif code := codes.get(number, ErrorCode.unknown_server_error):
-                self._not_written(number, accumulator, code)
+                index = requests.first_refused(request.answer.result(), number)
+                self._not_written(number, accumulator, code, index)
             else:
+                self._check_expiry(accumulator.sealed[0].data)
                 accumulator.confirm(now)
             if not accumulator.in_flight:
                 accumulator.withdraw_cancelled()
             if not accumulator:
                 del self._loaded[number]
+
+    def _check_expiry(self, batch: bytes) -> None:
+        """Retention goes by a segment's newest timestamp, so a batch lasts as its newest does."""
+        if self.on_near_expiry is None or self.limits.retention_ms is None:
+            return
+        header, retention = BatchHeader.read(batch), self.limits.retention_ms / 1000
+        age = self._client.environment.wall_clock() - header.max_timestamp / 1000
+        if age > retention * _NEAR_EXPIRY:
+            self.on_near_expiry(header.record_count, age, retention)
 
     def _no_answer(self, accumulator: Accumulator, request: _Request, error: KafkaError) -> None:
         is_first = not accumulator.sealed[0].may_be_written
@@ -268,7 +284,9 @@ class Producer:
                 )
             self._back_off(accumulator, error)
 
-    def _not_written(self, number: int, accumulator: Accumulator, code: ErrorCode) -> None:
+    def _not_written(
+        self, number: int, accumulator: Accumulator, code: ErrorCode, index: int | None
+    ) -> None:
         error = errors.from_code(code, f"cannot write to partition {number} of {self.topic.name}")
         batch = accumulator.sealed[0]
         if code in errors.TOO_LARGE:
@@ -278,7 +296,7 @@ class Producer:
             accumulator.refuse(error, split_to=self.limits.batch_bytes)
         elif code in errors.BAD_RECORDS or (code in errors.REFUSED and not batch.may_be_written):
             # An ACL that went after an attempt with no answer says nothing of that attempt.
-            accumulator.refuse(error, split_to=None)
+            accumulator.refuse(error, split_to=None, index=index)
         elif code in errors.SEQUENCE_LOST:
             accumulator.start_new_epoch(new_id=batch.sequence == 0)
             self._back_off(accumulator, error)

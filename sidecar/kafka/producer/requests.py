@@ -12,7 +12,7 @@ from sidecar.kafka.protocol.apis import Fields
 from sidecar.kafka.protocol.errors import ErrorCode, raise_for
 
 if TYPE_CHECKING:
-    from kio.schema.produce.v7 import ProduceResponse
+    from kio.schema.produce.v8 import ProduceResponse
 
 _ALL_REPLICAS = -1
 # The frame's size, the header and the request's own fields, less the client id and the topic.
@@ -55,3 +55,15 @@ def error_codes(response: "ProduceResponse") -> dict[int, ErrorCode]:
         for topic in response.responses
         for each in topic.partition_responses
     }
+
+
+def first_refused(response: "ProduceResponse", partition: int) -> int | None:
+    """The index in its batch of the first record at fault, if the broker names any (KIP-467)."""
+    indexes = [
+        error.batch_index
+        for topic in response.responses
+        for each in topic.partition_responses
+        if each.index == partition
+        for error in getattr(each, "record_errors", ())
+    ]
+    return min(indexes, default=None)

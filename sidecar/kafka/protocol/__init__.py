@@ -1,1 +1,1 @@
-"""Kafka's wire protocol: versions, framing and errors."""
+"""Kafka's protocol: versions, framing and errors."""

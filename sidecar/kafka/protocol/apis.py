@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from kio.schema.offset_commit.v7 import OffsetCommitResponse
     from kio.schema.offset_fetch.v7 import OffsetFetchResponse
     from kio.schema.offset_for_leader_epoch.v3 import OffsetForLeaderEpochResponse
-    from kio.schema.produce.v7 import ProduceResponse
+    from kio.schema.produce.v8 import ProduceResponse
     from kio.schema.sync_group.v3 import SyncGroupResponse
 
 Fields = SimpleNamespace
@@ -105,7 +105,8 @@ def _title(name: str) -> str:
     return name.title().replace("_", "")
 
 
-PRODUCE: "Api[ProduceResponse]" = Api("produce", 0, 3, 7, 6, "produce")
+# From version 8 a refusal names the records at fault (KIP-467).
+PRODUCE: "Api[ProduceResponse]" = Api("produce", 0, 3, 8, 6, "produce")
 FETCH: "Api[FetchResponse]" = Api("fetch", 1, 4, 11, 8, "fetch")
 LIST_OFFSETS: "Api[ListOffsetsResponse]" = Api("list_offsets", 2, 2, 5, 3)
 # Topic ids came in version 10.
