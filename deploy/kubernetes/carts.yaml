@@ -40,7 +40,7 @@ subjects:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: carts-topics-001fdd77
+  name: carts-topics-a959e7ef
   labels:
     app.kubernetes.io/component: topics
     app.kubernetes.io/part-of: carts
@@ -62,6 +62,7 @@ spec:
         fsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
+      serviceAccountName: carts-sidecar
       restartPolicy: Never
       containers:
       - name: create-topics

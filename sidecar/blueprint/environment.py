@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from sidecar.blueprint.model import Pipeline, SecretKey, Streamlet, Topic
+from sidecar.blueprint.model import Pipeline, PortPath, SecretKey, Streamlet, Topic
 from sidecar.config import Settings, load_settings
 from sidecar.config.variables import (
     Side,
@@ -15,7 +15,10 @@ from sidecar.config.variables import (
 )
 from sidecar.descriptor import DEFAULT_FORMATS
 
-_SECURITY_VARIABLE = re.compile(r"FLOW_(?!PARAM_)(\w+_)?KAFKA_(SECURITY|SASL|SSL|HTTPS)_\w+")
+_SECURITY_PROPERTY = r"KAFKA_(?:SECURITY|SASL|SSL|HTTPS)_\w+?"
+_SECURITY_VARIABLE = re.compile(rf"FLOW_(?!PARAM_)(\w+_)?{_SECURITY_PROPERTY}")
+_CREDENTIAL = f"{_SECURITY_PROPERTY}|CONNECTION_CONFIG"
+_INSTANCE_ID_VARIABLE = re.compile(r"FLOW_(INLET_\w+_)?KAFKA_GROUP_INSTANCE_ID")
 
 
 def sidecar_environment(
@@ -23,8 +26,8 @@ def sidecar_environment(
 ) -> dict[str, str]:
     """The variables for one streamlet's sidecar, less those that `cluster_variables` lists.
 
-    With `brokers`, every topic is there instead, and the blueprint's ways of connecting and
-    signing in are left out, because they were meant for other brokers.
+    With `brokers`, every topic is there instead, and the blueprint's connection and
+    authentication settings are left out, because they were meant for other brokers.
     """
     streamlet = pipeline.streamlets[name]
     variables = {"FLOW_PIPELINE": pipeline.name, "FLOW_STREAMLET": name}
@@ -82,6 +85,36 @@ def sidecar_settings(pipeline: Pipeline, name: str) -> Settings:
     variables = sidecar_environment(pipeline, name, brokers="unknown:9092")
     descriptor = pipeline.streamlets[name].descriptor
     return load_settings(variables, descriptor=descriptor, open_secrets=False)[0]
+
+
+def fixed_instance_id(pipeline: Pipeline, name: str) -> str | None:
+    """Why the streamlet cannot have a second replica, if it cannot."""
+    variables = {k for k, text in sidecar_environment(pipeline, name).items() if text.strip()}
+    variables.update(pipeline.streamlets[name].sidecar_container.secrets)
+    if not any(map(_INSTANCE_ID_VARIABLE.fullmatch, variables)):
+        return None
+    return (
+        "all its replicas have the same group.instance.id, so all but one are fenced; "
+        "remove the property, or run one replica"
+    )
+
+
+def port_credentials(pipeline: Pipeline, side: Side, path: PortPath) -> dict[str, str | SecretKey]:
+    """How a port authenticates, its cluster's Secret aside, as variables for a tool."""
+    given: dict[str, str | SecretKey] = {
+        **sidecar_environment(pipeline, path.streamlet),
+        **pipeline.streamlets[path.streamlet].sidecar_container.secrets,
+    }
+    # A cloud's library or a token provider may read any variable that is not the sidecar's.
+    found = {k: v for k, v in given.items() if not k.startswith(("FLOW_", "OTEL_"))}
+    for prefix in ("FLOW_", port_variable(side, path.port, "")):
+        for name, value in given.items():
+            if match := re.fullmatch(rf"{prefix}({_CREDENTIAL})(_FILE)?", name):
+                # The port's own replaces the shared one, whichever of them names a file.
+                found.pop(f"FLOW_{match[1]}", None)
+                found.pop(f"FLOW_{match[1]}_FILE", None)
+                found[f"FLOW_{name.removeprefix(prefix)}"] = value
+    return found
 
 
 def _ports(pipeline: Pipeline, streamlet: Streamlet) -> Iterator[tuple[Side, str, Topic]]:

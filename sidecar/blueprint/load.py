@@ -1,10 +1,11 @@
 """Verification from start to end. It reads files and nothing else."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from sidecar.blueprint.descriptors import read_descriptors
-from sidecar.blueprint.environment import sidecar_settings
+from sidecar.blueprint.environment import fixed_instance_id, sidecar_settings
 from sidecar.blueprint.model import Pipeline, Topic
 from sidecar.blueprint.problems import BlueprintError, Report
 from sidecar.blueprint.sources import KNOWN_FORMATS, Sources, read_sources
@@ -52,12 +53,14 @@ def load_pipeline(
         formats=sources.formats,
         streamlets=streamlets,
         topics=topics,
-        notes=tuple(report.notes),
     )
     if not report.problems:
         _check_settings_together(pipeline, sources, report)
     report.raise_problems()
-    return pipeline
+    for name, streamlet in streamlets.items():
+        if streamlet.asks_for_replicas and (why := fixed_instance_id(pipeline, name)):
+            report.note(sources.streamlets[name].place, why)
+    return replace(pipeline, notes=tuple(report.notes))
 
 
 def load_topics(blueprint: Path, confs: Sequence[Path] = ()) -> Mapping[str, Topic]:

@@ -80,6 +80,13 @@ class Streamlet:
     target_lag: int | None = None
     keda_authentication: str | None = None
 
+    @property
+    def asks_for_replicas(self) -> bool:
+        """Whether `replicas` or `autoscale` asks for more than one."""
+        if self.max_replicas is not None:
+            return self.max_replicas > 1
+        return self.replicas > 1 or bool(self.target_lag or self.keda_authentication)
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Pipeline:

@@ -65,7 +65,9 @@ def connect(
     for name, descriptor in descriptors.items():
         _check_loose_ports(name, descriptor, bound[name], sources.streamlets[name].place, report)
     for same in _one_in_kafka(topics):
-        _check_contracts([end for topic in same for end in ends[topic.id]], report)
+        on_topic = [end for topic in same for end in ends[topic.id]]
+        _check_contracts(on_topic, report)
+        _check_loops(on_topic, report)
         _check_creation(same, sources, report)
     return bound
 
@@ -89,6 +91,8 @@ def _why_not(path: PortPath, role: str, ports: _Ports) -> str:
 def _check_loose_ports(
     name: str, descriptor: Descriptor, bound: Mapping[str, str], place: Place, report: Report
 ) -> None:
+    if not descriptor.inlets:
+        report.note(place, f"{name!r} has no inlet, so it gets no records and is never ready")
     for inlet in descriptor.inlets:
         if inlet.name not in bound:
             report.refuse(place, f"the inlet '{name}.{inlet.name}' is on no topic")
@@ -129,6 +133,14 @@ def _check_contracts(ends: list[_End], report: Report) -> None:
         if end.contract != ends[0].contract:
             message = f"{ends[0]} is not compatible with {end}."
             report.problems.append(Problem(*end.place, message, own_line=True))
+
+
+def _check_loops(ends: list[_End], report: Report) -> None:
+    inlets = {end.path.streamlet: end.path for end in ends if not end.is_producer}
+    for end in ends:
+        if end.is_producer and (inlet := inlets.get(end.path.streamlet)):
+            message = f"'{end.path}' writes what '{inlet}' reads, so every emit comes back as input"
+            report.note(end.place, message)
 
 
 def _check_creation(same: list[Topic], sources: Sources, report: Report) -> None:

@@ -81,7 +81,7 @@ def _sasl(values: Values, report: Report) -> Sasl | None:
             )
         return None
     fields = values.fields_of(Sasl)
-    # A port's own way of signing in replaces the shared one, rather than mixing with it.
+    # A port's own authentication replaces the shared one, rather than mixing with it.
     for name in _ALSO_IN_JAAS:
         if values.rank(name) < values.rank("jaas_config"):
             fields.pop(name, None)

@@ -14,7 +14,8 @@ from sidecar.text.units import format_duration, format_size, parse_duration, par
 INT32_MAX = 2**31 - 1
 
 _HOST = r"\[(?P<ipv6>[0-9A-Fa-f:.]+(?:%\w+)?)\]|(?P<name>(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?)"
-_SERVER = re.compile(rf"(?:[A-Za-z_]+://)?(?:{_HOST})(?::(?P<port>[0-9]{{1,5}}))?", re.ASCII)
+# Test containers give a URL. Its scheme is a listener's name, so it says nothing of security.
+_SERVER = re.compile(rf"(?:[\w+.-]+://)?(?:{_HOST})(?::(?P<port>[0-9]{{1,5}}))?/*", re.ASCII)
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +110,7 @@ def _show_servers(servers: tuple[tuple[str, int], ...]) -> str:
 def _process_address(text: str) -> str:
     if not re.fullmatch(r"unix:.+", text):
         _server(text)
-        if "://" in text:
+        if "/" in text:
             raise ValueError
     return text
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from sidecar.config.kinds import INT32_MAX
 from sidecar.config.layers import Values
 from sidecar.config.problems import Report
-from sidecar.config.settings import MESSAGE_ENVELOPE_BYTES, Inlet, Settings
+from sidecar.config.settings import MESSAGE_ENVELOPE_BYTES, MIB, Inlet, Settings
 from sidecar.text.units import format_duration, format_size
 
 _LONGEST = INT32_MAX // 1000
@@ -39,6 +39,17 @@ def fit_sizes(settings: Settings, values: Values, report: Report) -> Settings:
         buffer_max_bytes=buffer,
         decompress_max_bytes=values.get("decompress_max_bytes", buffer),
         emits_max_bytes=values.get("emits_max_bytes", max(settings.emits_max_bytes, record)),
+    )
+
+
+def memory_limit(settings: Settings) -> int:
+    """The bytes that the process stays under. "Memory" in docs/delivery.md says why."""
+    return (
+        96 * MIB
+        + 2 * settings.buffer_max_bytes
+        + 4 * settings.emits_max_bytes
+        + 2 * settings.decompress_max_bytes
+        + 8 * settings.message_max_bytes
     )
 
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 from sidecar.config import connection
@@ -90,6 +91,10 @@ def _read_descriptor(path: Path, early: Values, report: Report) -> Descriptor | 
         for problem in error.problems:
             report.problem(f"{origin}: {problem}")
         return None
+
+
+def _brokers(port: Inlet | Outlet) -> set[tuple[str, int]]:
+    return {(host.lower(), number) for host, number in port.connection.bootstrap_servers}
 
 
 class _Loader:
@@ -231,6 +236,12 @@ class _Loader:
                 report.problem(
                     f"{port_variable('inlet', inlet.name, 'group')}: the inlets {first} and "
                     f"{inlet.name} read one topic in one group, so each would miss records"
+                )
+        for inlet, outlet in product(settings.inlets, settings.outlets):
+            if inlet.topic == outlet.topic and _brokers(inlet) & _brokers(outlet):
+                report.warn(
+                    f"{port_variable('outlet', outlet.name, 'topic')}: the inlet {inlet.name} "
+                    f"reads {inlet.topic} too, so every emit comes back as input"
                 )
         local = (f"{host}:{settings.metrics_port}" for host in ("127.0.0.1", "localhost"))
         if settings.process_address in local and settings.metrics_host in (None, "127.0.0.1"):

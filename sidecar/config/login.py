@@ -1,4 +1,4 @@
-"""Who to sign in as right now: SASL's settings, with their files and JAAS options read."""
+"""Who to authenticate as right now: SASL's settings, with their files and JAAS options read."""
 
 import pkgutil
 import re

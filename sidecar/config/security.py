@@ -1,4 +1,4 @@
-"""How a connection is encrypted, and who it signs in as.
+"""How a connection is encrypted, and who it authenticates as.
 
 These say where each secret is, rather than what it is, so that a rotated file can be read again.
 """

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from sidecar.blueprint import Pipeline, Streamlet, sidecar_environment
-from sidecar.blueprint.environment import sidecar_settings
+from sidecar.blueprint.environment import fixed_instance_id, sidecar_settings
 from sidecar.blueprint.spelling import Names
 from sidecar.config import is_secret
 from sidecar.descriptor import to_json
@@ -27,6 +27,16 @@ def problems(pipeline: Pipeline, options: Options) -> list[str]:
             found.append(f"the streamlet {name!r} has no image; add --image {name}=REF")
         found += (f"{name}: {problem}" for problem in _streamlet_problems(pipeline, streamlet))
     return found
+
+
+def notes(pipeline: Pipeline, options: Options) -> list[str]:
+    """What `flow verify` cannot know: KEDA also scales a streamlet with no `autoscale` block."""
+    return [
+        f"--keda scales {name!r}, but {why}"
+        for name, streamlet in pipeline.streamlets.items()
+        if options.keda and not (streamlet.asks_for_replicas or streamlet.max_replicas)
+        if (why := fixed_instance_id(pipeline, name))
+    ]
 
 
 def _streamlet_problems(pipeline: Pipeline, streamlet: Streamlet) -> Iterator[str]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from sidecar.blueprint import Pipeline, Streamlet, cluster_variables, sidecar_environment
 from sidecar.blueprint.environment import sidecar_settings
+from sidecar.config.limits import memory_limit
 from sidecar.config.settings import MIB, Settings
 from sidecar.descriptor import to_json
 from sidecar.manifests import parts
@@ -144,12 +145,11 @@ def _sidecar_container(
 
 
 def _sidecar_resources(settings: Settings) -> dict[str, str]:
-    """The memory limit follows the buffer, so that a larger buffer is not a way to be killed."""
-    buffer = math.ceil(settings.buffer_max_bytes / MIB)
+    """The memory limit follows the size limits, so that raising one is not a way to be killed."""
     return {
         "requests.cpu": "100m",
-        "requests.memory": f"{64 + buffer}Mi",
-        "limits.memory": f"{256 + 4 * buffer}Mi",
+        "requests.memory": f"{64 + math.ceil(settings.buffer_max_bytes / MIB)}Mi",
+        "limits.memory": f"{math.ceil(memory_limit(settings) / MIB)}Mi",
     }
 
 

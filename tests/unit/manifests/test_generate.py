@@ -1,11 +1,12 @@
 import os
+import re
 import subprocess
 from pathlib import Path
 
 import pytest
 
 from sidecar.blueprint import sidecar_environment
-from sidecar.config import load_settings
+from sidecar.config import load_connection, load_settings
 from tests.support.blueprints import BLUEPRINT, ROUTER, Project
 from tests.support.kubernetes import containers, environment, find, generate, pod_of
 from tests.support.processes import FLOW
@@ -97,6 +98,58 @@ def test_the_pod_follows_the_sidecars_settings(tmp_path):
     assert own["streamlet"]["livenessProbe"]["httpGet"] == {"path": "/streamletz", "port": 2052}
     # The sidecar starts only after the streamlet's startup probe, so that one would never pass.
     assert "startupProbe" not in own["streamlet"]
+
+
+@pytest.mark.parametrize(
+    "chosen",
+    [
+        "",
+        "buffer-max-bytes = 16 MiB",
+        "record-max-bytes = 100 MiB",
+        "emits-max-bytes = 1000001, decompress-max-bytes = 7 MiB, message-max-bytes = 11 MiB",
+    ],
+)
+def test_the_memory_limit_is_the_formula_in_the_docs(tmp_path, chosen):
+    sidecar = containers(router(tmp_path, f"sidecar {{ {chosen} }}"))["sidecar"]
+    settings, _ = load_settings(environment(sidecar, SECRETS), descriptor=ROUTER)
+    page = (DEPLOY.parents[1] / "docs/delivery.md").read_text()
+    base, *terms = page.partition("## Memory")[2].split("```")[1].split("+")
+    total = int(base.strip().removesuffix(" MiB")) * 2**20
+    for term in terms:
+        factor, name = re.fullmatch(r"(\d+) . FLOW_(\w+)", term.strip()).groups()
+        total += int(factor) * getattr(settings, name.lower())
+    assert sidecar["resources"]["limits"]["memory"] == f"{-(-total // 2**20)}Mi"
+
+
+def test_an_outlet_s_timestamp_setting_reaches_its_sidecar(tmp_path):
+    sidecar = containers(router(tmp_path, "sidecar.outlets.valid.timestamp = now"))["sidecar"]
+    settings, _ = load_settings(environment(sidecar, SECRETS), descriptor=ROUTER)
+    assert settings.outlets[0].timestamp == "now"
+
+
+@pytest.mark.parametrize(
+    ("streamlet", "variable"),
+    [
+        ("router", "FLOW_KAFKA_SASL_PASSWORD"),
+        ("router", "FLOW_OUTLET_VALID_KAFKA_SASL_PASSWORD"),
+        ("sink", "FLOW_INLET_IN_KAFKA_SASL_PASSWORD"),
+    ],
+)
+def test_the_job_authenticates_as_a_sidecar_of_its_topic_does(tmp_path, streamlet, variable):
+    conf = f"""flow.streamlets.{streamlet}.sidecar {{
+        kafka {{ security.protocol = SASL_PLAINTEXT, sasl.mechanism = PLAIN, sasl.username = me }}
+        secrets {{ {variable} = "db/password", AWS_SECRET_ACCESS_KEY = "db/password" }}
+        secrets {{ OTEL_EXPORTER_OTLP_HEADERS = "absent/a", FLOW_PARAM_LABEL = "absent/b" }}
+    }}
+    flow.streamlets.router.sidecar.secrets.FLOW_INLET_IN_KAFKA_SASL_PASSWORD = "absent/c"
+    """
+    objects = generate(Project(tmp_path, "", conf))
+    job = find(objects, "Job")
+    assert pod_of(job)["serviceAccountName"] == find(objects, "ServiceAccount")["metadata"]["name"]
+    variables = environment(containers(job)["create-topics"], SECRETS)
+    sasl = load_connection(variables, "job").security.sasl
+    assert (sasl.username.text(), sasl.password.text()) == ("me", "hunter2")
+    assert variables["AWS_SECRET_ACCESS_KEY"] == "hunter2"
 
 
 def test_a_default_resource_gives_way_to_a_chosen_one(tmp_path):

@@ -25,7 +25,9 @@ def test_the_blueprint_deploys_with_every_override(tmp_path):
     assert find(objects, "ScaledObject", "invoicer")["spec"]["maxReplicaCount"] == 6
     assert project.flow("verify").output == "verified: 2 streamlets, 4 topics\n"
     [secret] = map(yaml.safe_load, examples("deployment.md", "yaml"))
-    assert secret["metadata"]["name"] in str(find(objects, "Job"))
+    routers, invoicers = (str(each) for each in objects if each["kind"] == "Job")
+    assert secret["metadata"]["name"] in invoicers
+    assert "router-kafka" in routers and "router-kafka" not in invoicers
 
 
 def test_the_descriptor_is_valid(tmp_path):
