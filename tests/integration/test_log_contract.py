@@ -112,21 +112,21 @@ async def test_the_group(cluster):
     cluster.produce(3)
     cluster.delete_before(1)
     async with joined(cluster) as first:
-        _, epoch, starts = await first.hears("assigned")
+        _, epoch, starts, _ = await first.hears("assigned")
         epochs = dict.fromkeys(starts, epoch)
         assert starts == cluster.committed() == {0: 1, 1: 0}
         async with joined(cluster) as second:
             # Only the partition that moves is drained, and a commit still counts meanwhile.
             assert await first.hears("drain") == [[1]]
-            await first.log.commit("in", {1: 7}, epochs)
+            await first.log.commit("in", {1: 7}, epochs, {})
             first.may_let_go.set()
             assert await first.hears("revoked") == ["in", [1]]
             assert (await second.hears("assigned"))[2] == {1: 7}
-            await first.log.commit("in", {0: 2, 1: 9}, epochs)
+            await first.log.commit("in", {0: 2, 1: 9}, epochs, {})
             assert cluster.committed() == {0: 2, 1: 7}
         assert (await first.hears("assigned"))[2] == {1: 7}
         # It is ours again, but not without a break.
-        await first.log.commit("in", {1: 9}, epochs)
+        await first.log.commit("in", {1: 9}, epochs, {})
         assert cluster.committed() == {0: 2, 1: 7}
 
 
