@@ -53,7 +53,7 @@ class Clusters:
 def split_brokers(text: str) -> frozenset[str]:
     """Each as `host:port`, in one spelling."""
     # A scheme and anything before an @ are no part of the address, and the latter may be secret.
-    hosts = (re.sub(r".*(://|@)", "", part) for part in re.split(r"[\s,]+", text.lower()))
+    hosts = (re.sub(r".*(://|@)|/+$", "", part) for part in re.split(r"[\s,]+", text.lower()))
     return frozenset(
         host if re.search(r":\d+$", host) else f"{host}:9092" for host in hosts if host
     )

@@ -96,7 +96,8 @@ SETTINGS = (
     Option("log-format", kinds.choice("auto", "json", "console", text="console"),
            "`json` or `console`. `auto` is JSON unless on a terminal."),
     Option("kernel", kinds.choice("auto", "compiled", "python"),
-           "`python` handles records without the compiled kernel.", "`auto`"),
+           "If the compiled kernel is missing, `compiled` exits 2 and `auto` warns. `python` runs "
+           "without it, many times slower.", "`auto`"),
 )
 
 # `FLOW_<NAME>` sets these for every port, and a port can set its own.

@@ -1,4 +1,4 @@
-"""Where the registry is and how to sign in, from the `FLOW_REGISTRY_` variables."""
+"""Where the registry is and how to authenticate, from the `FLOW_REGISTRY_` variables."""
 
 import os
 import re

@@ -1,5 +1,6 @@
 """Everything about a run that its seed decides beforehand: settings, input and faults."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -121,6 +122,9 @@ class Scenario:
         self.newest = self._choose_versions()
         self.has_static_members = not self.newest and random.random() < 0.1
         self.settings = self._choose_settings()
+        if self._emit_counts == (1, 0, 2) and self.settings.buffer_max_bytes == 4096:
+            # One record's emits can then outgrow the whole buffer.
+            self._emit_counts = (1, 0, 8)
 
         # By source: each readable record by its offset, and when it arrives.
         self.records = {source: {} for source in self.sources}
@@ -162,9 +166,13 @@ class Scenario:
         return self._batch_time + self._record_time * records
 
     def _choose_versions(self):
-        """Now and then the brokers are old. Those have no epochs to tell a truncation by."""
-        random = self._random
-        if random.random() < 0.85 or any(x.kind == "unclean election" for x in self.troubles):
+        """Now and then the brokers are old.
+
+        Those have no epochs, to tell a truncation by, or a deposed leader whom another confirms.
+        """
+        random, kinds = self._random, Counter(each.kind for each in self.troubles)
+        two_are_behind = kinds["cut-off broker"] >= (1 if kinds["stale metadata"] else 2)
+        if random.random() < 0.85 or kinds["unclean election"] or two_are_behind:
             return {}
         return {api.name: random.randint(api.oldest, api.newest) for api in _APIS}
 

@@ -151,12 +151,12 @@ def hold_every_emit(real, self, lane, flight, now):
     return Room.HOLD
 
 
-@plant(Rule.LOST, Lane, "defer")
+@plant(Rule.LOST, Lane, "defer", first_seed=37)
 def commit_a_batch_whose_emits_were_dropped(real, self, flight, now):
     self.acknowledge(flight, {}, now)
 
 
-@plant(Rule.LOST, machine, "cut_batch")
+@plant(Rule.LOST, machine, "cut_batch", first_seed=30)
 def skip_the_records_before_the_named_one_too(real, lane, max_bytes, may_open):
     span, cut = real(lane, max_bytes, may_open=may_open)
     if span.count and lane.skips.next_from(span.start) == span.end:
@@ -164,12 +164,12 @@ def skip_the_records_before_the_named_one_too(real, lane, max_bytes, may_open):
     return span, cut
 
 
-@plant(Rule.NOT_SKIPPED, Machine, "assigned")
+@plant(Rule.NOT_SKIPPED, Machine, "assigned", first_seed=18422)
 def forget_skips_in_a_rebalance(real, self, inlet, epoch, committed, skips):
     real(self, inlet, epoch, committed, {})
 
 
-@plant(watch.SKIPPED, LaneSkips, "is_the_record")
+@plant(watch.SKIPPED, LaneSkips, "is_the_record", first_seed=5606)
 def skip_whatever_has_the_offset(real, self, offset, timestamp):
     return True
 

@@ -1,4 +1,4 @@
-"""What each new connection signs in with, read afresh so that rotation needs no restart."""
+"""What each new connection authenticates with, read afresh so that rotation needs no restart."""
 
 import asyncio
 import inspect
