@@ -146,7 +146,7 @@ def drain_without_a_deadline(real, self, now):
     real(self, now + 1000)
 
 
-@plant(watch.TOO_MANY_BYTES, Budget, "room_for_emits")
+@plant(watch.TOO_MANY_BYTES, Budget, "room_for_emits", first_seed=130)
 def hold_every_emit(real, self, lane, flight, now):
     return Room.HOLD
 

@@ -10,7 +10,7 @@ from sidecar.delivery.events import (
     StallCleared,
 )
 from sidecar.delivery.policy import UNANSWERED_STALL
-from sidecar.delivery.types import Partition
+from sidecar.delivery.types import Partition, Reason
 from sidecar.runtime import events
 from tests.support.history import Fault
 
@@ -77,7 +77,7 @@ class Watch:
             case StallBegan(partition, stall):
                 self._note_commits()
                 self._stalled_at[partition] = stall.committed
-                if not world.has_had_trouble(partition):
+                if not (world.has_had_trouble(partition) or self._is_crowded_out(partition, stall)):
                     self._complain(WRONG_STALL, f"{partition} has had no fault, yet {stall}")
             case StallCleared(partition):
                 lane = self._lane(partition)
@@ -100,6 +100,9 @@ class Watch:
         for lane in self._lanes.values():
             partition, stall = lane.partition, lane.stall
             failed, (_, reached) = self._failed.get(partition), self._reached[partition]
+            if stall and self._is_crowded_out(partition, stall):
+                pause = Fault("full buffer", stall.since, now + 3, {partition}, may_repeat=False)
+                self._world.history.faults.append(pause)
             if not lane.lag:
                 self._waiting.pop(partition, None)
             elif stall is None:
@@ -166,6 +169,17 @@ class Watch:
         if event.outcome is Outcome.FAILED and self._lane(event.partition):
             self._note_commits()
             self._failed.setdefault(event.partition, self._world.now())
+
+    def _is_crowded_out(self, partition, stall):
+        """Whether it says that the buffer is full, and other partitions' faults do fill it."""
+        held = sum(
+            sum(output.nbytes for output in lane.outputs)
+            + (lane.flight.nbytes + lane.flight.emitted_bytes if lane.flight else 0)
+            for other, lane in self._lanes.items()
+            if other != partition and self._world.has_had_trouble(other)
+        )
+        is_full = held >= self._settings.buffer_max_bytes // 2
+        return is_full and stall.failure.reason is Reason.BUFFER_FULL
 
     def _excuse_deferral(self, partition):
         """Only a small buffer, in which a fault holds something up, may cause a repeat."""
