@@ -35,10 +35,10 @@ class Output:
     emits: Emits
     # When it was first given to the log.
     since: float
-    # After a refusal: a hash of the emits of each outlet that has confirmed them all.
-    written: dict[str, int] = field(default_factory=dict)
+    # By outlet, a hash of all its emits. They are taken at the first refusal.
+    hashes: dict[str, int] = field(default_factory=dict)
     is_writing: bool = False
-    # The latest error, and the latest that ended a write.
+    # The latest error, which the log may be retrying by itself, and the latest that it gave up on.
     failure: Failure | None = None
     refusal: Failure | None = None
     refusals: int = 0
@@ -46,9 +46,9 @@ class Output:
     nbytes: int = field(init=False)
 
     def __post_init__(self) -> None:
-        self.leave(self.emits)
+        self.keep_only(self.emits)
 
-    def leave(self, unconfirmed: Emits) -> None:
+    def keep_only(self, unconfirmed: Emits) -> None:
         self.emits = unconfirmed
         self.nbytes = sum([records.nbytes for records in unconfirmed.values()])
 
@@ -58,12 +58,17 @@ class Output:
             self.since = now
 
     def refuse(self, failure: Failure, unconfirmed: Emits, not_before: float) -> None:
-        for outlet in self.emits.keys() - unconfirmed.keys():
-            self.written[outlet] = hash(self.emits[outlet])
-        self.leave(unconfirmed)
+        if not self.refusals:
+            self.hashes |= {outlet: hash(records) for outlet, records in self.emits.items()}
+        self.keep_only(unconfirmed)
         self.failure = self.refusal = failure
         self.refusals += 1
         self.is_writing, self.not_before = False, not_before
+
+    @property
+    def confirmed_hashes(self) -> dict[str, int]:
+        """Of the outlets that have confirmed all their emits."""
+        return {outlet: each for outlet, each in self.hashes.items() if outlet not in self.emits}
 
     def is_late(self, now: float) -> bool:
         return self.refusals > 0 or now - self.since >= GRACE
@@ -96,13 +101,15 @@ class Redelivery:
     failure: Failure | None = None
     attempts: int = 0
     blame: Blame = Blame.NONE
+    # Whether it is what ended the latest conversation, and not an earlier one.
+    ended_the_latest: bool = False
     delay: float = 0.0
     not_before: float = 0.0
     # If it was deferred, the size of its records and of their emits.
     input_bytes: int = 0
     emitted_bytes: int = 0
-    # If its emits were refused, their span and `Output.written`.
-    written: tuple[Span, Mapping[str, int]] | None = None
+    # If its emits were refused, their span and `Output.confirmed_hashes`.
+    confirmed: tuple[Span, Mapping[str, int]] | None = None
 
     @property
     def goes_alone(self) -> bool:
@@ -112,15 +119,15 @@ class Redelivery:
     def ended_a_conversation(self) -> bool:
         return self.blame in (Blame.CULPRIT, Blame.HUNG)
 
-    def written_already(self, span: Span, emits: Emits) -> dict[str, int]:
+    def confirmed_before(self, span: Span, emits: Emits) -> dict[str, int]:
         """The outlets that confirmed these very emits when this batch was delivered before."""
-        if self.written is None or self.written[0] != span:
+        if self.confirmed is None or self.confirmed[0] != span:
             return {}
-        hashes = self.written[1]
+        hashes = self.confirmed[1]
         return {x: hashes[x] for x in hashes if x in emits and hash(emits[x]) == hashes[x]}
 
     def take_front(self, done: Span) -> bool:
-        """Whether any of it is left."""
+        """Take out the part that is done, and say whether any is left."""
         if done.end > self.span.last or done.end >= self.span.end:
             return False
         count = max(self.span.count - done.count, 1)
@@ -128,7 +135,7 @@ class Redelivery:
         return True
 
     def cut_at(self, end_offset: int) -> bool:
-        """Whether anything is still owed. What a truncation took must not be waited for."""
+        """Take out what a truncation has removed, and say whether anything is still owed."""
         span = self.span
         if not span.count or span.end <= end_offset:
             return True

@@ -15,11 +15,11 @@ def cut_batch(
     """Take what waits, or exactly the span to be delivered again. It may hold no records.
 
     It ends before a record that is to be skipped, which then comes alone. Unless it `may_open`
-    another, it stays within the Kafka batch that is decompressed already.
+    another, it stays within one Kafka batch, which needs no decompressing.
     """
     queue, again = lane.queue, lane.redelivery
     start, max_records = queue.position, lane.max_records
-    before = sys.maxsize if may_open else queue.opened_end or sys.maxsize
+    before = sys.maxsize if may_open else queue.end_without_decompressing or sys.maxsize
     if again is not None and again.span.count:
         before, max_records, max_bytes = min(before, again.span.end), again.max_records, sys.maxsize
     skip = lane.skips.next_from(start) if lane.skips.named else None

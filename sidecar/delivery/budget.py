@@ -18,6 +18,7 @@ start only while those that move take less than half of what the stuck ones leav
 as the stuck ones pile up.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sidecar.delivery.batch import Flight
@@ -40,9 +41,9 @@ class _Holdings:
     moving: int = 0
     stuck: int = 0
     over_budget: int = 0
-    # Emits that are still to come, going by each lane's last batch, and those soon to be written.
+    # Emits that are still to come, going by each lane's last batch, and those on their way out.
     expected: int = 0
-    leaving: int = 0
+    being_written: int = 0
 
 
 @dataclass(slots=True)
@@ -129,10 +130,15 @@ class Budget:
         return 2 * (total.moving + total.expected) < self._for_batches - total.stuck
 
     def has_room_for(self, lane: Lane) -> bool:
-        if self._over_budget and _needed_bytes(lane) > self._free:
+        if self.lacks_room_for_emits(lane):
             return False
         # What is already decompressed can only be freed by delivering it.
-        return self.may_open or self._accounts[lane].opened > 0
+        if self.may_open or self._accounts[lane].opened > 0:
+            return True
+        return lane.redelivery is None and lane.queue.end_without_decompressing is not None
+
+    def lacks_room_for_emits(self, lane: Lane) -> bool:
+        return self._over_budget is not None and _needed_bytes(lane) > max(0, self._free)
 
     def is_shut_out(self, lane: Lane) -> bool:
         """Whether its next batch can have no room until a stuck one has ended."""
@@ -142,7 +148,7 @@ class Budget:
         return _needed_bytes(lane) > room and self._accounts[self._over_budget[0]].is_stuck
 
     def batch_bytes(self, lane: Lane) -> int:
-        # With an eighth of the buffer left over for when every lane is down to half its share.
+        # A batch is never cut below half its lane's share, so room is kept back for those.
         room = self._for_batches - self._for_shares - self._total.stuck
         limit = self._policy.batch_limits[lane.partition.inlet].bytes
         # Under the record limit too, so that a record past it always comes out alone.
@@ -160,11 +166,15 @@ class Budget:
 
     # Emits.
 
-    def room_for_emits(self, lane: Lane, flight: Flight, now: float) -> Room:
+    def room_for_emits(
+        self, lane: Lane, flight: Flight, flights: Iterable[Flight], now: float
+    ) -> Room:
         if self._grant(lane, flight, flight.emitted_bytes, now):
             return Room.HOLD
         # Every answer waits behind this one, and none must be taken for hung because of it.
-        if self._total.leaving and now - flight.sent_at < self._policy.longest_wait:
+        oldest, overdue = now - self._policy.longest_wait, now - self._policy.longest_batch
+        is_urgent = any(overdue < each.sent_at <= oldest for each in flights)
+        if self._total.being_written and flight.sent_at > oldest and not is_urgent:
             return Room.WAIT
         flight.is_deferred, flight.granted_bytes = True, 0
         self.recount(lane, now)
@@ -189,24 +199,26 @@ class Budget:
     def _recount_batches(self, lane: Lane, account: _Account, now: float) -> None:
         flight, exception = lane.flight, self._over_budget
         over_span = exception[1] if exception and exception[0] is lane else None
-        held = over = expected = written = 0
+        held = over = expected = unconfirmed = 0
         is_stuck = bool(lane.outputs) and lane.outputs[0].is_late(now)
         for output in lane.outputs:
-            written += output.nbytes
+            unconfirmed += output.nbytes
             over += output.nbytes if output.span is over_span else 0
         if flight is not None:
             held = flight.nbytes + flight.granted_bytes
             over += flight.granted_bytes if flight.span is over_span else 0
-            expected = max(0, lane.expected_emit_bytes - held)
+            # Capped, so that one lane's guess alone holds up nobody.
+            expected = max(0, min(lane.expected_emit_bytes, self._for_batches // 4) - held)
             is_stuck = is_stuck or now - flight.sent_at >= GRACE
-        held += written
+        held += unconfirmed
+        # The place over budget is free again once its batch has gone, or fits with the rest.
         if over_span and (not over or held <= self._free + account.moving + account.stuck):
             self._over_budget, over = None, 0
         account.is_stuck = is_stuck
         if is_stuck:
             self._charge_batches(account, 0, held - over, over, 0, 0)
         else:
-            self._charge_batches(account, held - over, 0, over, expected, written)
+            self._charge_batches(account, held - over, 0, over, expected, unconfirmed)
 
     # Fetches.
 
@@ -237,7 +249,7 @@ class Budget:
         fetches = []
         while self._borrowers and self._can_lend:
             fetches.append(self._lend(next(iter(self._borrowers)), now))
-        if self._borrowers and (lane := self._must_finish) and lane in self._borrowers:
+        if self._borrowers and (lane := self._first_half_fetched) and lane in self._borrowers:
             fetches.append(self._lend(lane, now))
         return fetches
 
@@ -246,7 +258,11 @@ class Budget:
         account = self._accounts[lane]
         self.forget_fetch(lane)
         is_within_share = account.read + nbytes <= 2 * account.share
-        if is_within_share or self._total.borrowed < self._for_loans or lane is self._must_finish:
+        if (
+            is_within_share
+            or self._total.borrowed < self._for_loans
+            or lane is self._first_half_fetched
+        ):
             return True
         self.expect_batches_of(lane, nbytes)
         return False
@@ -272,7 +288,7 @@ class Budget:
         return self._total.borrowed + self._reserved < self._for_loans
 
     @property
-    def _must_finish(self) -> Lane | None:
+    def _first_half_fetched(self) -> Lane | None:
         first = next(iter(self._half_fetched), None)
         return first if first is not None and first.is_refetching else None
 
@@ -303,16 +319,22 @@ class Budget:
         account.read, account.borrowed, account.opened = read, borrowed, opened
 
     def _charge_batches(
-        self, account: _Account, moving: int, stuck: int, over: int, expected: int, leaving: int
+        self,
+        account: _Account,
+        moving: int,
+        stuck: int,
+        over: int,
+        expected: int,
+        being_written: int,
     ) -> None:
         total = self._total
         total.moving += moving - account.moving
         total.stuck += stuck - account.stuck
         total.over_budget += over - account.over_budget
         total.expected += expected - account.expected
-        total.leaving += leaving - account.leaving
+        total.being_written += being_written - account.being_written
         account.moving, account.stuck, account.over_budget = moving, stuck, over
-        account.expected, account.leaving = expected, leaving
+        account.expected, account.being_written = expected, being_written
 
 
 def _needed_bytes(lane: Lane) -> int:

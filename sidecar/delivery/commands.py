@@ -24,6 +24,13 @@ class Send:
 
 
 @dataclass(slots=True)
+class DropAnswer:
+    """Hold nothing more for a batch that is still running. Its end must still be reported."""
+
+    batch_id: int
+
+
+@dataclass(slots=True)
 class Write:
     """A partition has one write at a time, which is what keeps its emits in order."""
 
@@ -56,4 +63,4 @@ class ReadSkips:
     numbers: list[int]
 
 
-Command = Fetch | Send | Write | CancelWrite | Commit | ReadSkips
+Command = Fetch | Send | DropAnswer | Write | CancelWrite | Commit | ReadSkips

@@ -7,9 +7,9 @@
 Everything right of `confirmed` can be thrown away and fetched again, which is how every failure
 is handled. Only the lane's own methods assign its fields.
 
-A lane is in one `State`, which says where its next batch is, and in one `Ownership`. The two change
-independently, by the tables below. Writes and commits run behind the next batch in every state. A
-stall is not a state: it is a report that the commit has stopped, which `stalls` works out.
+A lane is in one `State`, which says where its next batch is, and in one `Ownership`. Each has
+a table of changes below. Writes and commits run behind the next batch in every state. A stall is
+not a state: it is a report that the commit has stopped, which `stalls` works out.
 """
 
 from collections import deque
@@ -18,12 +18,15 @@ from enum import Enum, auto
 from sidecar.delivery.batch import Blame, Flight, Output, Redelivery
 from sidecar.delivery.policy import FIRST_BACKOFF, FIRST_BATCH_RECORDS, GRACE, Policy
 from sidecar.delivery.skips import LaneSkips
-from sidecar.delivery.types import Emits, Failure, Partition, Skips, Span, Stall
+from sidecar.delivery.types import Emits, Failure, Partition, Reason, Skips, Span, Stall
 from sidecar.records import RecordQueue
+
+# A fetch that is held up by one of these is being served, however slowly.
+_SLOW_READS = (Reason.QUOTA, Reason.BROKER_SLOW, Reason.EMPTY_FETCHES)
 
 
 class State(Enum):
-    # The first. No batch is out or owed, and the next is cut from whatever has been fetched.
+    # A lane starts here. No batch is out or owed, and the next is cut from what has been fetched.
     READY = auto()
     # `flight` is with the streamlet.
     IN_FLIGHT = auto()
@@ -34,38 +37,42 @@ class State(Enum):
 
 
 class Ownership(Enum):
-    # The first.
+    # A lane starts here. In no other does it fetch or send.
     OWNED = auto()
     # No batch starts, and those under way may reach their commit.
     DRAINING = auto()
     # The runtime may give the partition up.
     DRAINED = auto()
-    # The last. If the partition comes back, it has a new lane.
+    # It ends here. If the partition comes back, it has a new lane.
     REVOKED = auto()
 
 
-# Every change that can happen, and why it does. Any other is a bug.
+# Every change to another state, and why it happens. A batch is never sent during a backoff.
 STATE_CHANGES = {
     (State.READY, State.IN_FLIGHT): "a batch is sent",
-    (State.READY, State.BACKING_OFF): "records cannot be read, or a failed batch is inherited",
+    (State.READY, State.BACKING_OFF): (
+        "records are unreadable, too large or lost, or a redelivery is inherited"
+    ),
     (State.READY, State.REDELIVERING): "refused emits are dropped",
     (State.IN_FLIGHT, State.READY): "acknowledged",
-    (State.IN_FLIGHT, State.BACKING_OFF): "failed, or broke the conversation",
+    (State.IN_FLIGHT, State.BACKING_OFF): "failed, made a bad emit, or broke the conversation",
     (State.IN_FLIGHT, State.REDELIVERING): (
         "interrupted, deferred, a part is acknowledged, or refused emits are dropped"
     ),
-    (State.BACKING_OFF, State.REDELIVERING): "the wait ends, or is cut short",
+    (State.BACKING_OFF, State.REDELIVERING): (
+        "the wait ends, a skip or a new streamlet cuts it short, or refused emits are dropped"
+    ),
     (State.BACKING_OFF, State.READY): "the log has lost the batch",
     (State.REDELIVERING, State.IN_FLIGHT): "the batch, or a part of it, is sent",
     (State.REDELIVERING, State.BACKING_OFF): (
-        "records cannot be read, or the streamlet that it broke is back"
+        "records are unreadable, too large or lost, or the streamlet that it broke is back"
     ),
-    (State.REDELIVERING, State.READY): "the rest is skipped, or the log has lost it",
+    (State.REDELIVERING, State.READY): "the rest is skipped, compacted away or lost",
 }
 OWNERSHIP_CHANGES = {
     (Ownership.OWNED, Ownership.DRAINING): "a stop, or a rebalance that moves it",
     (Ownership.DRAINING, Ownership.DRAINED): "all that can finish is committed, or time is up",
-    (Ownership.DRAINED, Ownership.REVOKED): "given up",
+    (Ownership.DRAINED, Ownership.REVOKED): "given up, or lost",
     (Ownership.OWNED, Ownership.REVOKED): "lost",
     (Ownership.DRAINING, Ownership.REVOKED): "lost",
 }
@@ -127,9 +134,9 @@ class Lane:
     def pass_span(self, span: Span, emits: Emits, now: float) -> None:
         """The one way towards a commit: for a span that is acknowledged, empty or skipped."""
         again = self.redelivery
-        if written := again.written_already(span, emits) if again else {}:
-            emits = {outlet: emits[outlet] for outlet in emits if outlet not in written}
-        self.outputs.append(Output(span, emits, now, written))
+        if hashes := again.confirmed_before(span, emits) if again else {}:
+            emits = {outlet: emits[outlet] for outlet in emits if outlet not in hashes}
+        self.outputs.append(Output(span, emits, now, hashes))
         if again is not None and again.take_front(span):
             self._enter(State.REDELIVERING)
         else:
@@ -141,6 +148,7 @@ class Lane:
         if span.count:
             again.span, again.max_records = span, span.count
         again.failure, again.blame = failure, blame
+        again.ended_the_latest = again.ended_a_conversation
         again.attempts += 1
         again.delay = self.policy.backoff(again.attempts)
         names_a_record = failure.offset is not None
@@ -167,7 +175,7 @@ class Lane:
         self.outputs.clear()
         self.redelivery = None
         again = self._go_back(State.REDELIVERING, refused.span, now)
-        again.written = refused.span, refused.written
+        again.confirmed = refused.span, refused.confirmed_hashes
 
     def end_backoff(self, now: float) -> None:
         if self.state is State.BACKING_OFF and self.redelivery is not None:
@@ -175,16 +183,18 @@ class Lane:
             self._enter(State.REDELIVERING)
 
     def streamlet_returned(self, now: float) -> None:
-        """It may have been fixed, so a failed batch goes at once, unless it ended the last one."""
+        """It may have been fixed, so a failed batch goes at once, unless it broke the streamlet."""
         again = self.redelivery
-        if again is not None and again.ended_a_conversation:
-            # The backoff is the time that other partitions get before it may do so again.
-            again.not_before = now + again.delay
-            self._enter(State.BACKING_OFF)
-        else:
+        if again is None or not again.ended_a_conversation:
             self.end_backoff(now)
+            return
+        # Its backoff is the time that other partitions get before it may end this one too. One
+        # that ended an earlier conversation has waited already, and must not lose its turn.
+        delay = again.delay if again.ended_the_latest else FIRST_BACKOFF
+        again.not_before, again.ended_the_latest = max(again.not_before, now + delay), False
+        self._enter(State.BACKING_OFF)
 
-    def cut_to_log(self) -> None:
+    def drop_truncated(self) -> None:
         again, end = self.redelivery, self.end_offset
         if again and end is not None and not self.flight and not again.cut_at(end):
             self._enter(State.READY)
@@ -261,6 +271,9 @@ class Lane:
     def fetch_delayed(self, failure: Failure | None, now: float) -> None:
         since = self.fetch_failure[1] if self.fetch_failure else now
         self.fetch_failure = (failure, since) if failure else None
+        if failure and failure.reason not in _SLOW_READS and self.is_refetching:
+            # Half a batch is of no use, and others may need its room.
+            self.rewind(self.queue.position)
 
     def confirm_written(self, now: float) -> bool:
         """Whether `confirmed` moved."""
@@ -318,7 +331,7 @@ class Lane:
         return self.uncommitted_since is not None and now - self.uncommitted_since >= GRACE
 
     def has_use_for_records(self, slot: Flight | None, now: float) -> bool:
-        """Not while it waits for something that is late, since others may need the room."""
+        """A lane whose batch, write or commit is late reads no more: others may need the room."""
         if self.ownership is not Ownership.OWNED or self.state is State.BACKING_OFF:
             return False
         if self.stall is not None and (slot or self.outputs or self.is_commit_late(now)):

@@ -38,7 +38,7 @@ from sidecar.delivery.assignment import Assignment
 from sidecar.delivery.batch import Blame, Flight, Output
 from sidecar.delivery.batching import cut_batch
 from sidecar.delivery.budget import Budget
-from sidecar.delivery.commands import CancelWrite, Command, Send, Write
+from sidecar.delivery.commands import CancelWrite, Command, DropAnswer, Send, Write
 from sidecar.delivery.commits import Commits
 from sidecar.delivery.events import Outcome
 from sidecar.delivery.lane import Lane, Ownership, State
@@ -47,14 +47,12 @@ from sidecar.delivery.presence import Presence, find_culprits
 from sidecar.delivery.scheduler import Scheduler
 from sidecar.delivery.skips import SkipPoll
 from sidecar.delivery.snapshot import Snapshot
-from sidecar.delivery.types import Emits, Failure, Partition, Reason, Room, Skips, Span
+from sidecar.delivery.types import Emits, Failure, Partition, Room, Skips, Span
 
 # How often every lane is looked over for waits that have become stalls.
 _REVIEW_INTERVAL = 1.0
 # One being written, and one behind it.
 _MAX_OUTPUTS = 2
-# A fetch that is held up by one of these is being served, however slowly.
-_SLOW_READS = (Reason.QUOTA, Reason.BROKER_SLOW, Reason.EMPTY_FETCHES)
 
 
 class Machine:
@@ -109,7 +107,7 @@ class Machine:
     def revoked(self, inlet: str, numbers: Sequence[int]) -> None:
         for number in numbers:
             lane = self._assignment.remove(Partition(inlet, number))
-            self._cancel_write(lane)
+            self._cancel_work(lane)
             lane.revoke()
             self._commits[inlet].remove(lane)
             self._budget.close(lane)
@@ -147,12 +145,9 @@ class Machine:
         """A fetch is failing, and the log keeps trying. None says that it works again."""
         if lane := self._touch(partition):
             lane.fetch_delayed(failure, now)
-            if failure and failure.reason not in _SLOW_READS and lane.is_refetching:
-                # Half a batch is of no use, and others may need its room.
-                lane.rewind(lane.queue.position)
 
     def written(self, partition: Partition) -> None:
-        self._oldest_output(partition).leave({})
+        self._oldest_output(partition).keep_only({})
 
     def write_delayed(self, partition: Partition, failure: Failure) -> None:
         self._oldest_output(partition).failure = failure
@@ -187,7 +182,7 @@ class Machine:
         for lane in self._lanes.values():
             if lane.outputs and lane.outputs[0].is_invalid:
                 # The streamlet may have been fixed, so let it make these emits again.
-                self._cancel_write(lane)
+                self._cancel_work(lane)
                 lane.drop_refused_emits(now)
             lane.streamlet_returned(now)
 
@@ -211,7 +206,7 @@ class Machine:
         flight.emitted_bytes, lane = nbytes, self._lanes.get(flight.partition)
         if lane is None or lane.flight is not flight or flight.is_deferred:
             return Room.DROP
-        return self._budget.room_for_emits(lane, flight, now)
+        return self._budget.room_for_emits(lane, flight, self._scheduler.flights, now)
 
     def acknowledged(self, batch_id: int, emits: Emits, flaw: Failure | None, now: float) -> None:
         """`flaw` is why the broker would refuse an emit, if that is known beforehand."""
@@ -276,7 +271,7 @@ class Machine:
             if lane.loss is not None and not (lane.queue or lane.flight):
                 self._meet_loss(lane, lane.loss, now)
         elif (output := lane.outputs[0]).is_invalid and lane.skips.any_in(output.span):
-            self._cancel_write(lane)
+            self._cancel_work(lane)
             lane.drop_refused_emits(now)
         elif not output.is_writing and self._is_time(output.not_before, now):
             output.start_write(now)
@@ -306,7 +301,7 @@ class Machine:
     def _advance_input(self, lane: Lane, now: float) -> None:
         budget, slot = self._budget, self._scheduler.slot(lane.partition)
         if (again := lane.redelivery) is not None:
-            lane.cut_to_log()
+            lane.drop_truncated()
             if lane.state is State.BACKING_OFF and self._is_time(again.not_before, now):
                 lane.end_backoff(now)
 
@@ -333,7 +328,7 @@ class Machine:
 
     def _send_batches(self, now: float) -> None:
         budget = self._budget
-        while budget.may_send and (lane := self._scheduler.choose(budget.has_room_for, now)):
+        while budget.may_send and (lane := self._scheduler.choose(budget, now)):
             self._send_batch(lane, now)
             self._scheduler.withdraw(lane)
             budget.recount(lane, now)
@@ -377,9 +372,11 @@ class Machine:
             lane.rewind(lane.queue.position)
             self._touch(lane.partition)
 
-    def _cancel_write(self, lane: Lane) -> None:
+    def _cancel_work(self, lane: Lane) -> None:
         if lane.outputs and lane.outputs[0].is_writing:
             self._out.append(CancelWrite(lane.partition))
+        if lane.flight is not None:
+            self._out.append(DropAnswer(lane.flight.id))
 
     def _oldest_output(self, partition: Partition) -> Output:
         self._touch(partition)

@@ -1,8 +1,9 @@
 """The streamlet's slots, and which partition sends next."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 from sidecar.delivery.batch import Flight
+from sidecar.delivery.budget import Budget
 from sidecar.delivery.lane import Lane
 from sidecar.delivery.types import Partition, Span
 
@@ -43,8 +44,8 @@ class Scheduler:
         self._ready.pop(lane, None)
         self._suspects.pop(lane, None)
 
-    def choose(self, has_room: Callable[[Lane], bool], now: float) -> Lane | None:
-        overdue = now - self._longest_batch
+    def choose(self, budget: Budget, now: float) -> Lane | None:
+        has_room, overdue = budget.has_room_for, now - self._longest_batch
         if self._alone is not None and self._alone.sent_at > overdue:
             return None
         # A suspect batch that is waiting for buffer space must not block other partitions:
@@ -52,7 +53,13 @@ class Scheduler:
         if self._suspects and (suspect := next(filter(has_room, self._suspects), None)):
             is_clear = all(flight.sent_at <= overdue for flight in self._by_id.values())
             return suspect if is_clear else None
-        return next(filter(has_room, self._ready), None) if self._ready else None
+        for lane in self._ready:
+            if budget.lacks_room_for_emits(lane):
+                # Those under way will make it. Small batches could otherwise overtake for ever.
+                return None
+            if has_room(lane):
+                return lane
+        return None
 
     def start(self, lane: Lane, span: Span, nbytes: int, now: float) -> Flight:
         self._last_id += 1

@@ -24,7 +24,7 @@ class Room(Enum):
     HOLD = auto()
     # Read no further answer. Writes under way will make room.
     WAIT = auto()
-    # And all that it sends later.
+    # Drop them, and whatever else the batch emits.
     DROP = auto()
 
 

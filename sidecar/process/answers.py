@@ -124,6 +124,11 @@ class Answers:
             raise violation(f"it answered batch {wire_id}, which is not in flight any more")
         raise violation(f"it answered batch {wire_id}, which was never sent")
 
+    def drop(self, batch_id: int) -> None:
+        for answer in self._sent.values():
+            if answer.batch_id == batch_id:
+                answer.fail(Reason.REBALANCING, "its answer is no longer wanted")
+
     def check_outlet(self, answer: Answer, outlet: str) -> None:
         if outlet not in self._outlets:
             name = clipped(outlet, NAME_MAX_CHARACTERS)

@@ -67,6 +67,9 @@ class _Conversation(ABC):
     def send(self, batch_id: int, partition: Partition, records: Columns) -> None:
         self._to_send.put_nowait(_Queued(self._answers.register(batch_id), partition, records))
 
+    def drop_answer(self, batch_id: int) -> None:
+        self._answers.drop(batch_id)
+
     def stop(self, reason: str) -> None:
         self._stopping = True
         self._to_send.put_nowait(Stop(reason=reason))

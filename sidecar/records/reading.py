@@ -68,10 +68,18 @@ class RecordQueue:
         return len(batch.body) if batch and batch.header.attributes & CODEC_MASK else 0
 
     @property
-    def opened_end(self) -> int | None:
-        """The offset after the batch that is partly taken. Taking less opens no other."""
-        header = self._open.header if self._open else None
-        return header.base_offset + header.last_offset_delta + 1 if header else None
+    def end_without_decompressing(self) -> int | None:
+        """The offset after the next batch, if it is open or plain. Taking less opens no other."""
+        if self._open:
+            header = self._open.header
+        elif self._fetches:
+            header = BatchHeader.read(self._fetches[0].data, self._fetches[0].at)
+            if header.attributes & CODEC_MASK:
+                return None
+        else:
+            return None
+        end = header.base_offset + header.last_offset_delta + 1
+        return end if self._open or end > self.position else None
 
     def append(self, data: bytes, aborted: Sequence[tuple[int, int]] = ()) -> None:
         """Adds one fetch, with the (producer id, first offset) of its aborted transactions.

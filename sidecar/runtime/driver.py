@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
 
-from sidecar.delivery.commands import CancelWrite, Commit, Fetch, ReadSkips, Send, Write
+from sidecar.delivery.commands import CancelWrite, Commit, DropAnswer, Fetch, ReadSkips, Send, Write
 from sidecar.delivery.machine import Machine
 from sidecar.delivery.types import Emits, Failure, Partition, Room, Skips
 from sidecar.runtime import events
@@ -172,6 +172,9 @@ class Driver:
                     assert self.conversation is not None
                     self.conversation.send(item.batch_id, item.partition, item.records)
                     self._observe(item)
+                case DropAnswer():
+                    assert self.conversation is not None
+                    self.conversation.drop_answer(item.batch_id)
                 case Write():
                     self._writes[item.partition] = self._tasks.create_task(self._write(item))
                 case CancelWrite():

@@ -31,6 +31,9 @@ class Conversation(Protocol):
     def send(self, batch_id: int, partition: Partition, records: Columns) -> None:
         """Queue a batch. This never blocks or raises: a failure ends `converse` instead."""
 
+    def drop_answer(self, batch_id: int) -> None:
+        """Free what is held for a batch whose answer is of no more use. It ends as `failed`."""
+
     def stop(self, reason: str) -> None:
         """Ask the streamlet to finish its batches and close."""
 

@@ -105,11 +105,11 @@ def write_confirmed_emits_again(real, self, partition, failure, unconfirmed, now
 
 
 @plant(Rule.STOPPED, Scheduler, "choose", first_seed=150)
-def let_a_stall_hold_everybody(real, self, has_room, now):
-    def is_clear(lane):
-        return lane.stall or not any(other.stall for other in has_room.__self__._accounts)
-
-    return real(self, lambda lane: has_room(lane) and is_clear(lane), now)
+def let_a_stall_hold_everybody(real, self, budget, now):
+    if any(lane.stall for lane in budget._accounts):
+        for lane in [each for each in self._ready if not each.stall]:
+            self.withdraw(lane)
+    return real(self, budget, now)
 
 
 @plant(watch.CHANGED, Lane, "fail", first_seed=16)
@@ -147,7 +147,7 @@ def drain_without_a_deadline(real, self, now):
 
 
 @plant(watch.TOO_MANY_BYTES, Budget, "room_for_emits", first_seed=130)
-def hold_every_emit(real, self, lane, flight, now):
+def hold_every_emit(real, self, lane, flight, flights, now):
     return Room.HOLD
 
 

@@ -70,3 +70,13 @@ def test_a_hung_batch_takes_the_blame_for_the_restart_and_holds_nobody():
     rig.crash()
     rig.wait(1)
     assert (rig.stalled(), set(rig.flights)) == ({0}, {0, 1})
+
+
+def test_each_of_three_records_that_crash_the_streamlet_keeps_being_retried():
+    rig, tries = Rig(3), []
+    for number in range(3):
+        rig.produce(number)
+    while rig.now < 600:
+        tries += rig.flights if rig.now > 300 else ()
+        rig.crash() if rig.flights else rig.wait(0.25)
+    assert min(map(tries.count, range(3))) >= 5

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from sidecar.delivery.commands import DropAnswer
 from sidecar.delivery.events import BatchEnded, Outcome
 from sidecar.delivery.types import Reason, Room
 from sidecar.records import Columns
@@ -190,3 +191,51 @@ def test_emits_that_are_held_up_leave_room_for_a_healthy_partition():
     rig.produce(29)
     assert (len(rig.stalled()), list(rig.flights)) == (29, [29])
     assert Outcome.DEFERRED not in outcomes(rig)
+
+
+def test_small_batches_do_not_overtake_a_deferred_one_for_ever():
+    rig = Rig(4, buffer_max_bytes=BUFFER)
+    rig.confirms_writes = False
+    rig.produce(0)
+    rig.produce(1)
+    rig.acknowledge(0, emits_of(BUFFER))
+    rig.refuse(0)
+    rig.confirms_writes = True
+    for number in (2, 3):
+        rig.produce(number, size=3000, batches=50)
+    large = emits_of(BUFFER * 9 // 20)
+    rig.acknowledge(1, large)
+    assert outcomes(rig)[Outcome.DEFERRED] == 1
+    for number in (2, 3, 2, 3):
+        if 1 not in rig.flights and number in rig.flights:
+            rig.acknowledge(number)
+    rig.acknowledge(1, large)
+    assert rig.lane(1).confirmed == 1
+
+
+def test_an_answer_does_not_wait_while_an_older_batch_is_about_to_be_taken_for_hung():
+    rig = Rig(3, buffer_max_bytes=BUFFER, batch_timeout=6)
+    rig.confirms_writes = False
+    rig.produce(0)
+    rig.wait(3)
+    rig.produce(1)
+    rig.produce(2)
+    rig.acknowledge(1, emits_of(BUFFER))
+    assert rig.machine.emitted(rig.flights[2].batch_id, BUFFER, rig.now) is Room.WAIT
+    rig.wait(1.5)
+    assert rig.machine.emitted(rig.flights[2].batch_id, BUFFER, rig.now) is Room.DROP
+
+
+def test_the_emits_of_a_revoked_partition_s_batch_are_let_go():
+    rig = Rig()
+    rig.produce(0)
+    rig.rebalance()
+    assert DropAnswer(rig.flights[0].batch_id) in rig.events
+
+
+def test_a_plain_record_waits_neither_for_a_large_decompressed_batch_nor_for_expected_emits():
+    rig = Rig(2, buffer_max_bytes=BUFFER, batch_records=1)
+    rig.produce(0, 50, size=1000, codec="zstd")
+    rig.acknowledge(0, emits_of(BUFFER))
+    rig.produce(1)
+    assert set(rig.flights) == {0, 1}

@@ -61,3 +61,18 @@ def test_an_outlet_that_has_confirmed_gets_only_emits_that_differ_after_a_restar
     rig.crash()
     rig.acknowledge(emits={"out": Columns.from_rows(numbered(0, 1))})
     assert len(rig.writes[0].emits["out"]) == 2
+
+
+def test_an_outlet_that_confirmed_in_two_parts_gets_nothing_again():
+    rig = Rig()
+    rig.confirms_writes = False
+    rig.produce(0, 2)
+    records = rig.flights[0].records
+    emits = {"out": records, "side": records}
+    rig.acknowledge(emits=emits)
+    rig.refuse(unconfirmed=emits | {"out": records.slice(1, 2)})
+    rig.wait(1)
+    rig.refuse(unconfirmed={"side": records})
+    rig.crash()
+    rig.acknowledge(emits=emits)
+    assert set(rig.writes[0].emits) == {"side"}

@@ -116,3 +116,14 @@ async def test_emits_without_room_are_dropped_and_still_counted(packed):
         assert await sidecar.hears("acknowledged", 1) == {}
         assert len((await sidecar.hears("acknowledged", 2))["out"]) == 2
         assert sidecar.emitted[1] == sidecar.emitted[2] > 6000
+
+
+@both_protocols
+@asynchronous
+async def test_an_answer_that_is_dropped_still_ends_its_batch(packed):
+    async with conversation(packed, batches=1) as (sidecar, streamlet):
+        sidecar.conversation.drop_answer(1)
+        streamlet.emit(1, b"late")
+        streamlet.ack(1)
+        await sidecar.hears("failed", 1)
+        assert sidecar.emitted == {}
