@@ -7,10 +7,10 @@ from typing import Any
 from sidecar.cli._local import reporting
 from sidecar.contracts import Contract, Sample, SampleReport
 from sidecar.contracts.commitments import FRESHNESS
-from sidecar.local.tools.client import Client
-from sidecar.local.tools.reading import Reader
-from sidecar.local.tools.target import find_topic
-from sidecar.local.words import counted
+from sidecar.ops.client import Client
+from sidecar.ops.reading import read
+from sidecar.ops.target import find_topic
+from sidecar.ops.words import counted
 from sidecar.text.units import format_duration
 
 
@@ -21,8 +21,8 @@ def latest(
     with reporting():
         found, connection = find_topic(topic, blueprint, confs or (), kafka)
         with Client(connection) as client:
-            reader = Reader(client.open(found.name))
-            for messages in reader.read(last_offsets(reader.offsets(), count)):
+            opened = client.open(found.name)
+            for messages in read(opened, last_offsets(opened.offsets(), count)):
                 for message in messages:
                     place = f"partition {message.partition} offset {message.offset}"
                     yield Sample(place, message.value, message.timestamp)

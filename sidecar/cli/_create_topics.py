@@ -12,9 +12,9 @@ from collections.abc import Sequence
 
 from sidecar.blueprint import Topic
 from sidecar.config import ConfigError, load_connection
-from sidecar.local.errors import LocalError
-from sidecar.local.tools.client import Client
-from sidecar.local.tools.topics import create_missing, drift
+from sidecar.ops.client import Client
+from sidecar.ops.errors import CommandError
+from sidecar.ops.topics import create_missing, drift
 from sidecar.text.terminal import printable
 
 
@@ -28,7 +28,7 @@ def main(arguments: Sequence[str]) -> None:
             print(f"{topic.name}: {'exists' if topic.name in existing else 'created'}")
         try:
             drifted = drift(client, [topic for topic in topics if topic.name in existing])
-        except LocalError as error:
+        except CommandError as error:
             # The right to create topics does not include the right to read their settings.
             print(printable(f"drift is not checked: {error}"))
             return
@@ -47,5 +47,5 @@ def _cluster_default(key: str) -> int | None:
 if __name__ == "__main__":
     try:
         main(sys.argv[1:])
-    except (ConfigError, LocalError) as error:
+    except (ConfigError, CommandError) as error:
         sys.exit("\n".join(map(printable, error.problems)))

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from sidecar.cli._support import fail
-from sidecar.local.errors import LocalError
+from sidecar.ops.errors import CommandError
 
 TopicArgument = Annotated[
     str,
@@ -40,7 +40,7 @@ InMemoryOption = Annotated[
 def reporting() -> Iterator[None]:
     try:
         yield
-    except LocalError as error:
+    except CommandError as error:
         fail(error.problems)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import typer
 from rich.console import Console
 
-from sidecar.local.oncall.pods import Pod, local_pods
+from sidecar.ops.pods import Pod, local_pods
 
 _WIDER_THAN_ANY_TABLE = 1000
 

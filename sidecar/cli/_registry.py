@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sidecar.cli._support import fail, require_extra, warn
-from sidecar.local.tools.message import Message
+from sidecar.ops.message import Message
 from sidecar.registry.errors import RegistryError
 from sidecar.registry.settings import PREFIX, RegistrySettings
 
@@ -42,6 +42,6 @@ def value_decoder(url: str | None) -> Callable[[Message], Message]:
     registry = open_registry(url)
     if registry is None:
         return lambda message: message
-    from sidecar.local.tools.decoding import Decoder
+    from sidecar.ops.decoding import Decoder
 
     return Decoder(registry, warn).decode

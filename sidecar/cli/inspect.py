@@ -14,15 +14,15 @@ from sidecar.cli._oncall import pods_at
 from sidecar.cli._registry import RegistryOption, value_decoder
 from sidecar.cli._support import ConfOption, fail, warn
 from sidecar.config.settings import Connection
-from sidecar.local.errors import LocalError
-from sidecar.local.oncall import records, report
-from sidecar.local.oncall.pods import Stalled, ask
-from sidecar.local.table import describe_stall
-from sidecar.local.tools.client import Client
-from sidecar.local.tools.message import Message
-from sidecar.local.tools.printing import as_json
-from sidecar.local.tools.target import connection_to, find_topic
-from sidecar.local.words import counted
+from sidecar.ops import records, report
+from sidecar.ops.client import Client
+from sidecar.ops.errors import CommandError
+from sidecar.ops.message import Message
+from sidecar.ops.pods import Stalled, ask
+from sidecar.ops.printing import as_json
+from sidecar.ops.table import describe_stall
+from sidecar.ops.target import connection_to, find_topic
+from sidecar.ops.words import counted
 from sidecar.text.terminal import printable
 
 app = typer.Typer()
@@ -154,7 +154,7 @@ def _check_savable(wanted: Sequence[_Wanted]) -> None:
     stalls = [each.stalled for each in wanted if each.stalled]
     if len({(each.status.pipeline, each.status.streamlet) for each in stalls}) > 1:
         urls = sorted({each.pod.url for each in stalls})
-        raise LocalError(f"a file is for one streamlet, so give one URL: {shlex.join(urls)}")
+        raise CommandError(f"a file is for one streamlet, so give one URL: {shlex.join(urls)}")
 
 
 def _show(

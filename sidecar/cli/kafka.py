@@ -9,7 +9,8 @@ import typer
 from sidecar.cli._local import InMemoryOption, reporting, until_stopped
 from sidecar.cli._support import warn
 from sidecar.local.kafka.broker import local_broker
-from sidecar.local.sessions import Session, announce
+from sidecar.local.sessions import announce
+from sidecar.ops.sessions import Session
 
 app = typer.Typer()
 

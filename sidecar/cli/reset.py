@@ -10,12 +10,12 @@ from rich.table import Table
 from sidecar.cli._local import BlueprintOption, KafkaOption, reporting
 from sidecar.cli._oncall import uncut_console
 from sidecar.cli._support import ConfOption, warn
-from sidecar.local.errors import LocalError
-from sidecar.local.oncall.groups import Group
-from sidecar.local.oncall.moves import Move, Target, parse_time, plan
-from sidecar.local.tools.client import Client
-from sidecar.local.tools.target import find_topic
-from sidecar.local.words import counted
+from sidecar.ops.client import Client
+from sidecar.ops.errors import CommandError
+from sidecar.ops.groups import Group
+from sidecar.ops.moves import Move, Target, parse_time, plan
+from sidecar.ops.target import find_topic
+from sidecar.ops.words import counted
 from sidecar.text.terminal import printable
 
 app = typer.Typer()
@@ -99,12 +99,12 @@ def _topic_of(group: Group, named: str, address: str) -> str:
             warn(f"note: the group {group.name} has no offsets on '{named}' so far{hint}")
         return named
     if not topics:
-        raise LocalError(
+        raise CommandError(
             f"there is no group {group.name} with offsets at {address}{group.likely_name()}",
             "to say where a new group will start, give --topic",
         )
     if len(topics) > 1:
-        raise LocalError(f"the group has read {', '.join(topics)}: choose with --topic")
+        raise CommandError(f"the group has read {', '.join(topics)}: choose with --topic")
     return topics[0]
 
 
@@ -121,8 +121,8 @@ def _table(moves: Sequence[Move]) -> Table:
     return table
 
 
-def _in_use(name: str, members: Sequence[str]) -> LocalError:
-    return LocalError(
+def _in_use(name: str, members: Sequence[str]) -> CommandError:
+    return CommandError(
         f"refused: the group {name} has {counted(len(members), 'member')}",
         *(f"  {member}" for member in members[:_MEMBERS_SHOWN]),
         "Stop its sidecars first. One that was killed, or has a group.instance.id, "

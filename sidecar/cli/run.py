@@ -14,9 +14,9 @@ from sidecar.cli._local import InMemoryOption, reporting, until_stopped
 from sidecar.cli._support import BlueprintArgument, ConfOption, DescriptorsOption, verified_pipeline
 from sidecar.local.kafka.broker import LocalBroker, local_broker
 from sidecar.local.runner import Runner, Screen, check_commands, labels, prepare_topics
-from sidecar.local.sessions import Session
-from sidecar.local.tools.client import Client
-from sidecar.local.tools.target import connection_to
+from sidecar.ops.client import Client
+from sidecar.ops.sessions import Session
+from sidecar.ops.target import connection_to
 from sidecar.text.names import did_you_mean
 
 app = typer.Typer()

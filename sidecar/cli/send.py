@@ -11,14 +11,14 @@ import typer
 
 from sidecar.cli._local import BlueprintOption, KafkaOption, TopicArgument, reporting
 from sidecar.cli._support import ConfOption, fail, warn
-from sidecar.local.errors import LocalError
-from sidecar.local.tools.client import Client
-from sidecar.local.tools.lines import Format, LineReader
-from sidecar.local.tools.message import Message
-from sidecar.local.tools.target import find_topic
-from sidecar.local.tools.topics import create_missing
-from sidecar.local.tools.writing import Writer
-from sidecar.local.words import counted
+from sidecar.ops.client import Client
+from sidecar.ops.errors import CommandError
+from sidecar.ops.lines import Format, LineReader
+from sidecar.ops.message import Message
+from sidecar.ops.target import find_topic
+from sidecar.ops.topics import create_missing
+from sidecar.ops.words import counted
+from sidecar.ops.writing import Writer
 
 app = typer.Typer()
 
@@ -74,7 +74,7 @@ def send(
             try:
                 for messages in groups:
                     writer.write(messages)
-            except LocalError as error:
+            except CommandError as error:
                 fail([*error.problems, f"Kafka confirmed {counted(writer.confirmed, 'record')}"])
     print(f"sent {counted(writer.confirmed, 'record')} to {found.name} at {client.address}")
 

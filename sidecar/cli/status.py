@@ -15,9 +15,9 @@ from rich.text import Text
 from sidecar.cli._local import reporting, until_stopped
 from sidecar.cli._oncall import pods_at, uncut_console
 from sidecar.cli._support import JsonOption, warn
-from sidecar.local.oncall import report
-from sidecar.local.oncall.pods import Answer, Pod, ask
-from sidecar.local.table import Rates, partition_table
+from sidecar.ops import report
+from sidecar.ops.pods import Answer, Pod, ask
+from sidecar.ops.table import Rates, partition_table
 from sidecar.text.terminal import printable
 
 app = typer.Typer()

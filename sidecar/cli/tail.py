@@ -8,10 +8,10 @@ import typer
 from sidecar.cli._local import BlueprintOption, KafkaOption, TopicArgument, reporting, until_stopped
 from sidecar.cli._registry import RegistryOption, value_decoder
 from sidecar.cli._support import ConfOption
-from sidecar.local.tools.client import Client
-from sidecar.local.tools.printing import as_json, as_line
-from sidecar.local.tools.reading import FOR_EVER, Reader
-from sidecar.local.tools.target import find_topic
+from sidecar.ops.client import Client
+from sidecar.ops.printing import as_json, as_line
+from sidecar.ops.reading import FOR_EVER, read
+from sidecar.ops.target import find_topic
 
 app = typer.Typer()
 
@@ -43,16 +43,15 @@ def tail(
         with Client(connection) as client:
             opened = client.open(found.name)
             opened.require_partition(partition)
-            reader = Reader(opened)
             offsets = {
                 number: range(
                     held.start if from_beginning else max(held.start, held.stop - last),
                     FOR_EVER if follow else held.stop,
                 )
-                for number, held in reader.offsets().items()
+                for number, held in opened.offsets().items()
                 if partition in (None, number)
             }
-            for messages in reader.read(offsets, new_partitions=follow and partition is None):
+            for messages in read(opened, offsets, new_partitions=follow and partition is None):
                 # As bytes, so that a terminal's narrower encoding cannot make a record an error.
                 lines = "".join(f"{shown(decode(message))}\n" for message in messages[:count])
                 sys.stdout.buffer.write(lines.encode())

@@ -9,10 +9,10 @@ import typer
 from sidecar.blueprint import Topic
 from sidecar.cli._local import KafkaOption, reporting
 from sidecar.cli._support import BlueprintArgument, ConfOption, fail, warn
-from sidecar.local.errors import LocalError
-from sidecar.local.tools.client import Client
-from sidecar.local.tools.target import blueprint_topics, connection_for
-from sidecar.local.tools.topics import create, drift
+from sidecar.ops.client import Client
+from sidecar.ops.errors import CommandError
+from sidecar.ops.target import blueprint_topics, connection_for
+from sidecar.ops.topics import create, drift
 from sidecar.text.names import did_you_mean
 from sidecar.text.terminal import printable
 
@@ -59,7 +59,7 @@ def _chosen(
     if cluster is not None:
         named = {topic.cluster for topic in managed if topic.cluster}
         if cluster not in named:
-            raise LocalError(f"no managed topic is on '{cluster}'{did_you_mean(cluster, named)}")
+            raise CommandError(f"no managed topic is on '{cluster}'{did_you_mean(cluster, named)}")
         return [topic for topic in managed if topic.cluster == cluster]
     clusters = sorted({t.cluster for t in managed if t.cluster and not t.bootstrap_servers})
     if len(clusters) > 1 and kafka is None:

@@ -4,7 +4,7 @@ import random
 import socket
 from collections import deque
 
-from sidecar.local.errors import LocalError
+from sidecar.ops.errors import CommandError
 
 LOOPBACK = "127.0.0.1"
 
@@ -44,4 +44,4 @@ def free_port() -> int:
             _reservations.popleft().close()
         if is_free(port):
             return port
-    raise LocalError(f"found no free port on {LOOPBACK}")
+    raise CommandError(f"found no free port on {LOOPBACK}")

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from sidecar.descriptor import to_json
-from sidecar.local.errors import LocalError
+from sidecar.ops.errors import CommandError
 from sidecar.sdk import describe
 
 TEMPLATES = Path(__file__).with_name("templates")
@@ -27,16 +27,16 @@ def create_project(folder: Path) -> None:
     name = folder.resolve().name
     if not _PIPELINE_NAME.fullmatch(name):
         likely = re.sub(r"[^a-z0-9]+", "-", name.lower())[:40].strip("-")
-        raise LocalError(
+        raise CommandError(
             f"'{name}' cannot name a pipeline: use up to 40 of a-z, 0-9 and -, with no - at "
             "either end" + (f", such as {likely}" if likely else "")
         )
     is_new = not folder.exists()
     try:
         if not is_new and not folder.is_dir():
-            raise LocalError(f"{folder} is a file")
+            raise CommandError(f"{folder} is a file")
         if not is_new and any(each.name not in (".git", ".venv") for each in folder.iterdir()):
-            raise LocalError(f"{folder} is not empty")
+            raise CommandError(f"{folder} is not empty")
         copy_template("project", folder, name)
         streamlet = runpy.run_path(str(folder / "pricer.py"))["Pricer"]
         (folder / "descriptors").mkdir()
@@ -44,4 +44,4 @@ def create_project(folder: Path) -> None:
     except OSError as error:
         if is_new:
             shutil.rmtree(folder, ignore_errors=True)
-        raise LocalError(f"cannot write {folder}: {error.strerror}") from None
+        raise CommandError(f"cannot write {folder}: {error.strerror}") from None

@@ -1,33 +1,13 @@
-"""How the commands in one terminal find the `flow run` or `flow kafka` in another.
-
-Each writes a file in the user's state folder and holds a lock on it. A file that nobody holds,
-such as one left by a power cut, is ignored.
-"""
+"""Making a `flow run` or `flow kafka` known to other commands: see `ops/sessions.py`."""
 
 import contextlib
 import dataclasses
 import fcntl
 import json
-import os
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
 
 from sidecar.local.tether import scratch_folder
-
-
-@dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
-class Session:
-    brokers: str
-    # False when it was given brokers, which may then need the user's credentials.
-    owns_brokers: bool
-    # The blueprint's resolved path, and each sidecar's `host:port`. `flow kafka` has neither.
-    blueprint: str | None = None
-    sidecars: Sequence[str] = ()
-
-
-def _folder() -> Path:
-    base = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    return Path(base, "streamlet-sidecar")
+from sidecar.ops.sessions import Session, state_folder
 
 
 @contextlib.contextmanager
@@ -35,27 +15,11 @@ def announce(session: Session) -> Iterator[None]:
     with contextlib.ExitStack() as cleanup:
         # On a read-only home everything still runs, and the other commands need `--kafka`.
         with contextlib.suppress(OSError):
-            _folder().mkdir(parents=True, exist_ok=True)
-            folder = cleanup.enter_context(scratch_folder("session-", _folder()))
+            state_folder().mkdir(parents=True, exist_ok=True)
+            folder = cleanup.enter_context(scratch_folder("session-", state_folder()))
             file = cleanup.enter_context((folder / "draft").open("w"))
             fcntl.flock(file, fcntl.LOCK_EX)
             json.dump(dataclasses.asdict(session), file)
             file.flush()
             (folder / "draft").rename(folder / "session.json")
         yield
-
-
-def running() -> list[Session]:
-    sessions = []
-    for path in sorted(_folder().glob("session-*/session.json")):
-        # It may have just ended, or be another version's.
-        with contextlib.suppress(OSError, ValueError, TypeError), path.open() as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                sessions.append(Session(**json.load(file)))
-    return sessions
-
-
-def running_blueprint(blueprint: Path) -> list[Session]:
-    return [session for session in running() if session.blueprint == str(blueprint.resolve())]

@@ -1,55 +1,12 @@
-"""Reading a sidecar's `/status` and probes."""
+"""Asking the sidecars that `flow run` started for their `/status` and probes."""
 
 import contextlib
 import http.client
 import json
-from dataclasses import dataclass
-from typing import Any, TypeVar, get_origin, get_type_hints
 
-T = TypeVar("T")
+from sidecar.ops.status import Status, parse_status
 
 _TIMEOUT = 1.0
-
-
-@dataclass(frozen=True, slots=True)
-class Stall:
-    first_offset: int | None
-    last_offset: int | None
-    # The record at fault, when the streamlet named one.
-    offset: int | None
-    attempts: int
-    seconds: float
-    error: str
-    fault: str = "streamlet"
-    # By the sidecar's clock, in ISO 8601.
-    since: str = ""
-    next_retry: str | None = None
-    # The first release gives neither.
-    reason: str = ""
-    resume_offset: int | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class PartitionStatus:
-    inlet: str
-    topic: str
-    partition: int
-    state: str
-    committed_offset: int | None
-    lag: int | None
-    records_in: int
-    stall: Stall | None
-    group: str = ""
-    end_offset: int | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Status:
-    ready: bool
-    not_ready: tuple[str, ...]
-    partitions: tuple[PartitionStatus, ...]
-    pipeline: str = ""
-    streamlet: str = ""
 
 
 def get(address: str, path: str) -> tuple[int, bytes] | None:
@@ -70,27 +27,3 @@ def read_status(address: str) -> Status | None:
         return parse_status(json.loads(answer[1])) if answer else None
     except (ValueError, LookupError, TypeError):
         return None
-
-
-def parse_status(document: dict[str, Any]) -> Status:
-    """Raises `LookupError` or `TypeError` for a document of another shape."""
-    partitions = tuple(map(_partition, document["partitions"]))
-    not_ready = tuple(map(str, document["not_ready"]))
-    return _typed(Status, {**document, "partitions": partitions, "not_ready": not_ready})
-
-
-def _partition(entry: dict[str, Any]) -> PartitionStatus:
-    stall = entry["stall"] and _typed(
-        Stall, {"reason": "", "resume_offset": None, **entry["stall"]}
-    )
-    return _typed(PartitionStatus, {**entry, "stall": stall})
-
-
-def _typed(kind: type[T], entry: dict[str, Any]) -> T:
-    """Fields that a later version adds are ignored."""
-    hints = get_type_hints(kind)
-    for name, hint in hints.items():
-        expected = {float: int | float}.get(hint, tuple if get_origin(hint) is tuple else hint)
-        if not isinstance(entry[name], expected):
-            raise TypeError(name)
-    return kind(**{name: entry[name] for name in hints})

@@ -14,10 +14,10 @@ from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 
-from sidecar.local.errors import LocalError
 from sidecar.local.kafka import Cluster, java
 from sidecar.local.kafka.jars import KAFKA_VERSION
 from sidecar.local.tether import scratch_folder
+from sidecar.ops.errors import CommandError
 from sidecar.records import KERNEL
 from tests.bench import report
 from tests.bench.contenders import CONTENDERS
@@ -153,7 +153,7 @@ def main():
         sys.exit("The benchmark reads CPU time and memory as Linux gives them.")
     try:
         results = run(plan, output)
-    except LocalError as error:
+    except CommandError as error:
         sys.exit(f"The benchmark needs Apache Kafka: {error}")
     print("\n\n".join(filter(None, report.sections(results).values())))
     print(f"\nThe figures are in {output}.")

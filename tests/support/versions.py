@@ -8,8 +8,8 @@ import os
 import subprocess
 import sys
 
-from sidecar.local.errors import LocalError
 from sidecar.local.kafka import KAFKA_VERSION, Cluster, classpath
+from sidecar.ops.errors import CommandError
 from tests.support.zookeeper import broker_on_zookeeper
 
 SHARED_VERSION = os.environ.get("TEST_KAFKA_VERSION") or KAFKA_VERSION
@@ -53,7 +53,7 @@ def main(version, *command):
     try:
         with broker_of(version) as address:
             return subprocess.run([*command, "--kafka", address]).returncode
-    except LocalError as error:
+    except CommandError as error:
         return "\n".join(error.problems)
 
 

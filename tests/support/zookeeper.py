@@ -5,10 +5,10 @@ import contextlib
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
-from sidecar.local.errors import LocalError
 from sidecar.local.kafka import Node, classpath, java
 from sidecar.local.ports import LOOPBACK, free_port
 from sidecar.local.tether import scratch_folder
+from sidecar.ops.errors import CommandError
 from tests.support.wait import wait_until
 
 _START_TIMEOUT = 180
@@ -84,7 +84,7 @@ def _start(node, main_class, properties, greeting):
 
     def is_up():
         if not node.running:
-            raise LocalError(f"{main_class} stopped while starting: {node.last_error()}")
+            raise CommandError(f"{main_class} stopped while starting: {node.last_error()}")
         return greeting in node.log.read_text(errors="replace")
 
     wait_until(is_up, f"{main_class} to start", _START_TIMEOUT)

@@ -5,8 +5,8 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from sidecar.local.tools.message import Message
-from sidecar.local.words import counted
+from sidecar.ops.message import Message
+from sidecar.ops.words import counted
 
 _CUSTOMERS = 40
 _REVIEW_THRESHOLD = 100

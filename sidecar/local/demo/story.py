@@ -11,17 +11,17 @@ from pathlib import Path
 from sidecar.blueprint import Pipeline, load_pipeline
 from sidecar.descriptor import Contract, Port, fingerprint, read_descriptor, to_json
 from sidecar.local.demo.carts import Shop, differences
-from sidecar.local.errors import LocalError
 from sidecar.local.kafka.broker import local_broker
 from sidecar.local.project import copy_template
 from sidecar.local.runner import Runner, Screen, prepare_topics
-from sidecar.local.sessions import Session
-from sidecar.local.status import PartitionStatus
 from sidecar.local.tether import scratch_folder
-from sidecar.local.tools.client import Client
-from sidecar.local.tools.reading import Reader
-from sidecar.local.tools.target import connection_to
-from sidecar.local.tools.writing import Writer
+from sidecar.ops.client import Client, OpenTopic
+from sidecar.ops.errors import CommandError
+from sidecar.ops.reading import read
+from sidecar.ops.sessions import Session
+from sidecar.ops.status import PartitionStatus
+from sidecar.ops.target import connection_to
+from sidecar.ops.writing import Writer
 
 _STEP_TIMEOUT = 45.0
 _CARTS_A_SECOND = 400
@@ -40,7 +40,7 @@ _FIX = """\
 
 
 def run_demo(flow: Sequence[str], *, in_memory: bool, kafka: str | None = None) -> None:
-    """`flow` is the command that runs our CLI. Raises `LocalError` unless every step holds."""
+    """`flow` is the command that runs our CLI. Raises `CommandError` unless every step holds."""
     screen = Screen()
     with contextlib.ExitStack() as running:
         project = running.enter_context(scratch_folder("flow-demo-"))
@@ -62,16 +62,16 @@ def run_demo(flow: Sequence[str], *, in_memory: bool, kafka: str | None = None) 
         try:
             with Runner(pipeline, session, screen, watch=True, log=logs.extend) as runner:
                 _Story(pipeline, client, runner, screen).tell()
-        except LocalError as error:
+        except CommandError as error:
             last_logs = (f"{label} | {text}" for label, text in logs)
-            raise LocalError(*last_logs, *error.problems) from None
+            raise CommandError(*last_logs, *error.problems) from None
 
 
 def _require_new_topics(client: Client, pipeline: Pipeline) -> None:
     """The demo writes a broken record, which must never land in someone else's topic."""
     names = {topic.name for topic in pipeline.topics.values()}
     if taken := sorted(names.intersection(client.topics())):
-        raise LocalError(f"the demo needs topics of its own, and these exist: {', '.join(taken)}")
+        raise CommandError(f"the demo needs topics of its own, and these exist: {', '.join(taken)}")
 
 
 def _show_verify(screen: Screen, flow: Sequence[str], project: Path) -> None:
@@ -83,7 +83,7 @@ def _show_verify(screen: Screen, flow: Sequence[str], project: Path) -> None:
         for line in (done.stderr + done.stdout).splitlines():
             screen.note(line, style)
         if done.returncode != expected_code:
-            raise LocalError(f"flow verify exited with {done.returncode}, not {expected_code}")
+            raise CommandError(f"flow verify exited with {done.returncode}, not {expected_code}")
 
     screen.heading("1. A mismatch is refused before anything runs.")
     screen.note("Someone has moved the invoicer to cart-events.v2, but not the router.")
@@ -138,7 +138,7 @@ class _Story:
 
         self._flow(others_go_on, "redeliveries, while the other partitions advance")
         if len(self._stalled()) != 1:
-            raise LocalError(f"{len(self._stalled())} partitions are stalled, and not one")
+            raise CommandError(f"{len(self._stalled())} partitions are stalled, and not one")
         self._screen.keep({"router": self._runner.statuses["router"]})
         self._screen.note(
             "It is delivered again and again. Nothing is skipped or committed past it."
@@ -157,16 +157,16 @@ class _Story:
     def _compare(self) -> None:
         self._screen.heading("5. What came out is compared with what went in.")
         self._wait(lambda: self._committed("router") >= self._shop.made, "the router to finish")
-        valid = sum(map(len, self._reader("valid").offsets().values()))
+        valid = sum(map(len, self._open("valid").offsets().values()))
         self._wait(lambda: self._committed("invoicer") >= valid, "the invoicer to finish")
         found = {}
         for topic in self._shop.expected:
-            reader = self._reader(topic)
-            found[topic] = [each for group in reader.read(reader.offsets()) for each in group]
+            opened = self._open(topic)
+            found[topic] = [each for group in read(opened, opened.offsets()) for each in group]
         counts = f"{len(found['invoices']):,} invoices and {len(found['review']):,} for review"
         self._screen.note(f"In: {self._writer.confirmed:,} carts. Out: {counts}.")
         if problems := differences(self._shop.expected, found):
-            raise LocalError(*problems)
+            raise CommandError(*problems)
         self._screen.note("None lost, none repeated, and each customer's in order.", "bold green")
 
     def _flow(self, condition: Callable[[], bool], what: str, *, watched: bool = True) -> None:
@@ -187,11 +187,11 @@ class _Story:
         deadline = time.monotonic() + _STEP_TIMEOUT
         while not condition():
             if time.monotonic() > deadline:
-                raise LocalError(f"the demo waited {_STEP_TIMEOUT:.0f} s for {what}, in vain")
+                raise CommandError(f"the demo waited {_STEP_TIMEOUT:.0f} s for {what}, in vain")
             self._runner.tend()
 
-    def _reader(self, topic_id: str) -> Reader:
-        return Reader(self._client.open(self._pipeline.topics[topic_id].name))
+    def _open(self, topic_id: str) -> OpenTopic:
+        return self._client.open(self._pipeline.topics[topic_id].name)
 
     def _partitions(self, streamlet: str) -> Sequence[PartitionStatus]:
         status = self._runner.statuses.get(streamlet)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from sidecar.local.errors import LocalError
 from sidecar.local.kafka.cluster import Cluster, Node
 from sidecar.local.kafka.jars import KAFKA_VERSION, KafkaUnavailable, Progress, classpath, java
+from sidecar.ops.errors import CommandError
 
 # What the in-memory broker gives every topic. Kafka gets the same, so the two behave alike.
 PARTITIONS = 4
@@ -27,7 +27,7 @@ class LocalBroker:
 
     def check(self) -> None:
         if self.node is not None and not self.node.running:
-            raise LocalError(f"Kafka has stopped: {self.node.last_error()}")
+            raise CommandError(f"Kafka has stopped: {self.node.last_error()}")
 
 
 @contextlib.contextmanager
@@ -47,11 +47,11 @@ def local_broker(
 
     because = f"{missing}, and the" if missing else "the"
     if port is not None or data is not None:
-        raise LocalError(f"{because} in-memory broker cannot use a given port or keep its data")
+        raise CommandError(f"{because} in-memory broker cannot use a given port or keep its data")
     try:
         from confluent_kafka import Producer
     except ImportError:
-        raise LocalError(f"{because} in-memory broker {_INSTALL_EXTRA}") from None
+        raise CommandError(f"{because} in-memory broker {_INSTALL_EXTRA}") from None
     progress(f"{missing}: using {_IN_MEMORY}." if missing else f"Using {_IN_MEMORY}.")
     # The broker is a thread of this client, and lives as long as the client does.
     with Producer({"test.mock.num.brokers": 1, "log_level": 0}) as owner:

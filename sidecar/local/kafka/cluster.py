@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from sidecar.local.errors import LocalError
 from sidecar.local.kafka.jars import KAFKA_VERSION, Progress, classpath, java, to_stderr
 from sidecar.local.ports import LOOPBACK, free_port, is_free
 from sidecar.local.tether import TetheredProcess, scratch_folder
+from sidecar.ops.errors import CommandError
 
 _START_TIMEOUT = 180.0
 _STOP_GRACE = 20.0
@@ -107,9 +107,9 @@ class Node:
         deadline = time.monotonic() + _START_TIMEOUT
         while _STARTED not in self._output():
             if not self.running:
-                raise LocalError(f"Kafka stopped while starting: {self.last_error()}")
+                raise CommandError(f"Kafka stopped while starting: {self.last_error()}")
             if time.monotonic() > deadline:
-                raise LocalError(f"Kafka did not start in {_START_TIMEOUT:.0f} s")
+                raise CommandError(f"Kafka did not start in {_START_TIMEOUT:.0f} s")
             time.sleep(0.05)
 
     def stop(self) -> None:
@@ -182,7 +182,7 @@ class Cluster:
 
     def __enter__(self) -> Self:
         if self._port is not None and not is_free(self._port):
-            raise LocalError(f"port {self._port} on {LOOPBACK} is in use")
+            raise CommandError(f"port {self._port} on {LOOPBACK} is in use")
         jvm = [java(), *_JVM_OPTIONS, *self._jvm_options]
         jvm += ["-cp", classpath(self._progress, version=self._version)]
         with contextlib.ExitStack() as cleanup:
@@ -253,23 +253,25 @@ class Cluster:
         ]
         for node, tool in zip(nodes, tools, strict=True):
             if tool.process.wait() != 0:
-                raise LocalError(f"Kafka could not format {node.data}: {node.last_error()}")
+                raise CommandError(f"Kafka could not format {node.data}: {node.last_error()}")
 
 
 @contextlib.contextmanager
 def _kept_folder(folder: Path) -> Iterator[Path]:
     if "," in str(folder.absolute()):
-        raise LocalError(f"Kafka cannot keep its data in a path with a comma: {folder.absolute()}")
+        raise CommandError(
+            f"Kafka cannot keep its data in a path with a comma: {folder.absolute()}"
+        )
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock = (folder / "lock").open("a")
     except OSError as error:
-        raise LocalError(f"cannot keep Kafka's data in {folder}: {error.strerror}") from None
+        raise CommandError(f"cannot keep Kafka's data in {folder}: {error.strerror}") from None
     with lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise LocalError(f"another flow kafka is using {folder}") from None
+            raise CommandError(f"another flow kafka is using {folder}") from None
         yield folder
 
 

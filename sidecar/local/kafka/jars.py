@@ -11,8 +11,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from sidecar.local.errors import LocalError
 from sidecar.local.tether import TetheredProcess, scratch_folder
+from sidecar.ops.errors import CommandError
 
 KAFKA_VERSION = "4.4.0"
 _JAVA_NEEDED = 17
@@ -43,7 +43,7 @@ _PROGRESS_EVERY = 3.0
 Progress = Callable[[str], None]
 
 
-class KafkaUnavailable(LocalError):
+class KafkaUnavailable(CommandError):
     """This machine lacks Java, Maven or the jars."""
 
 
@@ -84,7 +84,7 @@ def _major_version(path: str) -> int:
 def classpath(progress: Progress = to_stderr, *, version: str = KAFKA_VERSION) -> str:
     """The class path of Kafka's broker and Java client, fetched first if need be."""
     if not re.fullmatch(r"\d+\.\d+\.\d+", version):
-        raise LocalError(f"'{version}' is not a version of Kafka, such as {KAFKA_VERSION}")
+        raise CommandError(f"'{version}' is not a version of Kafka, such as {KAFKA_VERSION}")
     jars = cache_folder() / f"kafka-{version}"
     if not _complete(jars):
         try:

@@ -12,8 +12,9 @@ from sidecar.descriptor import to_json
 from sidecar.local.ports import LOOPBACK, free_port
 from sidecar.local.runner.child import Child, Log
 from sidecar.local.runner.screen import Screen
-from sidecar.local.sessions import Session
-from sidecar.local.status import Status, get, read_status
+from sidecar.local.status import get, read_status
+from sidecar.ops.sessions import Session
+from sidecar.ops.status import Status
 
 STREAMLET_GRACE = 5.0
 # A batch that is hung stays marked until the sidecar has seen its streamlet go.

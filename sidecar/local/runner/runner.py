@@ -11,16 +11,17 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Self
 
 from sidecar.blueprint import Pipeline, Streamlet
-from sidecar.local.errors import LocalError
 from sidecar.local.runner.child import Child, Log
 from sidecar.local.runner.replica import REFUSED, STREAMLET_GRACE, Replica, arguments
 from sidecar.local.runner.screen import Screen
 from sidecar.local.runner.watch import Watcher
-from sidecar.local.sessions import Session, announce
-from sidecar.local.table import Statuses
+from sidecar.local.sessions import announce
 from sidecar.local.tether import scratch_folder
-from sidecar.local.tools.client import Client
-from sidecar.local.tools.topics import broker_count, create_missing
+from sidecar.ops.client import Client
+from sidecar.ops.errors import CommandError
+from sidecar.ops.sessions import Session
+from sidecar.ops.table import Statuses
+from sidecar.ops.topics import broker_count, create_missing
 
 _TICK = 0.02
 _LOOK_EVERY = 0.25
@@ -52,7 +53,7 @@ def check_commands(pipeline: Pipeline) -> None:
         ):
             problems.append(f"streamlet '{name}' runs '{program}', which is no program here")
     if problems:
-        raise LocalError(*problems)
+        raise CommandError(*problems)
 
 
 def prepare_topics(client: Client, pipeline: Pipeline, *, unmanaged_too: bool) -> None:
@@ -161,13 +162,13 @@ class Runner:
         if code is None or replica.label in self._refusals_told:
             return
         if code != REFUSED:
-            raise LocalError(f"the sidecar of {replica.label} refused its settings; see its log")
+            raise CommandError(f"the sidecar of {replica.label} refused its settings; see its log")
         problem = (
             f"the sidecar of {replica.label} refused it; see its log. If its ports or parameters "
             "have changed, write its descriptor again with flow descriptor, and run again"
         )
         if not self._watchers:
-            raise LocalError(problem)
+            raise CommandError(problem)
         self._refusals_told.add(replica.label)
         self._screen.note(problem)
 

@@ -13,7 +13,7 @@ from rich.live import Live
 from rich.padding import Padding
 from rich.text import Text
 
-from sidecar.local.table import Rates, Statuses, status_lines, status_table
+from sidecar.ops.table import Rates, Statuses, status_lines, status_table
 from sidecar.text.terminal import printable
 
 _OURS = "flow"

@@ -1,8 +1,8 @@
 import pytest
 
 from sidecar.blueprint import load_pipeline
-from sidecar.local.errors import LocalError
 from sidecar.local.runner import check_commands
+from sidecar.ops.errors import CommandError
 from tests.support.contracts import flow
 
 
@@ -17,5 +17,5 @@ def test_only_python_and_flow_are_found_without_the_path(tmp_path, monkeypatch):
 
     check("python pricer.py")
     check("flow contract gate orders.v1")
-    with pytest.raises(LocalError, match="'pytest', which is no program here"):
+    with pytest.raises(CommandError, match="'pytest', which is no program here"):
         check("pytest")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from sidecar.local.errors import LocalError
 from sidecar.local.kafka import KafkaUnavailable, cache_folder, classpath, java
+from sidecar.ops.errors import CommandError
 
 
 @pytest.fixture
@@ -56,5 +56,5 @@ def test_each_version_is_fetched_into_a_folder_of_its_own(install):
 
     assert classpath(version="3.7.2") == str(cache_folder() / "kafka-3.7.2/*")
     assert "<version>3.7.2</version>" in (cache_folder() / "kafka-3.7.2/pom.xml").read_text()
-    with pytest.raises(LocalError, match="'latest' is not a version of Kafka"):
+    with pytest.raises(CommandError, match="'latest' is not a version of Kafka"):
         classpath(version="latest")

@@ -1,8 +1,6 @@
 """A consumer group from outside: its members, and its offsets."""
 
-import asyncio
 import contextlib
-import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeVar
 
@@ -16,13 +14,11 @@ from sidecar.kafka.consumer.coordinator import Coordinator
 from sidecar.kafka.consumer.offsets import Committed, Generation, Position
 from sidecar.kafka.protocol import errors
 from sidecar.kafka.protocol.errors import ErrorCode, KafkaError, UnsupportedVersion
-from sidecar.local.errors import LocalError
-from sidecar.local.tools.client import Client, OpenTopic
+from sidecar.ops.client import Client, OpenTopic
+from sidecar.ops.errors import CommandError
 from sidecar.text.names import did_you_mean
 
 T = TypeVar("T")
-
-_RETRY_EVERY = 0.2
 
 
 class Group:
@@ -43,7 +39,7 @@ class Group:
 
     def likely_name(self) -> str:
         """The end of a message about a group that is not there."""
-        with contextlib.suppress(LocalError):
+        with contextlib.suppress(CommandError):
             names = [each[0] for each in self._call(self._client.admin.list_consumer_groups)]
             in_full = [name for name in names if name.endswith(f".{self.name}")]
             if len(in_full) == 1:
@@ -78,7 +74,7 @@ class Group:
                     ErrorCode.rebalance_in_progress,
                 }:
                     message = f"nothing was moved: a member has just joined the group {self.name}"
-                    raise LocalError(message) from None
+                    raise CommandError(message) from None
                 raise
 
         self._ask(send)
@@ -87,22 +83,15 @@ class Group:
         return self._call(lambda: self._coordinator.call(self._client.connections, request))
 
     def _call(self, request: Callable[[], Awaitable[T]]) -> T:
-        async def patiently() -> T:
-            deadline = time.monotonic() + self._client.connection.request_timeout
-            while True:
-                try:
-                    return await request()
-                except (IncompatibleBrokerVersion, UnsupportedVersion):
-                    raise LocalError(
-                        f"the broker at {self._client.address} cannot describe groups, so none can "
-                        "be moved safely. The in-memory broker is one such"
-                    ) from None
-                except (KafkaError, BrokerResponseError) as error:
-                    if not isinstance(error, KafkaError):
-                        error = errors.from_code(ErrorCode(error.errno), f"group {self.name}")
-                    is_busy = errors.code_of(error) in errors.COORDINATOR_BUSY
-                    if not is_busy or time.monotonic() > deadline:
-                        raise error from None
-                await asyncio.sleep(_RETRY_EVERY)
+        async def once() -> T:
+            try:
+                return await request()
+            except (IncompatibleBrokerVersion, UnsupportedVersion):
+                raise CommandError(
+                    f"the broker at {self._client.address} cannot describe groups, so none can "
+                    "be moved safely. The in-memory broker is one such"
+                ) from None
+            except BrokerResponseError as error:
+                raise errors.from_code(ErrorCode(error.errno), f"group {self.name}") from None
 
-        return self._client.call(patiently(), f"use the group {self.name}")
+        return self._client.retry(once, f"use the group {self.name}")

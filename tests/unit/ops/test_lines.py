@@ -4,9 +4,9 @@ import io
 
 import pytest
 
-from sidecar.local.errors import LocalError
-from sidecar.local.tools.lines import Format, LineReader
-from sidecar.local.tools.message import Message
+from sidecar.ops.errors import CommandError
+from sidecar.ops.lines import Format, LineReader
+from sidecar.ops.message import Message
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def test_a_stream_is_passed_on_line_by_line_however_it_is_cut():
     [("a\n".encode("utf-16"), "line 1: is UTF-16"), (b"a\n\xe9", "line 2: is not")],
 )
 def test_a_stream_in_another_encoding_is_refused(data, cause):
-    with pytest.raises(LocalError, match=cause):
+    with pytest.raises(CommandError, match=cause):
         list(LineReader(format=Format.TEXT).read_stream(io.BytesIO(data)))
 
 
@@ -84,6 +84,6 @@ def test_a_field_with_a_dot_in_its_name_wins_over_a_path(read):
     ids=lambda text: text[:30],
 )
 def test_a_bad_line_is_refused_with_its_cause(read, text, format, problem):
-    with pytest.raises(LocalError) as refusal:
+    with pytest.raises(CommandError) as refusal:
         read(text, format, key_field="id")
     assert problem in str(refusal.value)

@@ -9,8 +9,8 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from sidecar.local.status import PartitionStatus, Stall, Status
-from sidecar.local.words import counted
+from sidecar.ops.status import PartitionStatus, Stall, Status
+from sidecar.ops.words import counted
 from sidecar.text.terminal import printable
 
 # By label. None is a sidecar that does not answer.

@@ -3,10 +3,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from sidecar.local.oncall.moves import Move, parse_time
-from sidecar.local.oncall.pods import Pod, Stalled
-from sidecar.local.oncall.report import explain
-from sidecar.local.status import PartitionStatus, Stall, Status
+from sidecar.ops.moves import Move, parse_time
+from sidecar.ops.pods import Pod, Stalled
+from sidecar.ops.report import explain
+from sidecar.ops.status import PartitionStatus, Stall, Status
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
-from sidecar.local.errors import LocalError
-from sidecar.local.oncall.groups import Group
-from sidecar.local.tools.client import OpenTopic
-from sidecar.local.tools.reading import Reader
-from sidecar.local.words import counted
+from sidecar.ops.client import OpenTopic
+from sidecar.ops.errors import CommandError
+from sidecar.ops.groups import Group
+from sidecar.ops.words import counted
 
 Target = Literal["start", "end"] | datetime | int
 
@@ -70,11 +69,11 @@ def plan(group: Group, topic: OpenTopic, partitions: Sequence[int], target: Targ
         topic.require_partition(partition)
     chosen = sorted(set(partitions or topic.partitions))
     if isinstance(target, int) and not partitions and len(chosen) > 1:
-        raise LocalError(
+        raise CommandError(
             f"an offset belongs to one partition, and '{topic.name}' has {len(chosen)}: "
             "choose with --partition"
         )
-    held = {p: offsets for p, offsets in Reader(topic).offsets().items() if p in chosen}
+    held = {p: offsets for p, offsets in topic.offsets().items() if p in chosen}
     committed = {p: each.position.offset for p, each in group.committed(topic).items()}
     to = _resolve(target, topic, held)
     return [Move(p, held[p], committed.get(p), to[p]) for p in chosen]
@@ -86,7 +85,7 @@ def _resolve(target: Target, topic: OpenTopic, held: dict[int, range]) -> dict[i
     if isinstance(target, datetime):
         # To Kafka, a negative time is a code for the start or the end.
         milliseconds = max(0, (target - _EPOCH) // timedelta(milliseconds=1))
-        found = topic.call(lambda: topic.offsets_at(milliseconds, held))
+        found = topic.offsets_at(milliseconds, held)
         return {p: found[p] if found[p] >= 0 else each.stop for p, each in held.items()}
     if outside := [
         f"partition {p} of '{topic.name}' can move to offsets {each.start} to {each.stop}, "
@@ -94,5 +93,5 @@ def _resolve(target: Target, topic: OpenTopic, held: dict[int, range]) -> dict[i
         for p, each in held.items()
         if not each.start <= target <= each.stop
     ]:
-        raise LocalError(*outside)
+        raise CommandError(*outside)
     return dict.fromkeys(held, target)

@@ -10,8 +10,8 @@ from enum import StrEnum
 from pathlib import Path
 
 from sidecar.config.settings import MIB
-from sidecar.local.errors import LocalError
-from sidecar.local.tools.message import Message
+from sidecar.ops.errors import CommandError
+from sidecar.ops.message import Message
 from sidecar.text.files import UnreadableFile, read_text
 from sidecar.text.names import did_you_mean
 
@@ -51,7 +51,7 @@ class LineReader:
         try:
             text = read_text(path, FILE_MAX_BYTES)
         except UnreadableFile as error:
-            raise LocalError(str(error)) from None
+            raise CommandError(str(error)) from None
         messages, problems = [], []
         for number, line in enumerate(text.split("\n"), 1):
             try:
@@ -63,7 +63,7 @@ class LineReader:
         if (hidden := len(problems) - _PROBLEMS_SHOWN) > 0:
             problems[_PROBLEMS_SHOWN:] = [f"{path}: {hidden} more lines have problems"]
         if problems:
-            raise LocalError(*problems)
+            raise CommandError(*problems)
         return messages
 
     def read_stream(self, stream: io.BufferedIOBase) -> Iterator[list[Message]]:
@@ -77,7 +77,7 @@ class LineReader:
                     messages += self._read_line(_decoded(line))
                 except ValueError as error:
                     yield messages
-                    raise LocalError(f"standard input, line {number}: {error}") from None
+                    raise CommandError(f"standard input, line {number}: {error}") from None
             yield messages
 
     def _read_line(self, line: str) -> list[Message]:
@@ -113,7 +113,9 @@ def _arriving_lines(stream: io.BufferedIOBase) -> Iterator[Iterable[bytes]]:
             unfinished.clear()
         unfinished += rest
         if len(unfinished) > _LINE_MAX_BYTES:
-            raise LocalError(f"standard input: a line is longer than {_LINE_MAX_BYTES // MIB} MiB")
+            raise CommandError(
+                f"standard input: a line is longer than {_LINE_MAX_BYTES // MIB} MiB"
+            )
     yield [bytes(unfinished)]
 
 

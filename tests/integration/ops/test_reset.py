@@ -5,10 +5,10 @@ import pytest
 from confluent_kafka import Consumer, TopicPartition
 from kio.schema.errors import ErrorCode
 
-from sidecar.local.errors import LocalError
-from sidecar.local.oncall.groups import Group
-from sidecar.local.tools.client import Client
-from sidecar.local.tools.target import connection_to
+from sidecar.ops.client import Client
+from sidecar.ops.errors import CommandError
+from sidecar.ops.groups import Group
+from sidecar.ops.target import connection_to
 from tests.support.kafka import Record, unique
 from tests.support.proxy import Api, offset_fetch_error
 from tests.support.wait import wait_until
@@ -95,7 +95,7 @@ def test_the_sidecars_note_is_kept_and_a_member_that_joins_late_stops_the_move(
         wait_until(lambda: consumer.poll(0.05), "the consumer to join")
         with Client(connection_to(kafka.bootstrap_servers)) as client:
             opened = client.open(topic)
-            with pytest.raises(LocalError, match="a member has just joined"):
+            with pytest.raises(CommandError, match="a member has just joined"):
                 Group(client, group).commit(opened, {0: 9})
     assert kafka.committed(group, topic) == {0: 0, 1: 0}
 

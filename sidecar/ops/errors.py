@@ -1,7 +1,7 @@
-"""The one error that the local tools raise for a user to read."""
+"""The one error that the commands raise for a user to read."""
 
 
-class LocalError(Exception):
+class CommandError(Exception):
     """Something outside the program is wrong. Each problem is a line that names its cause."""
 
     def __init__(self, *problems: str) -> None:

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from sidecar.local.oncall.pods import Answer, Stalled
-from sidecar.local.status import Stall
-from sidecar.local.table import Statuses
-from sidecar.local.words import counted
+from sidecar.ops.pods import Answer, Stalled
+from sidecar.ops.status import Stall
+from sidecar.ops.table import Statuses
+from sidecar.ops.words import counted
 from sidecar.text.terminal import printable
 
 

@@ -8,8 +8,8 @@ from sidecar.blueprint import BlueprintError, Topic, load_topics
 from sidecar.config import ConfigError, load_connection
 from sidecar.config.settings import Connection
 from sidecar.config.variables import property_variable
-from sidecar.local import sessions
-from sidecar.local.errors import LocalError
+from sidecar.ops import sessions
+from sidecar.ops.errors import CommandError
 
 DEFAULT_BLUEPRINT = Path("blueprint.conf")
 _CLIENT_ID = "flow"
@@ -20,7 +20,7 @@ def blueprint_topics(blueprint: Path, confs: Sequence[Path]) -> Mapping[str, Top
     try:
         return load_topics(blueprint, confs)
     except BlueprintError as error:
-        raise LocalError(*error.problems) from None
+        raise CommandError(*error.problems) from None
 
 
 def find_topic(
@@ -59,7 +59,7 @@ def connection_for(
         own = {property_variable(name): value for name, value in properties.items()}
         return _load({**os.environ, **own, _SERVERS: servers})
     if not or_local:
-        raise LocalError(f"say which brokers to use: give --kafka HOST:PORT, or set {_SERVERS}")
+        raise CommandError(f"say which brokers to use: give --kafka HOST:PORT, or set {_SERVERS}")
     return _connection_of([session for session in sessions.running() if session.owns_brokers])
 
 
@@ -67,19 +67,19 @@ def connection_to(brokers: str, *, local: bool = False) -> Connection:
     """A `local` broker is one of ours, which takes no credentials."""
     try:
         return _load({**({} if local else os.environ), _SERVERS: brokers})
-    except LocalError as error:
-        raise LocalError(*(p.replace(_SERVERS, "--kafka") for p in error.problems)) from None
+    except CommandError as error:
+        raise CommandError(*(p.replace(_SERVERS, "--kafka") for p in error.problems)) from None
 
 
 def _connection_of(candidates: Sequence[sessions.Session]) -> Connection:
     addresses = sorted({session.brokers for session in candidates})
     if not addresses:
-        raise LocalError(
+        raise CommandError(
             f"no Kafka to talk to: start flow run or flow kafka, give --kafka HOST:PORT, "
             f"or set {_SERVERS}"
         )
     if len(addresses) > 1:
-        raise LocalError(f"choose a broker with --kafka: {' and '.join(addresses)} are running")
+        raise CommandError(f"choose a broker with --kafka: {' and '.join(addresses)} are running")
     return connection_to(addresses[0], local=candidates[0].owns_brokers)
 
 
@@ -87,4 +87,4 @@ def _load(environ: Mapping[str, str]) -> Connection:
     try:
         return load_connection(environ, _CLIENT_ID)
     except ConfigError as error:
-        raise LocalError(*error.problems) from None
+        raise CommandError(*error.problems) from None

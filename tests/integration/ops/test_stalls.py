@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 from confluent_kafka import TopicPartition
 
-from sidecar.local import sessions
+from sidecar.local.sessions import announce
+from sidecar.ops.sessions import Session
 from sidecar.sdk.saved import read_batches
 from sidecar.sdk.testing import BatchFailed, Harness
 from tests.support.kafka import Record
@@ -68,10 +69,10 @@ def test_from_a_poison_record_to_a_failing_test_a_fix_and_a_cleared_stall(
 
     # With no URL both find a `flow run`, whose brokers are never taken for another pod's.
     own = {"brokers": kafka.bootstrap_servers, "owns_brokers": True}
-    with sessions.announce(sessions.Session(**own, sidecars=[sidecar.url.removeprefix("http://")])):
+    with announce(Session(**own, sidecars=[sidecar.url.removeprefix("http://")])):
         assert "--kafka" not in suggested(flow("status"), kafka)
         assert len(flow("inspect", "--json").stdout.splitlines()) == 11
-    with sessions.announce(sessions.Session(**own)):
+    with announce(Session(**own)):
         assert "say which brokers" in flow("inspect", sidecar.url).stderr
 
     with Harness(Scripted(buggy)) as harness, pytest.raises(BatchFailed) as failed:

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from sidecar.local.errors import LocalError
-from sidecar.local.tools.client import Client
-from sidecar.local.tools.message import Message
-from sidecar.local.tools.printing import as_line
-from sidecar.local.tools.reading import Reader
-from sidecar.local.words import counted
+from sidecar.ops.client import Client
+from sidecar.ops.errors import CommandError
+from sidecar.ops.message import Message
+from sidecar.ops.printing import as_line
+from sidecar.ops.reading import read
+from sidecar.ops.words import counted
 from sidecar.records import Columns, Row
 from sidecar.sdk import Batch
 from sidecar.sdk.saved import write_batches
@@ -33,15 +33,14 @@ class Excerpt:
 def read_excerpt(client: Client, topic: str, partition: int, wanted: range) -> Excerpt:
     opened = client.open(topic)
     opened.require_partition(partition)
-    reader = Reader(opened)
-    held = reader.offsets()[partition]
+    held = opened.offsets()[partition]
     there = range(max(wanted.start, held.start), min(wanted.stop, held.stop))
     messages, size = [], 0
-    for some in reader.read({partition: there}):
+    for some in read(opened, {partition: there}):
         messages += some
         size += sum(map(_size, some))
         if size > _MAX_MIB * 1024 * 1024:
-            raise LocalError(f"{_offsets(wanted)}: over {_MAX_MIB} MiB; choose fewer offsets")
+            raise CommandError(f"{_offsets(wanted)}: over {_MAX_MIB} MiB; choose fewer offsets")
     note = None
     if there != wanted:
         holds = f"only {_offsets(held)}" if held else "no records"
@@ -81,7 +80,7 @@ def save(path: Path, batches: Sequence[tuple[str, Sequence[Message]]]) -> int:
     try:
         return write_batches(path, [batch(*each) for each in batches])
     except OSError as error:
-        raise LocalError(f"cannot save {path}: {error.strerror or error}") from None
+        raise CommandError(f"cannot save {path}: {error.strerror or error}") from None
 
 
 def _size(message: Message) -> int:

@@ -9,8 +9,8 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import TopicAlreadyExistsError, for_code
 
 from sidecar.blueprint import Topic
-from sidecar.local.errors import LocalError
-from sidecar.local.tools.client import Client
+from sidecar.ops.client import Client
+from sidecar.ops.errors import CommandError
 
 _CLUSTER_DEFAULT = -1
 _APPEAR_TIMEOUT = 30.0
@@ -48,7 +48,9 @@ def create_missing(client: Client, topics: Sequence[Topic]) -> None:
     known = client.topics()
     missing = {topic.name: topic for topic in topics if topic.name not in known}
     if refused := create(client, list(missing.values())):
-        raise LocalError(*(f"cannot create topic '{name}': {why}" for name, why in refused.items()))
+        raise CommandError(
+            *(f"cannot create topic '{name}': {why}" for name, why in refused.items())
+        )
 
 
 def _new(topic: Topic) -> NewTopic:
@@ -63,7 +65,9 @@ def _wait_until_listed(client: Client, names: set[str]) -> None:
     deadline = time.monotonic() + _APPEAR_TIMEOUT
     while missing := names - client.topics().keys():
         if time.monotonic() > deadline:
-            raise LocalError(f"topic '{min(missing)}' was created, but the brokers do not list it")
+            raise CommandError(
+                f"topic '{min(missing)}' was created, but the brokers do not list it"
+            )
         time.sleep(0.05)
 
 
@@ -98,7 +102,7 @@ def _settings(client: Client, topics: Sequence[Topic]) -> dict[str, dict[str, st
         for code, message, _type, name, entries in answer.resources:
             if code:
                 why = message or for_code(code).__name__
-                raise LocalError(f"cannot read the settings of topic '{name}': {why}")
+                raise CommandError(f"cannot read the settings of topic '{name}': {why}")
             settings[name] = {key: value for key, value, *_ in entries}
     return settings
 

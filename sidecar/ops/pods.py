@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from sidecar.local import sessions
-from sidecar.local.errors import LocalError
-from sidecar.local.status import PartitionStatus, Stall, Status, parse_status
-from sidecar.local.tools.target import DEFAULT_BLUEPRINT
+from sidecar.ops import sessions
+from sidecar.ops.errors import CommandError
+from sidecar.ops.status import PartitionStatus, Stall, Status, parse_status
+from sidecar.ops.target import DEFAULT_BLUEPRINT
 
 _DEFAULT_PORT = 2050
 # A sidecar whose event loop is stuck says so after 5 s.
@@ -81,7 +81,7 @@ def local_pods() -> list[Pod]:
     """The sidecars of this folder's `flow run`, or else of every one on this machine."""
     runs = sessions.running_blueprint(DEFAULT_BLUEPRINT) or sessions.running()
     if not (pods := [Pod.at(address) for run in runs for address in run.sidecars]):
-        raise LocalError(
+        raise CommandError(
             f"no flow run is running: give a sidecar's URL, such as localhost:{_DEFAULT_PORT}"
         )
     return pods

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from sidecar.local.tools.message import Decoded, Message
+from sidecar.ops.message import Decoded, Message
 from sidecar.registry import wire
 from sidecar.registry.client import Registry
 from sidecar.registry.errors import AvroError, NotFound, RegistryError

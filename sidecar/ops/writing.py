@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from sidecar.kafka.producer import requests
 from sidecar.kafka.protocol import errors
-from sidecar.local.tools.client import OpenTopic
-from sidecar.local.tools.message import Message
+from sidecar.ops.client import OpenTopic
+from sidecar.ops.message import Message
 from sidecar.records import Columns, Row, encode_batch, split_by_partition, split_by_size
 
 # Well under the 1 MB that a topic accepts by default.
@@ -24,7 +24,7 @@ class Writer:
         self._topic = topic
         self._partition = partition
         client = topic.client
-        self._id, self._epoch = topic.call(
+        self._id, self._epoch = topic.retry(
             lambda: client.kafka.ask_any(client.client_id, requests.init_producer_id)
         )
         self._written = Counter[int]()
@@ -56,7 +56,7 @@ class Writer:
             base_sequence=self._written[partition] % 2**31,
             now_ms=time.time_ns() // 1_000_000,
         )
-        if self._topic.call(functools.partial(self._produce, partition, batch, len(records))):
+        if self._topic.retry(functools.partial(self._produce, partition, batch, len(records))):
             self._written[partition] += len(records)
         else:
             half = len(records) // 2
@@ -66,7 +66,7 @@ class Writer:
     async def _produce(self, partition: int, batch: bytes, count: int) -> bool:
         """False if the topic accepts only smaller batches."""
         topic, timeout = self._topic, self._topic.client.connection.request_timeout
-        leader = topic.broker(topic.metadata.leader(partition).node)
+        leader = topic.client.connections.to(topic.metadata.leader(partition).node, topic.metadata)
         response = await requests.produce(leader, topic.name, {partition: batch}, timeout)
         code = requests.error_codes(response)[partition]
         if code in errors.TOO_LARGE and count > 1:

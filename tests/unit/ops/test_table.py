@@ -1,7 +1,7 @@
 from rich.console import Console
 
-from sidecar.local.status import PartitionStatus, Stall, Status
-from sidecar.local.table import Rates, status_lines, status_table
+from sidecar.ops.status import PartitionStatus, Stall, Status
+from sidecar.ops.table import Rates, status_lines, status_table
 
 
 def statuses(committed, error=None):

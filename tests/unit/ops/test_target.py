@@ -5,10 +5,11 @@ import os
 import pytest
 
 from sidecar.blueprint import Topic
-from sidecar.local import sessions
-from sidecar.local.errors import LocalError
-from sidecar.local.sessions import Session, announce
-from sidecar.local.tools.target import connection_for
+from sidecar.local.sessions import announce
+from sidecar.ops import sessions
+from sidecar.ops.errors import CommandError
+from sidecar.ops.sessions import Session
+from sidecar.ops.target import connection_for
 
 PLAIN = Topic(id="t", name="t")
 PLACED = Topic(id="t", name="t", bootstrap_servers="own.invalid:1")
@@ -31,7 +32,7 @@ def test_the_order_of_precedence(tmp_path):
             Session(brokers="run.invalid:1", owns_brokers=True, blueprint=str(blueprint))
         ):
             assert (host(PLAIN, blueprint), host(PLACED, blueprint)) == ("run", "run")
-            with pytest.raises(LocalError, match="choose a broker"):
+            with pytest.raises(CommandError, match="choose a broker"):
                 host(PLAIN)
             os.environ["FLOW_BOOTSTRAP_SERVERS"] = "env.invalid:1"
             assert (host(PLAIN, blueprint), host(PLACED, blueprint)) == ("env", "own")

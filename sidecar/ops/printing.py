@@ -4,7 +4,7 @@ import base64
 import json
 from datetime import UTC, datetime, timedelta
 
-from sidecar.local.tools.message import Message
+from sidecar.ops.message import Message
 from sidecar.text.terminal import printable
 
 _EPOCH = datetime.fromtimestamp(0, UTC)

@@ -1,4 +1,4 @@
-"""Wording that the local commands share."""
+"""Wording that the commands share."""
 
 
 def counted(number: int, noun: str) -> str:

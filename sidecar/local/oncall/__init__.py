@@ -1,1 +1,0 @@
-"""What `flow status`, `flow inspect` and `flow reset` do for whoever is on call."""

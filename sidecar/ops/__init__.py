@@ -1,0 +1,1 @@
+"""What the `flow` command does to a running cluster and its sidecars, on the one Kafka client."""

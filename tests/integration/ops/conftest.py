@@ -1,0 +1,1 @@
+from tests.integration.local.conftest import _alone, flow  # noqa: F401
