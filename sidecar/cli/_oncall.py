@@ -1,4 +1,4 @@
-"""What `flow status`, `flow inspect` and `flow reset` share."""
+"""What `flow status`, `flow inspect`, `flow skip` and `flow reset` share."""
 
 from collections.abc import Sequence
 

@@ -21,7 +21,7 @@ from sidecar.ops.message import Message
 from sidecar.ops.pods import Stalled, ask
 from sidecar.ops.printing import as_json
 from sidecar.ops.table import describe_stall
-from sidecar.ops.target import connection_to, find_topic
+from sidecar.ops.target import find_topic
 from sidecar.ops.words import counted
 from sidecar.text.terminal import printable
 
@@ -136,12 +136,7 @@ def _stalled(
 
 
 def _batch_of(stalled: Stalled, at: _Brokers) -> _Wanted:
-    pod, _, partition, stall = stalled
-    if at.kafka is None and (run := pod.flow_run()):
-        connection = connection_to(run.brokers, local=run.owns_brokers)
-    else:
-        # A broker on this machine may well have a topic of the same name, with other records.
-        _, connection = find_topic(partition.topic, *at, or_local=False)
+    partition, stall, connection = stalled.partition, stalled.stall, stalled.connection(*at)
     offsets = range(stall.first_offset or 0, (stall.last_offset or 0) + 1)
     return _Wanted(
         connection, partition.topic, partition.partition, offsets, partition.inlet, stalled

@@ -1,6 +1,6 @@
 """Move a stopped consumer group, to replay records or pass over them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Annotated
 
 import typer
@@ -10,8 +10,8 @@ from rich.table import Table
 from sidecar.cli._local import BlueprintOption, KafkaOption, reporting
 from sidecar.cli._oncall import uncut_console
 from sidecar.cli._support import ConfOption, warn
-from sidecar.ops.client import Client
-from sidecar.ops.errors import CommandError
+from sidecar.ops.client import Client, OpenTopic
+from sidecar.ops.errors import CommandError, NotAuthorized
 from sidecar.ops.groups import Group
 from sidecar.ops.moves import Move, Target, parse_time, plan
 from sidecar.ops.target import find_topic
@@ -74,6 +74,7 @@ def reset(
                 raise _in_use(name, members)
             changes = {move.partition: move.to for move in moves if move.to != move.committed}
             if changes and execute:
+                _withdraw_skips(group, opened, changes)
                 group.commit(opened, changes)
     print(_outcome(moves, len(changes), execute))
 
@@ -106,6 +107,19 @@ def _topic_of(group: Group, named: str, address: str) -> str:
     if len(topics) > 1:
         raise CommandError(f"the group has read {', '.join(topics)}: choose with --topic")
     return topics[0]
+
+
+def _withdraw_skips(group: Group, topic: OpenTopic, partitions: Collection[int]) -> None:
+    """A request that was left standing would pass over a record that is replayed."""
+    standing: dict[int, int] = {}
+    try:
+        if standing := group.requested_skips(topic, partitions):
+            group.withdraw_skips(topic, standing)
+        outcome = "is withdrawn"
+    except NotAuthorized as error:
+        outcome = f"still stands: {error}"
+    for partition, offset in standing.items():
+        warn(f"note: the request to skip offset {offset} of partition {partition} {outcome}")
 
 
 def _table(moves: Sequence[Move]) -> Table:

@@ -34,7 +34,8 @@ def send(
         typer.Option(
             "--format",
             help="What a line is: any text, a JSON value, or a record as 'flow tail --json' "
-            "prints it. By default json for a JSON file or with --key-field, and else text.",
+            "prints it or --save writes it. By default records for a saved file, json for a JSON "
+            "file or with --key-field, and else text.",
         ),
     ] = None,
     key: Annotated[str | None, typer.Option(help="The key of records that bring none.")] = None,
@@ -55,6 +56,7 @@ def send(
         file = None
     reader = LineReader(
         format=input_format or Format.likely(file, key_field),
+        is_saved=None if input_format in (None, Format.RECORDS) and not key_field else False,
         key=None if key is None else os.fsencode(key),
         key_field=key_field,
         headers=[_header(each) for each in header or ()],

@@ -26,7 +26,7 @@ from sidecar.kafka.consumer.offsets import EARLIEST, LATEST, list_offsets
 from sidecar.kafka.protocol import errors
 from sidecar.kafka.protocol.errors import BrokerError, KafkaError
 from sidecar.kafka.settings import client_config
-from sidecar.ops.errors import CommandError
+from sidecar.ops.errors import CommandError, NotAuthorized
 from sidecar.text.names import nearest
 
 T = TypeVar("T")
@@ -79,7 +79,8 @@ class Client:
         try:
             return self._loop.run(self._beside_background(work))
         except KafkaError as error:
-            raise CommandError(str(error)) from error
+            is_denied = errors.code_of(error) in errors.NOT_AUTHORIZED
+            raise (NotAuthorized if is_denied else CommandError)(str(error)) from error
         except (AdminError, OSError, CredentialsError) as error:
             cause = "no answer in time" if isinstance(error, TimeoutError) else error
             raise CommandError(f"cannot {purpose} at {self.address}: {cause}") from error

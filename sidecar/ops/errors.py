@@ -1,4 +1,4 @@
-"""The one error that the commands raise for a user to read."""
+"""The errors that the commands raise for a user to read."""
 
 
 class CommandError(Exception):
@@ -7,3 +7,7 @@ class CommandError(Exception):
     def __init__(self, *problems: str) -> None:
         super().__init__("\n".join(problems))
         self.problems = list(problems)
+
+
+class NotAuthorized(CommandError):
+    """Kafka refused for want of an ACL, so the request changed nothing."""

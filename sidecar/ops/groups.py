@@ -1,14 +1,14 @@
-"""A consumer group from outside: its members, and its offsets."""
+"""A consumer group from outside: its members, its offsets, and the requests to skip."""
 
 import contextlib
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import TypeVar
 
 from aiokafka.errors import BrokerResponseError, IncompatibleBrokerVersion
 
 from sidecar.kafka import admin
 from sidecar.kafka.client.connection import Broker
-from sidecar.kafka.consumer import offsets
+from sidecar.kafka.consumer import offsets, skips
 from sidecar.kafka.consumer.commit_metadata import CommitMetadata, initial_partitions
 from sidecar.kafka.consumer.coordinator import Coordinator
 from sidecar.kafka.consumer.offsets import Committed, Generation, Position
@@ -26,6 +26,7 @@ class Group:
         self.name = name
         self._client = client
         self._coordinator = Coordinator(client.kafka, client.client_id, name)
+        self._of_skips = Coordinator(client.kafka, client.client_id, skips.request_group(name))
 
     def members(self) -> list[str]:
         """Each one's client id and host."""
@@ -78,6 +79,21 @@ class Group:
                 raise
 
         self._ask(send)
+
+    def requested_skips(self, topic: OpenTopic, partitions: Collection[int]) -> dict[int, int]:
+        """The offset of each request that stands."""
+        return self._ask_of_skips(
+            lambda b: skips.requested(b, self.name, topic.metadata, partitions)
+        )
+
+    def request_skip(self, topic: OpenTopic, partition: int, offset: int) -> None:
+        self._ask_of_skips(lambda b: skips.request(b, self.name, topic.metadata, partition, offset))
+
+    def withdraw_skips(self, topic: OpenTopic, partitions: Collection[int]) -> None:
+        self._ask_of_skips(lambda b: skips.withdraw(b, self.name, topic.metadata, partitions))
+
+    def _ask_of_skips(self, request: Callable[[Broker], Awaitable[T]]) -> T:
+        return self._call(lambda: self._of_skips.call(self._client.connections, request))
 
     def _ask(self, request: Callable[[Broker], Awaitable[T]]) -> T:
         return self._call(lambda: self._coordinator.call(self._client.connections, request))

@@ -12,6 +12,7 @@ from pathlib import Path
 from sidecar.config.settings import MIB
 from sidecar.ops.errors import CommandError
 from sidecar.ops.message import Message
+from sidecar.sdk import saved
 from sidecar.text.files import UnreadableFile, read_text
 from sidecar.text.names import did_you_mean
 
@@ -37,9 +38,13 @@ class Format(StrEnum):
         return cls.JSON if key_field or named_json else cls.TEXT
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True)
 class LineReader:
+    """For one input."""
+
     format: Format
+    # Whether it is what `--save` wrote, whatever `format` says. None lets its first line decide.
+    is_saved: bool | None = False
     # For records that bring no key.
     key: bytes | None = None
     key_field: str | None = None
@@ -85,6 +90,11 @@ class LineReader:
         line = line.lstrip("\ufeff")
         if not line.strip():
             return []
+        if self.is_saved is not False:
+            is_heading = saved.is_heading(line)
+            self.is_saved = self.is_saved or is_heading
+            if is_heading:
+                return []
         try:
             message = self._message(line)
         except RecursionError:
@@ -95,6 +105,9 @@ class LineReader:
         return [Message(message.value, key, [*message.headers, *self.headers])]
 
     def _message(self, line: str) -> Message:
+        if self.is_saved:
+            row = saved.read_row(line)
+            return Message(row.value, row.key, row.headers)
         if self.format is Format.TEXT:
             return Message(line.encode())
         document = _parse(line)

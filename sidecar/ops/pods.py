@@ -6,13 +6,15 @@ import json
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from sidecar.config.settings import Connection
 from sidecar.ops import sessions
 from sidecar.ops.errors import CommandError
 from sidecar.ops.status import PartitionStatus, Stall, Status, parse_status
-from sidecar.ops.target import DEFAULT_BLUEPRINT
+from sidecar.ops.target import DEFAULT_BLUEPRINT, connection_to, find_topic
 
 _DEFAULT_PORT = 2050
 # A sidecar whose event loop is stuck says so after 5 s.
@@ -60,6 +62,20 @@ class Stalled(NamedTuple):
     status: Status
     partition: PartitionStatus
     stall: Stall
+
+    def connection(
+        self, blueprint: Path | None, confs: Sequence[Path], kafka: str | None
+    ) -> Connection:
+        """To the brokers that have its records."""
+        if kafka is None and (run := self.pod.flow_run()):
+            return connection_to(run.brokers, local=run.owns_brokers)
+        # A broker on this machine may well have a topic of the same name, with other records.
+        return find_topic(self.partition.topic, blueprint, confs, kafka, or_local=False)[1]
+
+    @property
+    def is_skippable(self) -> bool:
+        """Whether passing over a record could clear it."""
+        return self.stall.fault != "broker" and self.stall.reason != "buffer_full"
 
 
 @dataclass(frozen=True, slots=True)

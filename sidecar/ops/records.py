@@ -1,5 +1,8 @@
 """Reading the records at some offsets, and choosing which of them to show."""
 
+import contextlib
+import fcntl
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +15,7 @@ from sidecar.ops.reading import read
 from sidecar.ops.words import counted
 from sidecar.records import Columns, Row
 from sidecar.sdk import Batch
-from sidecar.sdk.saved import write_batches
+from sidecar.sdk.saved import UnreadableFile, append_batch, write_batches
 
 _MAX_MIB = 256
 _RECORD_OVERHEAD = 200
@@ -72,15 +75,37 @@ def lines(messages: Sequence[Message], culprit: int | None, *, whole: bool) -> I
 
 def save(path: Path, batches: Sequence[tuple[str, Sequence[Message]]]) -> int:
     """Write each inlet's records as a batch for the harness, and give their number."""
+    with _saving(path):
+        return write_batches(path, [_batch(*each) for each in batches])
 
-    def batch(inlet: str, messages: Sequence[Message]) -> Batch:
-        rows = (Row(m.offset, m.timestamp, m.key, m.value, m.headers) for m in messages)
-        return Batch.from_columns(inlet, messages[0].partition, Columns.from_rows(rows))
 
+def save_durably(path: Path, inlet: str, message: Message) -> int:
+    """Add a record to those in the file, and give their number once they are on the disk."""
+    with _saving(path), contextlib.ExitStack() as cleanup:
+        folder = os.open(os.path.dirname(os.path.realpath(path)), os.O_RDONLY)
+        cleanup.callback(os.close, folder)
+        # Of two commands at once, the second would replace the file without the first's record.
+        # NFS cannot lock a folder, which is no reason not to save there.
+        with contextlib.suppress(OSError):
+            fcntl.flock(folder, fcntl.LOCK_EX)
+        count = append_batch(path, _batch(inlet, [message]))
+        os.fsync(folder)
+        return count
+
+
+@contextlib.contextmanager
+def _saving(path: Path) -> Iterator[None]:
     try:
-        return write_batches(path, [batch(*each) for each in batches])
+        yield
     except OSError as error:
         raise CommandError(f"cannot save {path}: {error.strerror or error}") from None
+    except UnreadableFile as error:
+        raise CommandError(f"cannot add to {error}", "give --save another file") from None
+
+
+def _batch(inlet: str, messages: Sequence[Message]) -> Batch:
+    rows = (Row(m.offset, m.timestamp, m.key, m.value, m.headers) for m in messages)
+    return Batch.from_columns(inlet, messages[0].partition, Columns.from_rows(rows))
 
 
 def _size(message: Message) -> int:

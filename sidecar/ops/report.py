@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from sidecar.ops.pods import Answer, Stalled
+from sidecar.ops.pods import Answer, Pod, Stalled
 from sidecar.ops.status import Stall
 from sidecar.ops.table import Statuses
 from sidecar.ops.words import counted
@@ -41,6 +41,15 @@ def not_ready(answers: Sequence[Answer]) -> Iterator[Text]:
             yield Text(printable(f"{label} is not ready: {'; '.join(status.not_ready)}"), "yellow")
 
 
+def pending_skips(answers: Sequence[Answer]) -> Iterator[Text]:
+    for label, status in by_label(answers).items():
+        for each in status.partitions if status else ():
+            for offset in each.skipping or ():
+                place = f"{label}: inlet {each.inlet}, partition {each.partition}"
+                line = f"{place}: the skip of offset {offset} is accepted, and not yet committed"
+                yield Text(printable(line), "yellow")
+
+
 def headline(stalled: Stalled) -> str:
     pod, status, partition, _ = stalled
     return printable(
@@ -55,32 +64,52 @@ def explain(stalled: Stalled) -> Text:
     tries = counted(stall.attempts, "failed attempt")
     if stall.next_retry:
         tries += f", the next at {_utc(stall.next_retry)}"
-    advice, command = next_step(stalled)
     facts = {
         "at": f"{_place(stall)} of {stalled.partition.topic}",
         "for": age,
         "tries": tries,
         "fault": f"{stall.fault} ({stall.reason})" if stall.reason else stall.fault,
         "error": stall.error,
-        "next": advice,
     }
+    if stall.skip_error:
+        facts["skips"] = f"the sidecar cannot read requests to skip: {stall.skip_error}"
     text = Text()
     text.append(headline(stalled), "bold red")
     for name, fact in facts.items():
         text.append(f"\n  {name:<7}", "dim").append(printable(fact))
-    return text.append(f"\n{'':9}").append(printable(shlex.join(command)), "bold")
+    steps = {"next": next_step(stalled)}
+    if command := _skip_command(stalled):
+        steps["or"] = "pass over that record. This shows it, and --execute skips it:", command
+    for name, (advice, command) in steps.items():
+        text.append(f"\n  {name:<7}", "dim").append(advice)
+        text.append(f"\n{'':9}").append(printable(shlex.join(command)), "bold")
+    return text
+
+
+def _skip_command(stalled: Stalled) -> list[str]:
+    """Empty unless the record is known, and this sidecar can skip it and has yet to be asked."""
+    pod, _, partition, stall = stalled
+    if partition.skipping is None or stall.offset in (None, *partition.skipping):
+        return []
+    which = ["--inlet", partition.inlet, "--partition", str(partition.partition)]
+    which += ["--offset", str(stall.offset), *([] if pod.flow_run() else _brokers(pod))]
+    command = ["flow", "skip", pod.url, *which, "--save", "skipped.jsonl"]
+    return command if stalled.is_skippable else []
+
+
+def _brokers(pod: Pod) -> list[str]:
+    if run := pod.flow_run():
+        return ["--kafka", run.brokers]
+    return [] if os.environ.get("FLOW_BOOTSTRAP_SERVERS") else ["--kafka", "HOST:PORT"]
 
 
 def next_step(stalled: Stalled) -> tuple[str, list[str]]:
     """What to do about a stall, and the command that starts on it."""
     pod, _, partition, stall = stalled
     which = ["--partition", str(partition.partition)]
-    if run := pod.flow_run():
-        brokers = ["--kafka", run.brokers]
-    else:
-        brokers = [] if os.environ.get("FLOW_BOOTSTRAP_SERVERS") else ["--kafka", "HOST:PORT"]
+    brokers = _brokers(pod)
     inspect = ["flow", "inspect", pod.url, "--inlet", partition.inlet, *which]
-    inspect += [] if run else brokers
+    inspect += [] if pod.flow_run() else brokers
     watch = ["flow", "status", "--watch", pod.url]
     reset = ["flow", "reset", partition.group, *which]
 

@@ -1,7 +1,8 @@
 """A sidecar's `/status`, as the commands read it."""
 
+import operator
 from dataclasses import dataclass
-from typing import Any, TypeVar, get_origin, get_type_hints
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 T = TypeVar("T")
 
@@ -22,6 +23,8 @@ class Stall:
     # The first release gives neither.
     reason: str = ""
     resume_offset: int | None = None
+    # Why the sidecar cannot read requests to skip.
+    skip_error: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +39,10 @@ class PartitionStatus:
     stall: Stall | None
     group: str = ""
     end_offset: int | None = None
+    # Accepted skips that are not yet behind the commit. None from a sidecar that cannot skip.
+    skipping: tuple[int, ...] | None = None
+    # The last few offsets that this sidecar passed over.
+    skipped: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,17 +62,23 @@ def parse_status(document: dict[str, Any]) -> Status:
 
 
 def _partition(entry: dict[str, Any]) -> PartitionStatus:
-    stall = entry["stall"] and _typed(
-        Stall, {"reason": "", "resume_offset": None, **entry["stall"]}
-    )
-    return _typed(PartitionStatus, {**entry, "stall": stall})
+    added = {"reason": "", "resume_offset": None, "skip_error": None}
+    stall = entry["stall"] and _typed(Stall, {**added, **entry["stall"]})
+    skipping = _offsets(entry["skipping"]) if "skipping" in entry else None
+    skips = {"skipping": skipping, "skipped": _offsets(entry.get("skipped", []))}
+    return _typed(PartitionStatus, {**entry, "stall": stall, **skips})
+
+
+def _offsets(listed: list[Any]) -> tuple[int, ...]:
+    return tuple(map(operator.index, listed))
 
 
 def _typed(kind: type[T], entry: dict[str, Any]) -> T:
     """Fields that a later version adds are ignored."""
     hints = get_type_hints(kind)
     for name, hint in hints.items():
-        expected = {float: int | float}.get(hint, tuple if get_origin(hint) is tuple else hint)
-        if not isinstance(entry[name], expected):
+        # The callers make the tuples, and check what is in them.
+        is_tuple = any(get_origin(each) is tuple for each in (hint, *get_args(hint)))
+        if not is_tuple and not isinstance(entry[name], {float: int | float}.get(hint, hint)):
             raise TypeError(name)
     return kind(**{name: entry[name] for name in hints})

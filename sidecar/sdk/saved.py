@@ -1,4 +1,4 @@
-"""Records saved to a file, as `flow inspect --save` writes them and `Harness.replay` reads them.
+"""Records saved to a file, by `flow inspect` or `flow skip`, for `Harness.replay` or `flow send`.
 
 The file is JSON Lines: a line that names the format and its version, then one for each record.
 """
@@ -30,7 +30,7 @@ _CONTROL_BYTES = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 
 
 def write_batches(path: str | os.PathLike[str], batches: Iterable[Batch]) -> int:
-    """Replace the file, whole or not at all, and return the number of records in it.
+    """Replace the file, whole or not at all, sync it, and return the number of records in it.
 
     Only its owner can read it, since it may hold production data. Raises `OSError`.
     """
@@ -43,10 +43,23 @@ def write_batches(path: str | os.PathLike[str], batches: Iterable[Batch]) -> int
             for batch in batches:
                 file.writelines(_lines(batch))
                 count += batch.columns.count
+            file.flush()
+            os.fsync(file.fileno())
         if target.exists() and not target.is_file():
             raise OSError(f"{target} is not a regular file")
         draft.replace(target)
     return count
+
+
+def append_batch(path: str | os.PathLike[str], batch: Batch) -> int:
+    """As `write_batches`, but after what the file holds, and unless it holds all of these already.
+
+    Raises `UnreadableFile` for a file of another kind, and leaves it as it is.
+    """
+    target = Path(os.path.realpath(path))
+    batches = _read(path) if target.is_file() else []
+    is_there = set(_lines(batch)) <= {line for each in batches for line in _lines(each)}
+    return write_batches(target, batches if is_there else [*batches, batch])
 
 
 def _lines(batch: Batch) -> Iterator[str]:
@@ -76,6 +89,30 @@ def _spelled(data: bytes | None) -> str | dict[str, str] | None:
 
 def read_batches(path: str | os.PathLike[str]) -> list[Batch]:
     """Neighbouring records of one inlet and partition form a batch. Raises `UnreadableFile`."""
+    # Replaying nothing would be a test that cannot fail.
+    if not (batches := _read(path)):
+        raise UnreadableFile(f"{os.fspath(path)}: holds no records")
+    return batches
+
+
+def is_heading(line: str) -> bool:
+    """Whether such a file starts with this line. Raises `ValueError` for another version."""
+    try:
+        fields = _object(line)
+    except ValueError:
+        return False
+    if fields.get("format") != _FORMAT:
+        return False
+    _check_heading(fields)
+    return True
+
+
+def read_row(line: str) -> Row:
+    """Any later line. Raises `ValueError`."""
+    return _record(_object(line))[1]
+
+
+def _read(path: str | os.PathLike[str]) -> list[Batch]:
     records: list[tuple[tuple[str, int], Row]] = []
     has_heading = False
     for number, line in enumerate(read_text(path, _MAX_FILE_BYTES).split("\n"), start=1):
@@ -89,9 +126,6 @@ def read_batches(path: str | os.PathLike[str]) -> list[Batch]:
                 has_heading = True
         except ValueError as error:
             raise UnreadableFile(f"{os.fspath(path)}, line {number}: {error}") from None
-    # Replaying nothing would be a test that cannot fail.
-    if not records:
-        raise UnreadableFile(f"{os.fspath(path)}: holds no records")
     return [
         Batch.from_columns(inlet, partition, Columns.from_rows(row for _, row in run))
         for (inlet, partition), run in groupby(records, key=lambda record: record[0])
