@@ -102,7 +102,7 @@ def _cluster(text: str) -> tuple[str, str]:
 
 
 def impact_lines(impact: "Impact", lead: str = "") -> Iterator[str]:
-    from sidecar.cli._contract_views import columns
+    from sidecar.cli.contract.views import columns
 
     def distance(steps: int) -> str:
         return "direct" if steps <= 1 else f"{steps} steps"

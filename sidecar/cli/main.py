@@ -1,8 +1,8 @@
 """The entry point of `flow`.
 
-A command is a module of this package with `app = typer.Typer()`. It is imported only when it
-runs, so `flow --help` is quick and needs no extra. The listing shows the first line of each
-module's docstring.
+A command is a module here with `app = typer.Typer()`, or a package if it has helpers of its own.
+It is imported only when it runs, so `flow --help` is quick and needs no extra. The listing shows
+the first line of each one's docstring.
 """
 
 import ast
@@ -21,8 +21,10 @@ from sidecar.text.terminal import printable
 
 
 def _command_files() -> dict[str, Path]:
-    files = sorted(Path(__file__).parent.glob("[a-z]*.py"))
-    return {file.stem: file for file in files if file.stem != "main"}
+    folder = Path(__file__).parent
+    files = {file.stem: file for file in folder.glob("[a-z]*.py") if file.stem != "main"}
+    files |= {file.parent.name: file for file in folder.glob("[a-z]*/__init__.py")}
+    return {module.replace("_", "-"): files[module] for module in sorted(files)}
 
 
 def _summary(file: Path) -> str:
@@ -46,7 +48,7 @@ class _LazyCommands(TyperGroup):
     def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str | None, Any, list[str]]:
         name, command, rest = super().resolve_command(ctx, args)
         if name is not None and command is not None:
-            command_app = importlib.import_module(f"{__package__}.{name}").app
+            command_app = importlib.import_module(f"{__package__}.{name.replace('-', '_')}").app
             # Typer would otherwise add its shell completion options to every command.
             command_app._add_completion = False
             command = typer.main.get_command(command_app)

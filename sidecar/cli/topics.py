@@ -1,5 +1,9 @@
 """Create a blueprint's topics, and report those that have drifted."""
 
+import contextlib
+import json
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -9,14 +13,16 @@ import typer
 from sidecar.blueprint import Topic
 from sidecar.cli._local import KafkaOption, reporting
 from sidecar.cli._support import BlueprintArgument, ConfOption, fail, warn
+from sidecar.config import ConfigError, load_connection
 from sidecar.ops.client import Client
 from sidecar.ops.errors import CommandError
 from sidecar.ops.target import blueprint_topics, connection_for
-from sidecar.ops.topics import create, drift
+from sidecar.ops.topics import create, create_missing, drift
 from sidecar.text.names import did_you_mean
 from sidecar.text.terminal import printable
 
-app = typer.Typer(no_args_is_help=True)
+# Typer's own tracebacks can show credentials, and `_create_topics` runs this app by itself.
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 
 
 @app.callback()
@@ -50,6 +56,64 @@ def apply(
                 in_order &= _apply(client, there, dry_run)
     if not in_order:
         raise typer.Exit(1)
+
+
+@app.command("create")
+def create_from_json(
+    documents: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="JSON...", help="Each topic's name, partitions, replicas and settings."
+        ),
+    ],
+) -> None:
+    """What the Job from 'flow generate' runs: 'apply', for a pod that has no blueprint.
+
+    Drift is only reported, because Kubernetes would try again in vain.
+    """
+    with reporting():
+        defaults = {key: _cluster_default(key) for key in ("partitions", "replicas")}
+        wanted = [_from_json(text, defaults) for text in documents]
+        try:
+            connection = load_connection(os.environ, "flow-create-topics")
+        except ConfigError as error:
+            fail(error.problems)
+        with Client(connection) as client:
+            existing = client.topics()
+            create_missing(client, wanted)
+            for topic in wanted:
+                print(f"{topic.name}: {'exists' if topic.name in existing else 'created'}")
+            try:
+                drifted = drift(client, [topic for topic in wanted if topic.name in existing])
+            except CommandError as error:
+                # The right to create topics does not include the right to read their settings.
+                print(printable(f"drift is not checked: {error}"))
+                return
+    for name, differences in drifted.items():
+        for difference in differences:
+            print(printable(f"{name}: drifted: {difference}"))
+
+
+def _cluster_default(key: str) -> int | None:
+    text = os.environ.get(f"DEFAULT_{key.upper()}", "").strip()
+    if text and not re.fullmatch(r"[1-9][0-9]{0,8}", text):
+        fail(f"{key} in the cluster's Secret must be a whole number above 0")
+    return int(text) if text else None
+
+
+def _from_json(text: str, defaults: dict[str, int | None]) -> Topic:
+    with contextlib.suppress(ValueError, TypeError):
+        match fields := {"settings": {}} | defaults | json.loads(text):
+            case {
+                "name": str(),
+                "partitions": int() | None,
+                "replicas": int() | None,
+                "settings": dict(settings),
+                **unknown,
+            } if not unknown and all(isinstance(value, str) for value in settings.values()):
+                return Topic(id="", **fields)
+    example = '{"name": "a", "partitions": 3, "settings": {"retention.ms": "1000"}}'
+    raise typer.BadParameter(f"{text!r} is not a topic such as {example}")
 
 
 def _chosen(

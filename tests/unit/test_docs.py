@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+from sidecar.cli.main import _command_files
 from sidecar.delivery.types import Reason
 
 ROOT = Path(__file__).parents[2]
@@ -29,8 +30,7 @@ def test_every_link_leads_somewhere():
 def test_the_readme_lists_every_page_and_the_cli_page_every_command():
     readme, cli = PAGES[0].read_text(), (ROOT / "docs" / "cli.md").read_text()
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
-    commands = {path.stem for path in (ROOT / "sidecar" / "cli").glob("[a-z]*.py")} - {"main"}
-    assert set(re.findall(r"\[`(\w+)", cli)) == commands
+    assert set(re.findall(r"\[`([\w-]+)", cli)) == set(_command_files())
 
 
 def test_the_runbook_has_a_line_for_every_reason():

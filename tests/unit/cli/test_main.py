@@ -11,8 +11,10 @@ from typer.testing import CliRunner
 from sidecar import __version__
 from sidecar.cli._support import require_extra
 from sidecar.cli.main import app
+from sidecar.local.status import get
 from tests.support.blueprints import Project
-from tests.support.processes import FLOW
+from tests.support.processes import FLOW, free_port
+from tests.support.wait import wait_until
 
 
 def test_version():
@@ -68,3 +70,16 @@ def test_an_interrupt_is_quiet(tmp_path):
         child.send_signal(signal.SIGINT)
     assert child.communicate()[1] == b""
     assert child.returncode == 130
+
+
+def test_the_probe_relay_answers_without_a_sidecar_and_stops_when_asked(processes):
+    port = free_port()
+    relay = processes.start([*FLOW, "probe-relay", "127.0.0.1", port, free_port()])
+    assert wait_until(lambda: get(f"127.0.0.1:{port}", "/"), "the relay")[0] == 200
+    assert (relay.stop(), relay.output) == (0, "")
+
+
+@pytest.mark.parametrize("text", ["a", "[]", "{}", '{"name": "a", "partition": 1}'])
+def test_a_topic_that_is_not_json_of_the_right_shape_is_wrong_usage(text):
+    result = CliRunner().invoke(app, ["topics", "create", text])
+    assert result.exit_code == 2 and "is not a topic" in result.stderr

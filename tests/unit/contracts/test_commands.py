@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from sidecar.cli._contract_options import ModeName
-from sidecar.cli._contract_samples import last_offsets
+from sidecar.cli.contract.options import ModeName
+from sidecar.cli.contract.samples import last_offsets
 from sidecar.contracts import Mode, Sample, check_sample, load_contract
 from tests.support.contracts import ORDERS, flow, orders_schema, sla
 from tests.support.processes import FLOW

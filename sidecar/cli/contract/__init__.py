@@ -14,16 +14,6 @@ from sidecar.cli._catalog import (
     impact_lines,
     impact_of_break,
 )
-from sidecar.cli._contract_options import (
-    DEFAULT_STORE,
-    NAMES,
-    ContractArgument,
-    ModeName,
-    StoreOption,
-    StrictOption,
-    refusals,
-)
-from sidecar.cli._contract_publishing import publish, pull
 from sidecar.cli._local import BlueprintOption, KafkaOption
 from sidecar.cli._registry import RegistryOption, open_registry
 from sidecar.cli._support import (
@@ -35,6 +25,16 @@ from sidecar.cli._support import (
     verified_pipeline,
     warn,
 )
+from sidecar.cli.contract.options import (
+    DEFAULT_STORE,
+    NAMES,
+    ContractArgument,
+    ModeName,
+    StoreOption,
+    StrictOption,
+    refusals,
+)
+from sidecar.cli.contract.publishing import publish, pull
 from sidecar.text.terminal import printable
 
 app = typer.Typer(no_args_is_help=True, help="Draft, check, publish and test data contracts.")
@@ -114,7 +114,7 @@ def check(
 ) -> None:
     """Compare two contracts or schemas. Exits 1 if the mode forbids the change."""
     with refusals():
-        from sidecar.cli import _contract_views as views
+        from sidecar.cli.contract import views
         from sidecar.contracts import Mode, Store
         from sidecar.contracts.evolution import check_change
         from sidecar.contracts.lookup import find_contracts_or_schemas
@@ -164,7 +164,7 @@ def show(
 ) -> None:
     """Print a dataset's current contract."""
     with refusals():
-        from sidecar.cli import _contract_views as views
+        from sidecar.cli.contract import views
         from sidecar.contracts import Store
         from sidecar.contracts.lookup import find_contract
 
@@ -183,7 +183,7 @@ def history(
 ) -> None:
     """Print every version of a dataset, with what changed."""
     with refusals():
-        from sidecar.cli import _contract_views as views
+        from sidecar.cli.contract import views
         from sidecar.contracts import Store
 
         entries = views.history_json(Store(store), name)
@@ -197,7 +197,7 @@ def history(
 def list_datasets(store: StoreOption = DEFAULT_STORE, as_json: JsonOption = False) -> None:
     """Print every dataset, with the current version of each major."""
     with refusals():
-        from sidecar.cli import _contract_views as views
+        from sidecar.cli.contract import views
         from sidecar.contracts import Store
         from sidecar.contracts.lookup import current_majors
 
@@ -234,7 +234,7 @@ def test(
     if file and (topic or kafka):
         raise typer.BadParameter("give a file or a topic, not both", param_hint="--file")
     with refusals():
-        from sidecar.cli import _contract_samples as samples
+        from sidecar.cli.contract import samples
         from sidecar.contracts import Store, check_sample
         from sidecar.contracts.lookup import find_contract
         from sidecar.contracts.registry.values import topic_decoder

@@ -5,15 +5,15 @@ from typing import Annotated
 
 import typer
 
-from sidecar.cli._contract_options import (
+from sidecar.cli._registry import open_registry
+from sidecar.cli._support import fail
+from sidecar.cli.contract.options import (
     DEFAULT_STORE,
     ModeName,
     StoreOption,
     StrictOption,
     refusals,
 )
-from sidecar.cli._registry import open_registry
-from sidecar.cli._support import fail
 from sidecar.text.terminal import printable
 
 
@@ -31,7 +31,7 @@ def publish(
 ) -> None:
     """Store a version for good, if it fits every earlier version of its major."""
     with refusals():
-        from sidecar.cli._contract_views import publication_lines
+        from sidecar.cli.contract.views import publication_lines
         from sidecar.contracts import Store
         from sidecar.contracts.lookup import contract_at
 
