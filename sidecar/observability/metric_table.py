@@ -59,12 +59,18 @@ class Metric(Enum):
     DISCARDED = Definition(
         "flow_records_discarded_total", "counter", _OUTLET, "Emits to an outlet that has no topic."
     )
+    NEAR_EXPIRY = Definition(
+        "flow_emits_near_expiry_total",
+        "counter",
+        _OUTLET,
+        "Emits whose timestamp is so old that the outlet's retention deletes them at once or soon.",
+    )
     BATCHES = Definition(
         "flow_batches_total",
         "counter",
         ("inlet", "outcome"),
-        "Batches by outcome: acknowledged, failed, interrupted (the conversation ended) or "
-        "dropped (the partition had moved).",
+        "Batches by outcome: acknowledged, failed, interrupted (the conversation ended), "
+        "dropped (the partition had moved) or deferred (its emits found no room).",
     )
     REDELIVERIES = Definition(
         "flow_redeliveries_total", "counter", _INLET, "Batches that were sent again."
@@ -102,6 +108,9 @@ class Metric(Enum):
         _INLET,
         "Offsets that Kafka no longer had, passed under FLOW_ON_DATA_LOSS=continue.",
     )
+    SKIPPED = Definition(
+        "flow_records_skipped_total", "counter", _INLET, "Records passed over by `flow skip`."
+    )
     OFFSET_RESETS = Definition(
         "flow_offset_resets_total",
         "counter",
@@ -126,11 +135,17 @@ class Metric(Enum):
     RECONNECTS = Definition(
         "flow_reconnects_total", "counter", (), "Conversations started after the first."
     )
+    LOG_DROPPED = Definition(
+        "flow_log_lines_dropped_total",
+        "counter",
+        (),
+        "Lines that stderr or stdout did not take: a pipe was full or closed, or a disk full.",
+    )
     BUFFERED = Definition(
         "flow_buffered_bytes",
         "gauge",
         (),
-        "Bytes fetched, with the streamlet, or waiting to be written.",
+        "Bytes fetched, decompressed, with the streamlet, emitted, or waiting to be written.",
     )
     READY = Definition("flow_ready", "gauge", (), "1 while /readyz succeeds.")
     NOT_READY_REASON = Definition(
