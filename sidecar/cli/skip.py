@@ -61,7 +61,7 @@ def skip(
                 count = records.save_durably(save, stalled.partition.inlet, record)
                 warn(f"saved to {save}, which holds {counted(count, 'record')}")
             if execute:
-                _execute(skipping)
+                _execute(skipping, record)
             else:
                 options = "--execute" if save else "--save FILE --execute"
                 print(f"would skip offset {offset}, and deliver the rest. Add {options} to do it")
@@ -85,14 +85,14 @@ def _show(stalled: Stalled, record: Message, address: str, whole: bool) -> None:
         warn(f"note: the sidecar cannot read requests to skip: {stall.skip_error}")
 
 
-def _execute(skipping: Skip) -> None:
+def _execute(skipping: Skip, record: Message) -> None:
     problems = ["interrupted"]
     with until_stopped():
         try:
-            if (replaced := skipping.request()) is not None:
+            if (replaced := skipping.request(record)) is not None:
                 warn(f"note: this replaces a request to skip offset {replaced}")
             warn("requested; waiting for the sidecar to accept")
-            skipping.wait_until_accepted()
+            skipping.wait_until_accepted(record)
             try:
                 skipping.withdraw()
             except CommandError as error:

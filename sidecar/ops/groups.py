@@ -16,6 +16,7 @@ from sidecar.kafka.protocol import errors
 from sidecar.kafka.protocol.errors import ErrorCode, KafkaError, UnsupportedVersion
 from sidecar.ops.client import Client, OpenTopic
 from sidecar.ops.errors import CommandError
+from sidecar.ops.message import Message
 from sidecar.text.names import did_you_mean
 
 T = TypeVar("T")
@@ -82,12 +83,14 @@ class Group:
 
     def requested_skips(self, topic: OpenTopic, partitions: Collection[int]) -> dict[int, int]:
         """The offset of each request that stands."""
-        return self._ask_of_skips(
+        found = self._ask_of_skips(
             lambda b: skips.requested(b, self.name, topic.metadata, partitions)
         )
+        return {number: min(named) for number, named in found.items()}
 
-    def request_skip(self, topic: OpenTopic, partition: int, offset: int) -> None:
-        self._ask_of_skips(lambda b: skips.request(b, self.name, topic.metadata, partition, offset))
+    def request_skip(self, topic: OpenTopic, record: Message) -> None:
+        named = record.partition, record.offset, record.timestamp
+        self._ask_of_skips(lambda b: skips.request(b, self.name, topic.metadata, *named))
 
     def withdraw_skips(self, topic: OpenTopic, partitions: Collection[int]) -> None:
         self._ask_of_skips(lambda b: skips.withdraw(b, self.name, topic.metadata, partitions))

@@ -140,12 +140,12 @@ class Skip:
             )
         return excerpt.messages[0]
 
-    def request(self) -> int | None:
+    def request(self, record: Message) -> int | None:
         """Gives the offset of another request for the partition, if this one replaces it."""
         try:
             earlier = self._standing()
             self._may_stand = True
-            self._group.request_skip(self._topic, self._number, self._offset)
+            self._group.request_skip(self._topic, record)
         except NotAuthorized as error:
             self._may_stand = False
             raise CommandError(
@@ -156,12 +156,13 @@ class Skip:
         self._stands = True
         return None if earlier == self._offset else earlier
 
-    def wait_until_accepted(self) -> None:
+    def wait_until_accepted(self, record: Message) -> None:
         """Kafka is asked, and not the pod, which may restart or lose the partition meanwhile."""
 
         def is_accepted() -> bool:
             committed, metadata = self._commit()
-            return self._offset in metadata.skips or (committed or 0) > self._offset
+            is_listed = metadata.skips.get(record.offset) == record.timestamp
+            return is_listed or (committed or 0) > record.offset
 
         self.is_accepted = _wait(is_accepted, ACCEPT_TIMEOUT)
         if not self.is_accepted:

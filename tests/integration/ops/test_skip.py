@@ -14,6 +14,7 @@ from sidecar.kafka.consumer.commit_metadata import CommitMetadata
 from sidecar.ops import skipping
 from sidecar.ops.client import Client
 from sidecar.ops.groups import Group
+from sidecar.ops.message import Message
 from sidecar.ops.pods import Pod
 from sidecar.ops.target import connection_to
 from sidecar.sdk.saved import read_batches
@@ -177,9 +178,9 @@ def test_a_request_that_is_not_accepted_in_time_stands_for_the_next_pod(
     wait_until_named(sidecar, 1)
     request = skipping.Skip.request
 
-    def once_the_pod_has_gone(self):
+    def once_the_pod_has_gone(self, record):
         assert sidecar.child.stop() == 0
-        return request(self)
+        return request(self, record)
 
     monkeypatch.setattr(skipping.Skip, "request", once_the_pod_has_gone)
     monkeypatch.setattr(skipping, "ACCEPT_TIMEOUT", 1)
@@ -272,11 +273,12 @@ def test_a_reset_takes_back_the_skips_of_the_partitions_that_it_moves(flow, kafk
     topic, group = kafka.create_topic(partitions=2), unique("group")
     kafka.produce(topic, [Record("x", partition=number % 2) for number in range(10)])
     with outsider(kafka, group) as consumer:
-        accepted = [TopicPartition(topic, number, 2, "flow-skip=3") for number in (0, 1)]
+        accepted = [TopicPartition(topic, number, 2, "flow-skip=3@1000") for number in (0, 1)]
         consumer.commit(offsets=accepted, asynchronous=False)
         with Client(connection_to(kafka.bootstrap_servers)) as client:
             for number in (0, 1):
-                Group(client, group).request_skip(client.open(topic), number, 4)
+                record = Message(b"x", partition=number, offset=4, timestamp=1000)
+                Group(client, group).request_skip(client.open(topic), record)
 
         words = ["reset", group, "--partition", 0, "--to-start", "--kafka", kafka.bootstrap_servers]
         flow(*words)
@@ -284,4 +286,4 @@ def test_a_reset_takes_back_the_skips_of_the_partitions_that_it_moves(flow, kafk
         assert "offset 4 of partition 0 is withdrawn" in flow(*words, "--execute").stderr
         assert kafka.committed(f"{group}.skip", topic) == {1: 4}
         stored = consumer.committed([TopicPartition(topic, number) for number in (0, 1)], 60)
-    assert [CommitMetadata.read(each.metadata or "").skips for each in stored] == [(), (3,)]
+    assert [CommitMetadata.read(each.metadata or "").skips for each in stored] == [{}, {3: 1000}]

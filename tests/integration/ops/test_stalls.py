@@ -29,8 +29,8 @@ def buggy(streamlet, batch):
 
 
 def suggested(result, kafka):
-    """The command that `flow status` says to type, less the word `flow`."""
-    (line,) = [line for line in result.stdout.splitlines() if line.lstrip().startswith("flow ")]
+    """The first command that `flow status` says to type, less the word `flow`."""
+    line, *_ = [line for line in result.stdout.splitlines() if line.lstrip().startswith("flow ")]
     return shlex.split(line.replace("HOST:PORT", kafka.bootstrap_servers))[1:]
 
 
