@@ -14,15 +14,15 @@ from sidecar.cli._oncall import pods_at
 from sidecar.cli._registry import RegistryOption, value_decoder
 from sidecar.cli._support import ConfOption, fail, warn
 from sidecar.config.settings import Connection
-from sidecar.local.errors import LocalError
-from sidecar.local.oncall import records, report
-from sidecar.local.oncall.pods import Stalled, ask
-from sidecar.local.table import describe_stall
-from sidecar.local.tools.client import Client
-from sidecar.local.tools.message import Message
-from sidecar.local.tools.printing import as_json
-from sidecar.local.tools.target import connection_to, find_topic
-from sidecar.local.words import counted
+from sidecar.ops import records, report
+from sidecar.ops.client import Client
+from sidecar.ops.errors import CommandError
+from sidecar.ops.message import Message
+from sidecar.ops.pods import Stalled, ask
+from sidecar.ops.printing import as_json
+from sidecar.ops.table import describe_stall
+from sidecar.ops.target import find_topic
+from sidecar.ops.words import counted
 from sidecar.text.terminal import printable
 
 app = typer.Typer()
@@ -136,12 +136,7 @@ def _stalled(
 
 
 def _batch_of(stalled: Stalled, at: _Brokers) -> _Wanted:
-    pod, _, partition, stall = stalled
-    if at.kafka is None and (run := pod.flow_run()):
-        connection = connection_to(run.brokers, local=run.owns_brokers)
-    else:
-        # A broker on this machine may well have a topic of the same name, with other records.
-        _, connection = find_topic(partition.topic, *at, or_local=False)
+    partition, stall, connection = stalled.partition, stalled.stall, stalled.connection(*at)
     offsets = range(stall.first_offset or 0, (stall.last_offset or 0) + 1)
     return _Wanted(
         connection, partition.topic, partition.partition, offsets, partition.inlet, stalled
@@ -154,7 +149,7 @@ def _check_savable(wanted: Sequence[_Wanted]) -> None:
     stalls = [each.stalled for each in wanted if each.stalled]
     if len({(each.status.pipeline, each.status.streamlet) for each in stalls}) > 1:
         urls = sorted({each.pod.url for each in stalls})
-        raise LocalError(f"a file is for one streamlet, so give one URL: {shlex.join(urls)}")
+        raise CommandError(f"a file is for one streamlet, so give one URL: {shlex.join(urls)}")
 
 
 def _show(
