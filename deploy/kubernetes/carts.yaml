@@ -68,9 +68,9 @@ spec:
       - name: create-topics
         image: streamlet-sidecar:dev
         command:
-        - python
-        - "-m"
-        - sidecar.cli._create_topics
+        - flow
+        - topics
+        - create
         args:
         - '{"name": "carts.invoices", "partitions": 4}'
         - '{"name": "carts.review", "partitions": 4}'
@@ -431,9 +431,8 @@ spec:
         image: streamlet-sidecar:dev
         restartPolicy: Always
         command:
-        - python
-        - "-m"
-        - sidecar.manifests.probe_relay
+        - flow
+        - probe-relay
         args:
         - "$(POD_IP)"
         - "2051"
@@ -453,7 +452,7 @@ spec:
         resources:
           requests:
             cpu: "5m"
-            memory: "24Mi"
+            memory: "32Mi"
           limits:
             memory: "64Mi"
         terminationMessagePolicy: FallbackToLogsOnError

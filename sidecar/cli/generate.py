@@ -13,6 +13,7 @@ from sidecar.cli._support import (
     DescriptorsOption,
     fail,
     verified_pipeline,
+    warn,
 )
 from sidecar.manifests import checks, render
 from sidecar.manifests.parts import Options
@@ -63,6 +64,7 @@ def generate(
     pipeline = verified_pipeline(blueprint, descriptors, conf)
     if problems := checks.problems(pipeline, options):
         fail(problems)
+    warn([f"note: {note}" for note in checks.notes(pipeline, options)])
     sys.stdout.write(render.to_yaml(render.objects(pipeline, options)))
 
 

@@ -29,7 +29,7 @@ _STREAMLET_RESOURCES = {
     "requests.memory": "128Mi",
     "limits.memory": "512Mi",
 }
-_RELAY_RESOURCES = {"requests.cpu": "5m", "requests.memory": "24Mi", "limits.memory": "64Mi"}
+_RELAY_RESOURCES = {"requests.cpu": "5m", "requests.memory": "32Mi", "limits.memory": "64Mi"}
 
 
 class _Ports(NamedTuple):
@@ -98,7 +98,7 @@ def _streamlet_containers(
         "probe-relay",
         options.sidecar_image,
         restartPolicy="Always",
-        command=["python", "-m", "sidecar.manifests.probe_relay"],
+        command=["flow", "probe-relay"],
         args=["$(POD_IP)", str(ports.relay), str(ports.metrics)],
         env=[{"name": "POD_IP", "valueFrom": _field("status.podIP")}],
         # The streamlet starts only when this has passed, so its probe is never left unanswered.

@@ -54,7 +54,7 @@ def _job(pipeline: Pipeline, topics: list[Topic], options: Options) -> Object:
     container = parts.restricted_container(
         "create-topics",
         options.sidecar_image,
-        command=["python", "-m", "sidecar.cli._create_topics"],
+        command=["flow", "topics", "create"],
         args=sorted({parts.literal(_as_json(topic)) for topic in topics}),
         env=parts.variables(values, secrets) + parts.cluster_references(from_cluster),
         resources=parts.resources(_RESOURCES, {}),

@@ -87,7 +87,7 @@ class Client:
 
     def retry(self, request: Callable[[], Awaitable[T]], purpose: str) -> T:
         """`call`, again while a leader or a coordinator moves. It must be safe to repeat."""
-        return self.call(self._retrying(request), purpose)
+        return self.call(self.retrying(request), purpose)
 
     def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run endless `work` during every later call, until it is passed to `stop`."""
@@ -152,7 +152,7 @@ class Client:
         finally:
             task.cancel()
 
-    async def _retrying(self, request: Callable[[], Awaitable[T]]) -> T:
+    async def retrying(self, request: Callable[[], Awaitable[T]]) -> T:
         started, backoff = time.monotonic(), self.connection.retry_backoff
         while True:
             try:

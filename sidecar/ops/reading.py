@@ -6,12 +6,10 @@ import math
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import cast
 
 from sidecar.config.settings import MIB, Inlet
 from sidecar.kafka.client.backoff import wait_at_most
 from sidecar.kafka.consumer.fetcher import Fetcher
-from sidecar.kafka.consumer.listener import ConsumerListener
 from sidecar.kafka.consumer.offsets import Position
 from sidecar.kafka.protocol.errors import KafkaError, OpenTransaction, Throttled
 from sidecar.kafka.settings import consumer_config
@@ -34,7 +32,7 @@ def read(
 ) -> Iterator[list[Message]]:
     """The records at these offsets, as they arrive. A range may stop at `FOR_EVER`."""
     reading = _Reading(topic)
-    fetching = topic.client.start(reading.fetcher.run(cast(ConsumerListener, reading)))
+    fetching = topic.client.start(reading.fetcher.run(reading))
     try:
         topic.retry(lambda: reading.add(offsets))
         while reading.queues:
@@ -47,7 +45,7 @@ def read(
 
 
 class _Reading:
-    """The fetcher's listener: a `ConsumerListener`, less the calls that only a group makes."""
+    """The fetcher's listener."""
 
     def __init__(self, topic: OpenTopic) -> None:
         client, self._topic = topic.client, topic

@@ -1,18 +1,16 @@
 """Writing to a topic: in order, once each, and each key where the Java client puts it."""
 
-import functools
-import time
-from collections import Counter
+import asyncio
 from collections.abc import Sequence
 
-from sidecar.kafka.producer import requests
-from sidecar.kafka.protocol import errors
+from sidecar.kafka.producer.config import ProducerConfig
+from sidecar.kafka.producer.producer import Producer
+from sidecar.kafka.protocol.errors import KafkaError, Throttled
 from sidecar.ops.client import OpenTopic
+from sidecar.ops.errors import CommandError
 from sidecar.ops.message import Message
-from sidecar.records import Columns, Row, encode_batch, split_by_partition, split_by_size
+from sidecar.records import Columns, Row, split_by_partition, split_by_size
 
-# Well under the 1 MB that a topic accepts by default.
-_BATCH_BYTES = 256 * 1024
 _WHEN_WRITTEN = -1
 
 
@@ -23,15 +21,18 @@ class Writer:
         topic.require_partition(partition)
         self._topic = topic
         self._partition = partition
-        client = topic.client
-        self._id, self._epoch = topic.retry(
-            lambda: client.kafka.ask_any(client.client_id, requests.init_producer_id)
+        client, connection = topic.client, topic.client.connection
+        config = ProducerConfig(
+            topic=topic.name,
+            client_id=connection.client_id,
+            compression="none",
+            request_timeout=connection.request_timeout,
+            max_request_bytes=None,
         )
-        self._written = Counter[int]()
-
-    @property
-    def confirmed(self) -> int:
-        return self._written.total()
+        self._producer = Producer(client.kafka, config)
+        client.start(self._producer.run())
+        topic.retry(self._producer.limits.asked.wait)
+        self.confirmed = 0
 
     def write(self, messages: Sequence[Message]) -> None:
         if not messages:
@@ -44,32 +45,23 @@ class Writer:
         else:
             parts = {self._partition: records}
         for partition, part in parts.items():
-            for piece in split_by_size(part, _BATCH_BYTES):
-                self._write_batch(partition, piece)
+            # One at a time, so that `confirmed` is exact after a failure.
+            for batch in split_by_size(part, self._producer.limits.batch_bytes):
+                self._topic.client.call(self._send(partition, batch), "write")
 
-    def _write_batch(self, partition: int, records: Columns) -> None:
-        batch = encode_batch(
-            [records],
-            compression="none",
-            producer_id=self._id,
-            producer_epoch=self._epoch,
-            base_sequence=self._written[partition] % 2**31,
-            now_ms=time.time_ns() // 1_000_000,
-        )
-        if self._topic.retry(functools.partial(self._produce, partition, batch, len(records))):
-            self._written[partition] += len(records)
-        else:
-            half = len(records) // 2
-            self._write_batch(partition, records.slice(0, half))
-            self._write_batch(partition, records.slice(half, len(records)))
+    async def _send(self, partition: int, records: Columns) -> None:
+        # The producer's passing errors, and then None.
+        news = asyncio.Queue[KafkaError | None]()
+        sent = self._producer.send(records, news.put_nowait, partition)
+        sent.add_done_callback(lambda _: news.put_nowait(None))
 
-    async def _produce(self, partition: int, batch: bytes, count: int) -> bool:
-        """False if the topic accepts only smaller batches."""
-        topic, timeout = self._topic, self._topic.client.connection.request_timeout
-        leader = topic.client.connections.to(topic.metadata.leader(partition).node, topic.metadata)
-        response = await requests.produce(leader, topic.name, {partition: batch}, timeout)
-        code = requests.error_codes(response)[partition]
-        if code in errors.TOO_LARGE and count > 1:
-            return False
-        errors.raise_for(code, f"cannot write to {topic.name}")
-        return True
+        async def until_done() -> None:
+            while not sent.done():
+                if (error := await news.get()) and not isinstance(error, Throttled):
+                    raise error
+
+        await self._topic.client.retrying(until_done)
+        refusal = sent.result()
+        self.confirmed += len(records) - (len(refusal.unconfirmed) if refusal else 0)
+        if refusal:
+            raise CommandError(str(refusal.error))

@@ -10,7 +10,7 @@ from sidecar.kafka.client.metadata import NO_EPOCH, NO_NODE
 from sidecar.kafka.consumer import epochs
 from sidecar.kafka.consumer.config import ConsumerConfig
 from sidecar.kafka.consumer.fetch_session import Fetched, aborted_transactions
-from sidecar.kafka.consumer.listener import ConsumerListener
+from sidecar.kafka.consumer.listener import FetchListener
 from sidecar.kafka.consumer.offsets import Position
 from sidecar.kafka.consumer.partition import PartitionState, PendingFetch
 from sidecar.kafka.consumer.validation import Fetches, Validator
@@ -30,7 +30,7 @@ class Answers:
         self,
         client: KafkaClient,
         config: ConsumerConfig,
-        listener: ConsumerListener,
+        listener: FetchListener,
         validator: Validator,
         session_ends_at: Callable[[], float],
     ) -> None:

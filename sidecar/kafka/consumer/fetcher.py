@@ -12,7 +12,7 @@ from sidecar.kafka.consumer import offsets
 from sidecar.kafka.consumer.answers import Answers
 from sidecar.kafka.consumer.config import ConsumerConfig
 from sidecar.kafka.consumer.fetch_session import FetchSession
-from sidecar.kafka.consumer.listener import ConsumerListener
+from sidecar.kafka.consumer.listener import FetchListener
 from sidecar.kafka.consumer.offsets import Position
 from sidecar.kafka.consumer.partition import PartitionState, PendingFetch
 from sidecar.kafka.consumer.validation import Fetches, Validator
@@ -72,7 +72,7 @@ class Fetcher:
         self._in_long_poll: set[int] = set()
         self._asking_for_ends: set[int] = set()
 
-    async def run(self, listener: ConsumerListener) -> None:
+    async def run(self, listener: FetchListener) -> None:
         client, self._now = self._client, asyncio.get_running_loop().time
         self._listener = listener
         self._validator = Validator(client, self._topic, self._lookups, listener)

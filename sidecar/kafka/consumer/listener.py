@@ -7,24 +7,7 @@ from sidecar.kafka.consumer.commit_metadata import Skips
 from sidecar.kafka.protocol.errors import KafkaError
 
 
-class ConsumerListener(Protocol):
-    def rebalanced(self) -> None:
-        """The group has given us an assignment, which may change nothing."""
-
-    def assigned(
-        self, epoch: int, committed: Mapping[int, int], skips: Mapping[int, Skips]
-    ) -> None:
-        """These partitions are ours too, each until it is `revoked`. A commit names the epoch."""
-
-    async def drain(self, partitions: Sequence[int], release: Callable[[list[int]], None]) -> None:
-        """These must move. Pass each to `release` as soon as it can go, and all in bounded time."""
-
-    def revoked(self, partitions: Sequence[int]) -> None:
-        """There is no `drain` first if they are lost already."""
-
-    def offsets_vanished(self, reason: str) -> None:
-        """Offsets that were committed are gone, so partitions start again from the beginning."""
-
+class FetchListener(Protocol):
     def fetched(
         self, partition: int, offset: int, data: bytes, aborted: Sequence[tuple[int, int]]
     ) -> None:
@@ -43,3 +26,22 @@ class ConsumerListener(Protocol):
 
     def fetch_delayed(self, partition: int, error: KafkaError | None) -> None:
         """Why a fetch has no answer yet. It still stands. None says that all is well again."""
+
+
+class ConsumerListener(FetchListener, Protocol):
+    def rebalanced(self) -> None:
+        """The group has given us an assignment, which may change nothing."""
+
+    def assigned(
+        self, epoch: int, committed: Mapping[int, int], skips: Mapping[int, Skips]
+    ) -> None:
+        """These partitions are ours too, each until it is `revoked`. A commit names the epoch."""
+
+    async def drain(self, partitions: Sequence[int], release: Callable[[list[int]], None]) -> None:
+        """These must move. Pass each to `release` as soon as it can go, and all in bounded time."""
+
+    def revoked(self, partitions: Sequence[int]) -> None:
+        """There is no `drain` first if they are lost already."""
+
+    def offsets_vanished(self, reason: str) -> None:
+        """Offsets that were committed are gone, so partitions start again from the beginning."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sidecar.kafka.client.metadata import NO_EPOCH, Leader
 from sidecar.kafka.consumer.epochs import EpochHistory
-from sidecar.kafka.consumer.listener import ConsumerListener
+from sidecar.kafka.consumer.listener import FetchListener
 from sidecar.kafka.consumer.offsets import Position
 from sidecar.kafka.protocol.errors import KafkaError
 
@@ -37,7 +37,7 @@ class PartitionState:
         number: int,
         start: Position,
         leader: Leader,
-        listener: ConsumerListener,
+        listener: FetchListener,
         request_refresh: Callable[[], None],
     ) -> None:
         self.number = number

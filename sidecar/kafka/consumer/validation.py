@@ -7,7 +7,7 @@ from sidecar.kafka.client.connection import Broker
 from sidecar.kafka.client.metadata import Topic
 from sidecar.kafka.consumer import offsets
 from sidecar.kafka.consumer.epochs import first_epoch
-from sidecar.kafka.consumer.listener import ConsumerListener
+from sidecar.kafka.consumer.listener import FetchListener
 from sidecar.kafka.consumer.offsets import Position
 from sidecar.kafka.consumer.partition import PartitionState, PendingFetch
 from sidecar.kafka.protocol import apis, errors
@@ -19,7 +19,7 @@ Fetches = Mapping[PartitionState, PendingFetch]
 
 class Validator:
     def __init__(
-        self, client: KafkaClient, topic: Topic, lookups: Connections, listener: ConsumerListener
+        self, client: KafkaClient, topic: Topic, lookups: Connections, listener: FetchListener
     ) -> None:
         self._client = client
         self._topic = topic

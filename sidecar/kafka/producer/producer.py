@@ -79,7 +79,7 @@ class Producer:
                 self._client.on_refresh.remove(self._on_refresh)
 
     def send(
-        self, records: Columns, on_delay: Callable[[KafkaError], None]
+        self, records: Columns, on_delay: Callable[[KafkaError], None], partition: int | None = None
     ) -> asyncio.Future[Refusal | None]:
         """Done once every record is confirmed or refused. The topic must have been found.
 
@@ -87,7 +87,11 @@ class Producer:
         withdraw what has not been sent, cancel it and call `withdraw_cancelled`.
         """
         send, count = Send(on_delay), len(self.topic.leaders)
-        for number, share in split_by_partition(records, count, self._pick_unkeyed()).items():
+        if partition is None:
+            shares = split_by_partition(records, count, self._pick_unkeyed())
+        else:
+            shares = {partition: records}
+        for number, share in shares.items():
             if number not in self._accumulators:
                 self._accumulators[number] = Accumulator(self._config.compression)
             accumulator = self._loaded[number] = self._accumulators[number]

@@ -107,3 +107,11 @@ def test_a_reset_needs_no_acl_for_the_requests(secured, processes):
     command = [*FLOW, "reset", group, "--to-end", "--execute"]
     assert processes.run(command, env=secured.environment("oncall")).returncode == 0
     assert kafka.committed(group, topic) == {0: 1}
+
+
+def test_a_send_prints_nothing_of_the_client_s_own_log(secured, processes):
+    topic = secured.kafka.create_topic()
+    secured.grant("oncall", WRITE, TOPIC, topic)
+    Path("in.txt").write_text("a\n")
+    sent = processes.run([*FLOW, "send", topic, "in.txt"], env=secured.environment("oncall"))
+    assert sent.output == f"sent 1 record to {topic} at {secured.address}\n"
