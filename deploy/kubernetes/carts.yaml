@@ -40,7 +40,7 @@ subjects:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: carts-topics-a959e7ef
+  name: carts-topics-0ed7d3b3
   labels:
     app.kubernetes.io/component: topics
     app.kubernetes.io/part-of: carts

@@ -59,7 +59,7 @@ def commit_what_was_sent(real, self, now):
     return commit
 
 
-@plant(Rule.COMMIT_BACKWARDS, Commits, "finish", first_seed=53)
+@plant(Rule.COMMIT_BACKWARDS, Commits, "finish", first_seed=68)
 def go_back_after_a_failed_commit(real, self, failure, now):
     lanes = real(self, failure, now)
     for lane in lanes if failure else ():
@@ -195,18 +195,18 @@ def commit_for_a_released_partition(real, self, generation, positions, skips):
 
 
 @plant(Rule.REORDERED, Producer, "_not_written", first_seed=7)
-def retry_a_batch_behind_the_next(real, self, number, accumulator, code):
+def retry_a_batch_behind_the_next(real, self, number, accumulator, code, index):
     accumulator.start_new_epoch()
     accumulator._waiting.rotate(-1)
     self._back_off(accumulator, KafkaError())
 
 
-@plant(Rule.REORDERED, Accumulator, "can_send", first_seed=75)
+@plant(Rule.REORDERED, Accumulator, "can_send", first_seed=114)
 def send_a_second_batch_before_the_broker_knows_the_producer(real, self, now):
     return real(self, -2.0)
 
 
-@plant(Rule.REPEAT, Producer, "_no_answer", first_seed=17)
+@plant(Rule.REPEAT, Producer, "_no_answer", first_seed=53)
 def number_a_retry_afresh(real, self, accumulator, request, error):
     real(self, accumulator, request, error)
     accumulator.start_new_epoch()

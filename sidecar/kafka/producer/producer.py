@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from sidecar.kafka.client.backoff import wait_at_most
 from sidecar.kafka.client.client import Connections, KafkaClient
 from sidecar.kafka.client.connection import Broker
-from sidecar.kafka.client.metadata import NO_NODE, Leader
+from sidecar.kafka.client.metadata import NO_NODE
 from sidecar.kafka.client.quotas import ClientId
 from sidecar.kafka.producer import requests
 from sidecar.kafka.producer.accumulator import (
@@ -61,7 +61,7 @@ class Producer:
         # Those with something in them, longest waiting first.
         self._loaded: dict[int, Accumulator] = {}
         # As of the last refresh, to see what the next one changes.
-        self._leaders: list[Leader] = []
+        self._leaders = list(self.topic.leaders)
         self._identity = (client.metadata.cluster_changes, self.topic.recreations)
         self._senders: dict[int, asyncio.Event] = {}
         self._producer_id: ProducerId | None = None

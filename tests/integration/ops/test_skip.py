@@ -285,5 +285,7 @@ def test_a_reset_takes_back_the_skips_of_the_partitions_that_it_moves(flow, kafk
         assert kafka.committed(f"{group}.skip", topic) == {0: 4, 1: 4}
         assert "offset 4 of partition 0 is withdrawn" in flow(*words, "--execute").stderr
         assert kafka.committed(f"{group}.skip", topic) == {1: 4}
-        stored = consumer.committed([TopicPartition(topic, number) for number in (0, 1)], 60)
-    assert [CommitMetadata.read(each.metadata or "").skips for each in stored] == [{}, {3: 1000}]
+    # With our client, since confluent-kafka reads past the end of a commit's metadata.
+    with Client(connection_to(kafka.bootstrap_servers)) as client:
+        stored = Group(client, group).committed(client.open(topic))
+    assert [CommitMetadata.read(stored[n].metadata).skips for n in (0, 1)] == [{}, {3: 1000}]

@@ -72,9 +72,19 @@ def test_an_interrupt_is_quiet(tmp_path):
     assert child.returncode == 130
 
 
-def test_the_probe_relay_answers_without_a_sidecar_and_stops_when_asked(processes):
+def test_the_path_by_which_released_manifests_create_topics_still_runs(processes):
+    job = processes.start([sys.executable, "-m", "sidecar.cli._create_topics", "[]"])
+    job.wait_for_output("is not a topic")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [[*FLOW, "probe-relay"], [sys.executable, "-m", "sidecar.manifests.probe_relay"]],
+    ids=["command", "released path"],
+)
+def test_the_probe_relay_answers_without_a_sidecar_and_stops_when_asked(processes, command):
     port = free_port()
-    relay = processes.start([*FLOW, "probe-relay", "127.0.0.1", port, free_port()])
+    relay = processes.start([*command, "127.0.0.1", port, free_port()])
     assert wait_until(lambda: get(f"127.0.0.1:{port}", "/"), "the relay")[0] == 200
     assert (relay.stop(), relay.output) == (0, "")
 
