@@ -40,7 +40,7 @@ subjects:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: carts-topics-001fdd77
+  name: carts-topics-0ed7d3b3
   labels:
     app.kubernetes.io/component: topics
     app.kubernetes.io/part-of: carts
@@ -62,14 +62,15 @@ spec:
         fsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
+      serviceAccountName: carts-sidecar
       restartPolicy: Never
       containers:
       - name: create-topics
         image: streamlet-sidecar:dev
         command:
-        - python
-        - "-m"
-        - sidecar.cli._create_topics
+        - flow
+        - topics
+        - create
         args:
         - '{"name": "carts.invoices", "partitions": 4}'
         - '{"name": "carts.review", "partitions": 4}'
@@ -430,9 +431,8 @@ spec:
         image: streamlet-sidecar:dev
         restartPolicy: Always
         command:
-        - python
-        - "-m"
-        - sidecar.manifests.probe_relay
+        - flow
+        - probe-relay
         args:
         - "$(POD_IP)"
         - "2051"
@@ -452,7 +452,7 @@ spec:
         resources:
           requests:
             cpu: "5m"
-            memory: "24Mi"
+            memory: "32Mi"
           limits:
             memory: "64Mi"
         terminationMessagePolicy: FallbackToLogsOnError

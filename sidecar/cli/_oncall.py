@@ -1,11 +1,11 @@
-"""What `flow status`, `flow inspect` and `flow reset` share."""
+"""What `flow status`, `flow inspect`, `flow skip` and `flow reset` share."""
 
 from collections.abc import Sequence
 
 import typer
 from rich.console import Console
 
-from sidecar.local.oncall.pods import Pod, local_pods
+from sidecar.ops.pods import Pod, local_pods
 
 _WIDER_THAN_ANY_TABLE = 1000
 

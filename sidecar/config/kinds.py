@@ -14,7 +14,8 @@ from sidecar.text.units import format_duration, format_size, parse_duration, par
 INT32_MAX = 2**31 - 1
 
 _HOST = r"\[(?P<ipv6>[0-9A-Fa-f:.]+(?:%\w+)?)\]|(?P<name>(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?)"
-_SERVER = re.compile(rf"(?:[A-Za-z_]+://)?(?:{_HOST})(?::(?P<port>[0-9]{{1,5}}))?", re.ASCII)
+# Test containers give a URL. Its scheme is a listener's name, so it says nothing of security.
+_SERVER = re.compile(rf"(?:[\w+.-]+://)?(?:{_HOST})(?::(?P<port>[0-9]{{1,5}}))?/*", re.ASCII)
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +74,14 @@ def or_off(kind: Kind) -> Kind:
     )
 
 
+def or_auto(kind: Kind) -> Kind:
+    return Kind(
+        f"auto, {kind.expected}",
+        lambda text: "auto" if text.lower() == "auto" else kind.parse(text),
+        lambda value: "auto" if value == "auto" else kind.show(value),
+    )
+
+
 def size(least: int, most: int = INT32_MAX) -> Kind:
     limit = "under 2 GiB" if most == INT32_MAX else format_size(most)
     expected = f"a size such as 512 KiB or 8 MiB, from {format_size(least)} to {limit}"
@@ -101,7 +110,7 @@ def _show_servers(servers: tuple[tuple[str, int], ...]) -> str:
 def _process_address(text: str) -> str:
     if not re.fullmatch(r"unix:.+", text):
         _server(text)
-        if "://" in text:
+        if "/" in text:
             raise ValueError
     return text
 

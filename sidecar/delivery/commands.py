@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sidecar.delivery.terms import Emits, Partition
+from sidecar.delivery.types import Emits, Partition, Skips
 from sidecar.records import Columns
 
 
@@ -24,6 +24,13 @@ class Send:
 
 
 @dataclass(slots=True)
+class DropAnswer:
+    """Hold nothing more for a batch that is still running. Its end must still be reported."""
+
+    batch_id: int
+
+
+@dataclass(slots=True)
 class Write:
     """A partition has one write at a time, which is what keeps its emits in order."""
 
@@ -41,9 +48,19 @@ class CancelWrite:
 @dataclass(slots=True)
 class Commit:
     inlet: str
-    # Both by partition number.
+    # All by partition number.
     offsets: dict[int, int]
     epochs: dict[int, int]
+    # They are stored with the offset, for the partition's later owners.
+    skips: dict[int, Skips]
 
 
-Command = Fetch | Send | Write | CancelWrite | Commit
+@dataclass(slots=True)
+class ReadSkips:
+    """Find out whether an operator has named a record of these stalled partitions."""
+
+    inlet: str
+    numbers: list[int]
+
+
+Command = Fetch | Send | DropAnswer | Write | CancelWrite | Commit | ReadSkips

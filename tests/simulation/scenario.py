@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from sidecar.config.settings import MIB, Connection, Inlet, Outlet, Settings
-from sidecar.delivery.terms import Partition
+from sidecar.delivery.types import Partition
 from sidecar.kafka.protocol import apis
 from sidecar.records import Row
 from sidecar.records.layout import CODECS, TRANSACTIONAL
@@ -84,6 +84,8 @@ class Trouble:
     source: Partition | None = None
     # A poison's record.
     offset: int | None = None
+    # The record stays poisonous, and at `end` an operator skips it.
+    is_skipped: bool = False
 
 
 class Arrival(NamedTuple):
@@ -120,6 +122,9 @@ class Scenario:
         self.newest = self._choose_versions()
         self.has_static_members = not self.newest and random.random() < 0.1
         self.settings = self._choose_settings()
+        if self._emit_counts == (1, 0, 2) and self.settings.buffer_max_bytes == 4096:
+            # One record's emits can then outgrow the whole buffer.
+            self._emit_counts = (1, 0, 8)
 
         # By source: each readable record by its offset, and when it arrives.
         self.records = {source: {} for source in self.sources}
@@ -129,8 +134,6 @@ class Scenario:
         for source in self.sources:
             self._fill(source)
         self.largest_kafka_batch = max(len(x) for each in self.arrivals for x in each.batches)
-        # An emit is its source with a tag.
-        self.amplification = 1.5 * max(self._emit_counts)
         for trouble in self.troubles:
             if trouble.kind in POISONS:
                 self._poison(trouble)
@@ -206,7 +209,7 @@ class Scenario:
             stall_warning_after=pick((3, 300)),
             shutdown_timeout=pick((6, 25)),
             batch_timeout=pick((None, None, 4, 10)),
-            narrow_after=pick((None, None, 1, 3)),
+            narrow_after=pick((None, "auto", "auto", 1)),
             on_data_loss=pick(("stall", "continue")),
             record_max_bytes=RECORD_MAX_BYTES,
             decompress_max_bytes=DECOMPRESS_MAX_BYTES,
@@ -298,3 +301,4 @@ class Scenario:
         length = trouble.end - trouble.start
         trouble.offset, trouble.start = offsets[index], times[index]
         trouble.end = trouble.start + length
+        trouble.is_skipped = trouble.kind != "hanging record" and self._random.random() < 0.5

@@ -10,7 +10,7 @@ import functools
 import grpc
 
 from sidecar.config.settings import Connection, Inlet, Outlet, Settings
-from sidecar.delivery.terms import Partition
+from sidecar.delivery.types import Partition
 from sidecar.descriptor import Contract, Descriptor, Port, fingerprint
 from sidecar.process import GrpcStreamlet
 from sidecar.protocol.generated import ankka_pb2, packed_pb2
@@ -65,11 +65,16 @@ class Sidecar:
     def __init__(self, settings):
         self.events = asyncio.Queue()
         self.nulls = []
+        self.emitted, self.without_room = {}, set()
         self.task = asyncio.create_task(GrpcStreamlet(settings).converse(self))
 
     def conversation_started(self, conversation):
         self.conversation = conversation
         self.events.put_nowait(("started", conversation.protocol))
+
+    async def make_room(self, batch_id, nbytes):
+        self.emitted[batch_id] = nbytes
+        return batch_id not in self.without_room
 
     def acknowledged(self, batch_id, emits):
         rows = {outlet: records.rows() for outlet, records in emits.items()}

@@ -4,22 +4,34 @@ Every release reads what every other has written, so words may be added and none
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 from sidecar.kafka.client.metadata import TopicId
+
+# Records by offset, each with its timestamp.
+Skips = Mapping[int, int]
+_SKIP = r"(\d{1,19})@(-?\d{1,19})"
 
 
 class CommitMetadata(NamedTuple):
     # How many partitions `auto.offset.reset=latest` applies to.
     initial_partitions: int | None
     topic_id: TopicId | None
+    # The records that an operator has named to be passed over: see `skips`.
+    skips: Skips = MappingProxyType({})
 
     @classmethod
     def read(cls, text: str) -> "CommitMetadata":
         count = re.search(r"flow-initial-partitions=(\d{1,9})", text)
         topic = re.search(r"flow-topic=(\S*)/(\w+)", text)
-        return cls(int(count[1]) if count else None, TopicId(*topic.groups()) if topic else None)
+        skips = re.search(r"flow-skip=(\S*)", text)
+        return cls(
+            int(count[1]) if count else None,
+            TopicId(*topic.groups()) if topic else None,
+            {int(offset): int(at) for offset, at in re.findall(_SKIP, skips[1] if skips else "")},
+        )
 
     def __str__(self) -> str:
         words = []
@@ -27,6 +39,8 @@ class CommitMetadata(NamedTuple):
             words.append(f"flow-initial-partitions={self.initial_partitions}")
         if self.topic_id:
             words.append(f"flow-topic={self.topic_id.cluster}/{self.topic_id.topic}")
+        if self.skips:
+            words.append("flow-skip=" + ",".join(f"{x}@{at}" for x, at in self.skips.items()))
         return " ".join(words)
 
     def is_of_cluster(self, current: TopicId | None) -> bool:

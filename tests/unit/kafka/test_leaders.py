@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from sidecar.delivery.notices import LossPassed
-from sidecar.delivery.terms import Reason
+from sidecar.delivery.events import LossPassed
+from sidecar.delivery.types import Reason
 from sidecar.kafka.client.metadata import Leader, Metadata, Topic
 from sidecar.kafka.consumer.offsets import Position
 from sidecar.kafka.consumer.partition import PartitionState
