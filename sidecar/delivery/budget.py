@@ -230,7 +230,7 @@ class Budget:
             return None
         if lane.is_refetching and lane.queue:
             self._half_fetched[lane] = None
-        elif account.read >= max(share, account.fetch_size // 2):
+        elif account.read >= max(share, self._enough(account)):
             return None
         if not lane.is_behind:
             return self._fetch(lane, share, now)
@@ -281,6 +281,11 @@ class Budget:
         for account in self._accounts.values():
             if account.reserved and now - account.asked_at > _RESERVATION_SECONDS:
                 self._reserve(account, 0)
+
+    def _enough(self, account: _Account) -> int:
+        """A batch's worth, or two while loans are to spare, so that the next one is full."""
+        is_to_spare = not self._borrowers and self._total.borrowed < self._for_loans // 2
+        return account.fetch_size if is_to_spare else account.fetch_size // 2
 
     @property
     def _can_lend(self) -> bool:
