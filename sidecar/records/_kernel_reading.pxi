@@ -15,8 +15,6 @@ cdef enum:  # Where each field of a batch's header starts.
 
 cdef enum:
     MAGIC = 2
-    # The short cut reads a batch twice when it does not fit, and gains nothing on a large one.
-    SMALL_BATCH_BYTES = 32768
 
 cdef int CODEC_MASK = layout.CODEC_MASK
 cdef int LOG_APPEND_TIME = layout.LOG_APPEND_TIME
@@ -193,10 +191,10 @@ cdef class Collector:
     def __dealloc__(self):
         PyMem_Free(self.found)
 
-    def add_small_batches(self, bytes data not None, int64_t at, int64_t stop):
+    def add_whole_batches(self, bytes data not None, int64_t at, int64_t stop):
         """Adds whole batches until one needs more than that: it is left as though never seen.
 
-        A quiet producer writes a batch for each record, too many to open one by one in Python.
+        Opening one in Python costs as much as reading a hundred records here.
         """
         cdef const uint8_t *start
         cdef int64_t size
@@ -206,7 +204,7 @@ cdef class Collector:
         while stop - at >= HEADER_BYTES:
             start = start_of(data) + at
             size = LENGTH_END + int32_at(start + LENGTH_AT)
-            if not HEADER_BYTES <= size <= min(stop - at, SMALL_BATCH_BYTES):
+            if not HEADER_BYTES <= size <= stop - at:
                 break
             if self.full or not self.add_whole(start, size):
                 break
@@ -230,6 +228,11 @@ cdef class Collector:
             return False
         cdef int64_t end = batch.base_offset + batch.last_delta + 1
         if end > self.before:
+            return False
+        # One that turns out not to fit is read twice, so do not try one that is unlikely to.
+        if batch.remaining > self.max_records - self.size.records:
+            return False
+        if size + batch.remaining * RECORD_OVERHEAD > self.max_bytes - nbytes(&self.size):
             return False
         if crc32c_fastest(0, start + ATTRIBUTES_AT, size - ATTRIBUTES_AT) != uint32_at(
             start + CRC_AT

@@ -131,7 +131,7 @@ class RecordQueue:
             fetch = self._fetches[0]
             if self._open is None:
                 stop = fetch.aborted[0] if fetch.aborted else fetch.end
-                fetch.at = collector.add_small_batches(fetch.data, fetch.at, stop)
+                fetch.at = collector.add_whole_batches(fetch.data, fetch.at, stop)
                 if fetch.at == fetch.end:
                     self.held_bytes -= len(self._fetches.popleft().data)
                     continue

@@ -75,7 +75,7 @@ class Collector:
         self._room = max_bytes
         self._records: list[Record] = []
 
-    def add_small_batches(self, data: bytes, at: int, stop: int) -> int:
+    def add_whole_batches(self, data: bytes, at: int, stop: int) -> int:
         """A short cut through plain batches that returns where it stopped. The twin has none."""
         return at
 
