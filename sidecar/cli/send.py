@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, cast
+from typing import Annotated, Literal, cast
 
 import typer
 
@@ -46,6 +46,10 @@ def send(
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="Add a header. Repeat it.")
     ] = None,
     partition: Annotated[int | None, typer.Option(min=0, help="By default, by key.")] = None,
+    compression: Annotated[
+        Literal["none", "gzip", "snappy", "lz4", "zstd"],
+        typer.Option(help="For records that fit the topic only when compressed."),
+    ] = "none",
     create: Annotated[bool, typer.Option("--create", help="Create a missing topic.")] = False,
     blueprint: BlueprintOption = None,
     conf: ConfOption = None,
@@ -72,7 +76,7 @@ def send(
                 create_missing(client, [found])
             is_the_blueprints = found.managed and found.id != found.name
             remedy = "create it with flow topics apply, or --create" if is_the_blueprints else ""
-            writer = Writer(client.open(found.name, remedy), partition)
+            writer = Writer(client.open(found.name, remedy), partition, compression)
             try:
                 for messages in groups:
                     writer.write(messages)

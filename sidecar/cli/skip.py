@@ -33,7 +33,7 @@ def skip(
     ] = None,
     save: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Add the record to this file, for a later replay."),
+        typer.Option(metavar="FILE", help="With --execute, add the record to this file first."),
     ] = None,
     execute: Annotated[
         bool, typer.Option("--execute", help="Do it. Without this, it is only shown.")
@@ -57,10 +57,9 @@ def skip(
             skipping.check_cluster()
             record = skipping.read()
             _show(stalled, decode(record), client.address, whole)
-            if save:
+            if execute and save:
                 count = records.save_durably(save, stalled.partition.inlet, record)
                 warn(f"saved to {save}, which holds {counted(count, 'record')}")
-            if execute:
                 _execute(skipping, record)
             else:
                 options = "--execute" if save else "--save FILE --execute"

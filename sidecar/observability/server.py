@@ -33,7 +33,8 @@ _ACCEPT_INTERVAL = 0.005
 _EVICT_AFTER = 0.1
 # The part of the daemon's loop that making one page again and again may take.
 _LOOP_SHARE = 0.1
-_REQUEST_LINE = re.compile(rb"(\S+) +([^\s?]+)\S*(?: +HTTP/1\.\d)? *\r?\n")
+# Possessive, because a match holds the GIL, and backtracking over a long line takes seconds.
+_REQUEST_LINE = re.compile(rb"(\S++) ++([^\s?]++)\S*+(?: ++HTTP/1\.\d)? *+\r?\n")
 
 
 class Page(NamedTuple):

@@ -50,6 +50,7 @@ class LineReader:
     key_field: str | None = None
     # Added to every record.
     headers: Sequence[tuple[str, bytes | None]] = ()
+    _saved_inlet: str | None = None
 
     def read_file(self, path: Path) -> list[Message]:
         """All of the file or, if a line is bad, none of it."""
@@ -106,7 +107,13 @@ class LineReader:
 
     def _message(self, line: str) -> Message:
         if self.is_saved:
-            row = saved.read_row(line)
+            inlet, row = saved.read_row(line)
+            if self._saved_inlet not in (None, inlet):
+                raise ValueError(
+                    f"is from inlet {inlet!r}, and earlier lines from {self._saved_inlet!r}. "
+                    "Send each inlet's lines on their own, after the file's first line"
+                )
+            self._saved_inlet = inlet
             return Message(row.value, row.key, row.headers)
         if self.format is Format.TEXT:
             return Message(line.encode())

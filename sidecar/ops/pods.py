@@ -75,7 +75,11 @@ class Stalled(NamedTuple):
     @property
     def is_skippable(self) -> bool:
         """Whether passing over a record could clear it."""
-        return self.stall.fault != "broker" and self.stall.reason != "buffer_full"
+        stall = self.stall
+        if stall.fault == "limit":
+            # A Kafka batch that is too large to open hides all its records from the sidecar.
+            return stall.reason != "buffer_full" and "FLOW_DECOMPRESS_MAX_BYTES" not in stall.error
+        return stall.fault != "broker"
 
 
 @dataclass(frozen=True, slots=True)

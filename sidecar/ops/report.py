@@ -88,12 +88,14 @@ def explain(stalled: Stalled) -> Text:
 
 def _skip_command(stalled: Stalled) -> list[str]:
     """Empty unless the record is known, and this sidecar can skip it and has yet to be asked."""
-    pod, _, partition, stall = stalled
+    pod, status, partition, stall = stalled
     if partition.skipping is None or stall.offset in (None, *partition.skipping):
         return []
     which = ["--inlet", partition.inlet, "--partition", str(partition.partition)]
     which += ["--offset", str(stall.offset), *([] if pod.flow_run() else _brokers(pod))]
-    command = ["flow", "skip", pod.url, *which, "--save", "skipped.jsonl"]
+    # A file for each inlet, since all of a file is sent to one topic.
+    file = f"skipped.{status.pipeline}.{status.streamlet}.{partition.inlet}.jsonl"
+    command = ["flow", "skip", pod.url, *which, "--save", file]
     return command if stalled.is_skippable else []
 
 

@@ -86,7 +86,7 @@ def _checked(pod: Pod, status: Status, partition: PartitionStatus, offset: int) 
     if not stalled.is_skippable:
         raise CommandError(
             f"refused: a skip cannot clear this stall ({stall.reason}): {stall.error}",
-            f"No record is at fault. For what to do, see {look}",
+            f"No one record is at fault. For what to do, see {look}",
         )
     last = committed if stall.last_offset is None else stall.last_offset
     if offset > last:

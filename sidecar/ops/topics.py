@@ -27,9 +27,9 @@ def _is_in_memory(client: Client) -> bool:
 
 def create(client: Client, topics: Sequence[Topic], *, dry_run: bool = False) -> dict[str, str]:
     """Create topics, and give the reason for each that was refused, by its name."""
-    if not topics:
-        return {}
-    refused = {}
+    refused = {topic.name: why for topic in topics if (why := _out_of_range(topic))}
+    if not (topics := [topic for topic in topics if topic.name not in refused]):
+        return refused
     if not _is_in_memory(client):
         request = client.admin.create_topics(list(map(_new, topics)), validate_only=dry_run)
         answer: Any = client.call(request, "create topics")
@@ -51,6 +51,17 @@ def create_missing(client: Client, topics: Sequence[Topic]) -> None:
         raise CommandError(
             *(f"cannot create topic '{name}': {why}" for name, why in refused.items())
         )
+
+
+def _out_of_range(topic: Topic) -> str | None:
+    """The request has no room for larger numbers, and below 1 it means the cluster's default."""
+    for name, number, most in (
+        ("partitions", topic.partitions, 2**31 - 1),
+        ("replicas", topic.replicas, 2**15 - 1),
+    ):
+        if number is not None and (isinstance(number, bool) or not 1 <= number <= most):
+            return f"{name} is {number}, and must be from 1 to {most}"
+    return None
 
 
 def _new(topic: Topic) -> NewTopic:

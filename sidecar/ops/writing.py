@@ -17,7 +17,9 @@ _WHEN_WRITTEN = -1
 class Writer:
     """Records without a key all go to one partition, so that they are read in the input's order."""
 
-    def __init__(self, topic: OpenTopic, partition: int | None = None) -> None:
+    def __init__(
+        self, topic: OpenTopic, partition: int | None = None, compression: str = "none"
+    ) -> None:
         topic.require_partition(partition)
         self._topic = topic
         self._partition = partition
@@ -25,7 +27,7 @@ class Writer:
         config = ProducerConfig(
             topic=topic.name,
             client_id=connection.client_id,
-            compression="none",
+            compression=compression,
             request_timeout=connection.request_timeout,
             max_request_bytes=None,
         )

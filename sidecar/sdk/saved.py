@@ -107,9 +107,10 @@ def is_heading(line: str) -> bool:
     return True
 
 
-def read_row(line: str) -> Row:
-    """Any later line. Raises `ValueError`."""
-    return _record(_object(line))[1]
+def read_row(line: str) -> tuple[str, Row]:
+    """Any later line, with its inlet. Raises `ValueError`."""
+    (inlet, _), row = _record(_object(line))
+    return inlet, row
 
 
 def _read(path: str | os.PathLike[str]) -> list[Batch]:

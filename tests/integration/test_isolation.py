@@ -188,6 +188,16 @@ def test_probes_and_records_get_past_busy_and_idle_clients(new_stage, scripted, 
     assert "Too many open files" not in sidecar.child.output
 
 
+def test_a_long_request_line_that_is_wrong_at_its_end_holds_up_nothing(processes, tmp_path):
+    sidecar = Sidecar(processes, NO_KAFKA, tmp_path)
+    assert sidecar.get("/healthz")[0] == 200
+    address = "127.0.0.1", int(sidecar.url.rpartition(":")[2])
+    for filler in (b"a", b" ", b"?", b"a "):
+        with socket.create_connection(address, PROBE_TIMEOUT) as client:
+            client.sendall(b"GET /" + filler * (60_000 // len(filler)) + b" HTTP/2.0\r\n\r\n")
+            assert client.recv(12) == b"HTTP/1.0 400"
+
+
 def test_probes_get_past_clients_that_do_not_read_a_large_page(processes, tmp_path):
     few_descriptors_and_a_large_page = """
         import resource

@@ -13,6 +13,8 @@ from sidecar.ops.errors import CommandError
 from tests.support.zookeeper import broker_on_zookeeper
 
 SHARED_VERSION = os.environ.get("TEST_KAFKA_VERSION") or KAFKA_VERSION
+# Or a record with a fixed timestamp would be deleted within a second, and race its test.
+_PROPERTIES = {"log.retention.ms": -1}
 
 # By a test's name: the first version that can run it, and what older ones lack.
 _NEEDS = {
@@ -41,10 +43,10 @@ def broker_of(version):
     # First, so that it is what refuses a misspelt version.
     classpath(version=version)
     if is_older(version, "3.3"):
-        with broker_on_zookeeper(version) as address:
+        with broker_on_zookeeper(version, _PROPERTIES) as address:
             yield address
     else:
-        with Cluster(version=version) as cluster:
+        with Cluster(version=version, properties=_PROPERTIES) as cluster:
             yield cluster.bootstrap_servers
 
 

@@ -40,7 +40,7 @@ _BROKER = {
 
 
 @contextlib.contextmanager
-def broker_on_zookeeper(version):
+def broker_on_zookeeper(version, properties):
     """Gives the broker's `host:port`."""
     jvm = [java(), *_JVM_OPTIONS, "-cp", classpath(version=version)]
     with scratch_folder("flow-kafka-") as root, contextlib.ExitStack() as cleanup:
@@ -58,6 +58,7 @@ def broker_on_zookeeper(version):
         }
         _start(keeper, "org.apache.zookeeper.server.ZooKeeperServerMain", keeping, "binding to")
         own = {
+            **properties,
             "broker.id": broker.id,
             "log.dirs": broker.data,
             "listeners": f"PLAINTEXT://{broker.address()}",

@@ -129,6 +129,14 @@ def test_a_topic_id_is_looked_up_in_the_blueprint(flow, kafka):
     assert flow("tail", "orders", "--count", 1).stdout.startswith("1@0  ")
 
 
+def test_a_record_that_fits_only_compressed_is_sent_compressed(flow, kafka):
+    topic, line = kafka.create_topic(config={"max.message.bytes": 5000}), "x" * 50_000
+    command = "send", topic, "--kafka", kafka.bootstrap_servers
+    assert flow(*command, input=line).exit_code == 1
+    assert flow(*command, "--compression", "zstd", input=line).exit_code == 0
+    assert [each.value for each in kafka.read(topic)] == [line.encode()]
+
+
 def test_a_failed_send_says_what_was_written(flow, kafka):
     topic = kafka.create_topic()
     Path("bad.jsonl").write_text("1\n{\n3\n")

@@ -85,7 +85,9 @@ def test_the_runbook_s_three_commands_get_a_partition_moving(kafka, new_stage, p
     stage.start_streamlet([python, "-c", f"from {sdk} import *\n{STREAMLET}"])
     sidecar = stage.start_sidecar()
     wait_until_named(sidecar, 41, partition=1)
+    file = f"skipped.{stage.group()}.jsonl"
     commands = commands.replace("localhost:2050", sidecar.url)
+    commands = commands.replace("skipped.carts.router.in.jsonl", file)
     status, show, execute = commands.replace("kafka:9092", kafka.bootstrap_servers).splitlines()
 
     def run(line):
@@ -95,13 +97,14 @@ def test_the_runbook_s_three_commands_get_a_partition_moving(kafka, new_stage, p
     assert show in printed.replace(" --inlet in", "")
     shown = run(show)
     assert shown.returncode == 0 and re.search(r"> 1@41 .* poison", shown.output)
-    assert "would skip offset 41" in shown.output and requests(stage) == {}
+    assert "would skip offset 41" in shown.output
+    assert requests(stage) == {} and not Path(file).exists()
     done = run(execute)
     assert done.returncode == 0 and "skipped offset 41. The partition has moved on" in done.output
 
     stage.wait_until_committed()
     assert values(stage.read()) == good
-    assert [(r.offset, r.value) for (r,) in read_batches("skipped.jsonl")] == [(41, b"poison")]
+    assert [(r.offset, r.value) for (r,) in read_batches(file)] == [(41, b"poison")]
     assert len(sidecar.events("record skipped")) == 1
     assert sidecar.metric("flow_records_skipped_total", inlet="in") == 1
     assert requests(stage) == {} and run(status).returncode == 0
@@ -221,6 +224,17 @@ def test_what_is_refused_makes_no_request(skip, kafka, new_stage, scripted, monk
         assert result.exit_code == code and cause in result.stderr, cause
     assert requests(stage) == {} and sidecar.partitions()[0]["skipping"] == []
     assert Path("notes.txt").read_text() == "mine\n" and not Path("skipped.jsonl").exists()
+
+
+def test_a_record_of_a_kafka_batch_that_cannot_be_opened_is_not_skipped(skip, new_stage, scripted):
+    stage = new_stage()
+    stage.kafka.produce(stage.topics["in"], ["x" * 200_000], config={"compression.type": "zstd"})
+    scripted(stage.port)
+    sidecar = stage.start_sidecar(FLOW_DECOMPRESS_MAX_BYTES=100_000)
+    wait_until_named(sidecar, 0)
+    refused = skip(sidecar, 0, *EXECUTE)
+    assert refused.exit_code == 1 and "Raise FLOW_DECOMPRESS_MAX_BYTES" in refused.stderr
+    assert requests(stage) == {}
 
 
 @pytest.mark.parametrize(

@@ -63,11 +63,22 @@ def test_it_creates_managed_topics_then_reports_drift_and_changes_nothing(apply,
     assert setting(kafka, f"{name}.tuned", "retention.ms") == "5000"
 
 
-def test_a_refused_topic_does_not_stop_the_others(apply):
-    code, (created, refused) = apply({"wide": {"replicas": 50}, "plain": {}})
+@pytest.mark.parametrize("replicas", [50, 50_000])
+def test_a_refused_topic_does_not_stop_the_others(apply, replicas):
+    code, (created, refused) = apply({"wide": {"replicas": replicas}, "plain": {}})
     assert (code, created) == (1, "plain: created")
     assert refused.startswith("wide: cannot be created:")
-    assert "50" in refused
+    assert str(replicas) in refused
+
+
+@pytest.mark.parametrize("partitions", [0, -1, True, 2**31])
+def test_create_refuses_a_number_that_kafka_would_misread(flow, kafka, name, partitions):
+    topic = json.dumps({"name": name, "partitions": partitions})
+    result = flow(
+        "topics", "create", topic, env={"FLOW_BOOTSTRAP_SERVERS": kafka.bootstrap_servers}
+    )
+    assert result.exit_code == 1 and "must be from 1 to" in result.stderr
+    assert name not in kafka.topics()
 
 
 def test_topics_of_several_clusters_are_not_all_put_on_one(apply):

@@ -75,6 +75,7 @@ def pod():
         (partition(can_skip=False), "flow reset"),
         (partition(fault="broker", reason="corrupt_batch"), "cannot clear.*corrupt_batch"),
         (partition(fault="limit", reason="buffer_full"), "cannot clear.*buffer_full"),
+        (partition(fault="limit", error="Raise FLOW_DECOMPRESS_MAX_BYTES"), "cannot clear"),
     ],
 )
 def test_a_skip_that_cannot_work_is_neither_made_nor_suggested(pod, entry, cause):
@@ -140,3 +141,5 @@ def test_send_knows_a_saved_file_by_its_first_line_alone(tmp_path):
         read(text.replace('"version": 1', '"version": 2'))
     with pytest.raises(CommandError, match="line 2: unknown field 'valeu'"):
         read(text.replace('"value"', '"valeu"'))
+    with pytest.raises(CommandError, match="line 4: is from inlet 'b', and earlier lines from"):
+        read(text + text.replace('"in"', '"b"'))
