@@ -10,7 +10,8 @@ OLD_KAFKAS := 2.8.2 3.7.2
 DELIVERY_TESTS := $(patsubst %,tests/integration/test_%.py,\
 	promises data_loss stopping static_members record_batches log_contract)
 
-.PHONY: demo test lint test-heavy test-versions simulate chaos soak fuzz bench bench-short stubs pins
+.PHONY: demo test lint test-heavy test-long test-versions simulate chaos soak fuzz bench bench-short
+.PHONY: stubs pins
 
 # `make demo KAFKA=3.7.2` runs it on that version.
 demo: .venv/has-local
@@ -29,12 +30,14 @@ test-heavy: .venv/has-dev
 	$(BIN)/pytest -n 2 --dist loadgroup -m heavy
 	FLOW_KERNEL=python $(BIN)/pytest tests/unit/sdk
 
+test-long: .venv/has-dev
+	$(BIN)/pytest -n 2 --dist loadgroup -m long
+
 test-versions: .venv/has-dev
 	set -e; for version in $(OLD_KAFKAS); do \
 		$(BIN)/python -m tests.support.versions $$version $(BIN)/flow demo; \
 		TEST_KAFKA_VERSION=$$version $(PYTEST) -rs -m 'not long' $(DELIVERY_TESTS); \
 	done
-	$(BIN)/pytest -m long tests/integration/test_tiered_storage.py tests/integration/test_quotas.py
 
 simulate: .venv/has-dev
 	$(BIN)/python -m tests.simulation --seeds 100000

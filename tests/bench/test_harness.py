@@ -103,7 +103,7 @@ def test_a_wait_counts_for_the_change_in_which_it_ends():
 
 
 @on_linux
-@pytest.mark.heavy
+@pytest.mark.long
 def test_restarts_and_many_ports_are_measured(kafka):
     restarts = measure_restarts(kafka, SIDECAR, calm_seconds=1, partitions=12)
     # At least a replica's share moves each time one comes or goes.

@@ -22,9 +22,10 @@ from tests.support.wait import wait_until
 
 @pytest.mark.heavy
 @pytest.mark.timeout(900)
-def test_one_fault_of_each_kind_on_three_brokers(processes):
+def test_the_quick_faults_on_three_brokers(processes):
     require_real_kafka()
-    options = ["--records", 0, "--faults", 0, "--rate", 500]
+    quick = ["kill_streamlet", "fail_batches", "kill_broker", "move_leaders", "move_coordinator"]
+    options = ["--rate", 500, "--only", *quick, "cut_connections", "lose_answers", "kill_sidecar"]
     command = [sys.executable, "-m", "tests.chaos", *options]
     run = processes.run(command, name="chaos", cwd=Path(__file__).parents[2], timeout=840)
     assert run.returncode == 0

@@ -14,7 +14,7 @@ from tests.support.kafka import Record, unique
 from tests.support.processes import FLOW, Processes
 from tests.support.registry import ORDER, ORDER_WITH_NOTE, TOTAL, record, write_doubler
 
-pytestmark = [pytest.mark.heavy, pytest.mark.xdist_group("apicurio"), pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.long, pytest.mark.xdist_group("apicurio"), pytest.mark.timeout(600)]
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from tests.support.contracts import ORDERS, Project, flow
 from tests.support.kafka import skip_or_fail
 from tests.support.stock_sdk import Unavailable, build_environment
 
-pytestmark = pytest.mark.heavy
+pytestmark = pytest.mark.long
 
 REQUIREMENT = "datacontract-cli==1.2.8"
 BLUEPRINT = """

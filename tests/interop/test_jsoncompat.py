@@ -13,7 +13,7 @@ from tests.support.kafka import skip_or_fail
 from tests.support.schema_pairs import JsonSchemas
 from tests.support.stock_sdk import Unavailable, build_environment
 
-pytestmark = pytest.mark.heavy
+pytestmark = pytest.mark.long
 
 REQUIREMENT = "jsoncompat==0.5.0"
 ASK = """

@@ -12,7 +12,7 @@ import pytest
 from tests.support.kafka import require_real_kafka
 from tests.support.pipeline import Sidecar
 
-pytestmark = [pytest.mark.heavy, pytest.mark.timeout(900)]
+pytestmark = pytest.mark.timeout(900)
 
 REPOSITORY = Path(__file__).parents[2]
 BASE_PYTHON = Path(sys.base_prefix) / "bin" / "python3"
@@ -36,6 +36,7 @@ def succeed(processes, tmp_path):
     return run
 
 
+@pytest.mark.heavy
 def test_a_wheel_runs_the_demo_on_kafka_without_any_extra(checkout, succeed, tmp_path):
     require_real_kafka()
     # By way of the source distribution, which shows that to be whole as well.
@@ -53,6 +54,7 @@ def test_a_wheel_runs_the_demo_on_kafka_without_any_extra(checkout, succeed, tmp
     succeed(programs / "python", "-m", "unittest", cwd=tmp_path / "shop")
 
 
+@pytest.mark.long
 def test_an_install_from_git_runs_the_demo_without_a_compiler_or_java(checkout, succeed, tmp_path):
     succeed(BASE_PYTHON, "-m", "venv", "env")
     programs = tmp_path / "env" / "bin"
@@ -66,6 +68,7 @@ def test_an_install_from_git_runs_the_demo_without_a_compiler_or_java(checkout, 
     assert "in-memory" in succeed(programs / "flow", "demo", env=without_java)
 
 
+@pytest.mark.long
 def test_the_image_s_steps_give_a_daemon_that_does_the_job(
     checkout, succeed, tmp_path, new_stage, scripted, processes
 ):

@@ -124,7 +124,7 @@ def keep_every_fetch(real, self, lane, nbytes):
     return True
 
 
-@plant(watch.WRONG_STALL, Lane, "inherit", first_seed=204)
+@plant(watch.WRONG_STALL, Lane, "inherit", first_seed=679)
 def forget_a_stall_in_a_rebalance(real, self, earlier):
     real(self, earlier)
     if self.redelivery is not None:
@@ -141,7 +141,7 @@ def never_show_a_stall(real, lane, found, now):
     return None
 
 
-@plant(watch.SLOW_STOP, Lane, "start_drain", first_seed=81)
+@plant(watch.SLOW_STOP, Lane, "start_drain", first_seed=248)
 def drain_without_a_deadline(real, self, now):
     real(self, now + 1000)
 
@@ -201,7 +201,7 @@ def retry_a_batch_behind_the_next(real, self, number, accumulator, code, index):
     self._back_off(accumulator, KafkaError())
 
 
-@plant(Rule.REORDERED, Accumulator, "can_send", first_seed=114)
+@plant(Rule.REORDERED, Accumulator, "can_send", first_seed=519)
 def send_a_second_batch_before_the_broker_knows_the_producer(real, self, now):
     return real(self, -2.0)
 

@@ -11,7 +11,7 @@ import pytest
 from sidecar.text.terminal import printable
 from tests.support import catalogs
 
-pytestmark = [pytest.mark.heavy, pytest.mark.timeout(600), pytest.mark.xdist_group("exports")]
+pytestmark = [pytest.mark.long, pytest.mark.timeout(600), pytest.mark.xdist_group("exports")]
 
 
 @pytest.fixture(scope="module")
