@@ -32,7 +32,9 @@ def find_stall(
         failure = output.failure or Failure(Reason.BROKER_SLOW, "the write has no answer yet")
         retry = None if output.is_writing else output.not_before
         return Stall(at, output.since, failure, output.span, output.refusals, retry)
-    if slot and now - slot.sent_at >= lane.policy.unanswered_after and not slot.overflowed:
+    # One that passed a limit is shown as that failure, unless a rebalance has left it behind.
+    is_explained = slot and slot.overflowed and again and again.failure
+    if slot and now - slot.sent_at >= lane.policy.unanswered_after and not is_explained:
         return Stall(at, slot.sent_at, _UNANSWERED, slot.span, again.attempts if again else 0)
     if lane.fetch_failure and not lane.queue:
         failure, since = lane.fetch_failure

@@ -1,6 +1,7 @@
 """When a stall begins, how old it is, and when it ends."""
 
 from sidecar.delivery.events import StallBegan, StallCleared, StallLasted
+from sidecar.delivery.types import Failure, Reason
 from tests.support.rig import Rig
 
 
@@ -99,3 +100,15 @@ def test_a_stall_at_a_truncation_does_not_clear_when_the_failed_batch_goes_with_
     rig.logs[0].truncate(0)
     rig.wait(10)
     assert StallCleared not in stall_events(rig)
+
+
+def test_a_batch_that_runs_on_past_a_limit_is_a_stall_wherever_a_rebalance_leaves_the_partition():
+    rig = Rig()
+    rig.produce(0, 2)
+    too_many = Failure(Reason.LIMIT_EXCEEDED, "too many emits")
+    rig.machine.overflowed(rig.flights[0].batch_id, too_many, rig.now)
+    rig.wait(31)
+    assert rig.lane().stall.failure.reason is Reason.LIMIT_EXCEEDED
+    rig.committed[0] = 1
+    rig.rebalance()
+    assert rig.lane().stall.failure.reason is Reason.BATCH_UNANSWERED
