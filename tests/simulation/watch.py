@@ -81,7 +81,10 @@ class Watch:
                     self._complain(WRONG_STALL, f"{partition} has had no fault, yet {stall}")
             case StallCleared(partition):
                 lane = self._lane(partition)
-                if lane.lag != 0 and lane.committed == self._stalled_at.get(partition):
+                if lane.lag == 0:
+                    # A truncation may have taken the failed batch. What comes next has not failed.
+                    self._failed.pop(partition, None)
+                elif lane.committed == self._stalled_at.get(partition):
                     self._complain(WRONG_STALL, f"{partition} cleared without moving")
             case LossPassed() if self._settings.on_data_loss == "stall":
                 self._complain(WRONG_STALL, f"nobody allowed {event}")
