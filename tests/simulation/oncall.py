@@ -13,6 +13,7 @@ class Operator:
         self._world = world
         # A partition has one request at a time.
         self._turns = {source: asyncio.Lock() for source in world.scenario.sources}
+        self._last_commits = {}
 
     async def skip(self, source, offset):
         world, key = self._world, (source, offset)
@@ -25,11 +26,15 @@ class Operator:
             world.note("oncall", f"asks to skip offset {offset} of {source}")
             world.history.skips.setdefault(key, Skip(world.now()))
             requests[source] = offset, -1, str(metadata)
+            if source in self._last_commits:
+                # A loss may have moved the commit past it, and a stall makes no newer one.
+                self.see_commit(source, *self._last_commits[source])
             while world.history.skips[key].accepted is None and not world.is_over:
                 await asyncio.sleep(0.5)
             del requests[source]
 
     def see_commit(self, source, committed, metadata):
+        self._last_commits[source] = committed, metadata
         named = CommitMetadata.read(metadata).skips
         for (where, offset), skip in self._world.history.skips.items():
             if (
