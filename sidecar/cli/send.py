@@ -5,12 +5,13 @@ import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Literal, cast
+from typing import Annotated, cast
 
 import typer
 
 from sidecar.cli._local import BlueprintOption, KafkaOption, TopicArgument, reporting
 from sidecar.cli._support import ConfOption, fail, warn
+from sidecar.config.settings import Compression
 from sidecar.ops.client import Client
 from sidecar.ops.errors import CommandError
 from sidecar.ops.lines import Format, LineReader
@@ -47,7 +48,7 @@ def send(
     ] = None,
     partition: Annotated[int | None, typer.Option(min=0, help="By default, by key.")] = None,
     compression: Annotated[
-        Literal["none", "gzip", "snappy", "lz4", "zstd"],
+        Compression,
         typer.Option(help="For records that fit the topic only when compressed."),
     ] = "none",
     create: Annotated[bool, typer.Option("--create", help="Create a missing topic.")] = False,

@@ -12,6 +12,7 @@ from sidecar.config.security import Security
 from sidecar.descriptor import Descriptor
 
 MIB = 1024 * 1024
+Compression = Literal["none", "gzip", "snappy", "lz4", "zstd"]
 
 # What a message needs around one record, in either protocol.
 MESSAGE_ENVELOPE_BYTES = 1024
@@ -55,7 +56,7 @@ class Outlet:
     name: str
     topic: str
     connection: Connection
-    compression: Literal["none", "gzip", "snappy", "lz4", "zstd"] = "none"
+    compression: Compression = "none"
     # None leaves the limit to the topic's own `max.message.bytes`.
     max_request_bytes: int | None = None
     empty_as_tombstone: bool = False
