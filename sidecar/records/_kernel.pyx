@@ -17,7 +17,7 @@ from libc.string cimport memcpy, memset
 from sidecar.records import layout
 from sidecar.records.errors import EmitsTooLarge, MalformedColumns
 
-cdef extern from "_crc32c.h":
+cdef extern from "_crc32c.h" nogil:
     void crc32c_setup()
     uint32_t crc32c_fastest(uint32_t crc, const uint8_t *data, size_t size)
     uint32_t crc32c_by_table(uint32_t crc, const uint8_t *data, size_t size)
@@ -27,6 +27,8 @@ crc32c_setup()
 cdef enum:
     NULL_LENGTH = -1
     SAME = -2
+    # For fewer bytes, letting other threads run costs more than the work does.
+    WORTH_THE_GIL = 64 * 1024
 
 cdef int64_t RECORD_OVERHEAD = layout.RECORD_OVERHEAD
 cdef int64_t HEADER_OVERHEAD = layout.HEADER_OVERHEAD
@@ -49,7 +51,7 @@ cdef inline bytes copy_of(Span span):
     return PyBytes_FromStringAndSize(<const char *>span.data, span.length)
 
 
-cdef inline int64_t stored(int64_t length) noexcept:
+cdef inline int64_t stored(int64_t length) noexcept nogil:
     return length if length > 0 else 0
 
 
@@ -79,7 +81,11 @@ cdef inline bint is_ascii(Span text) noexcept:
 def crc32c(data, uint32_t crc=0):
     cdef Span span
     pinned = pin(data, &span)
-    return crc32c_fastest(crc, span.data, span.length)
+    if span.length < WORTH_THE_GIL:
+        return crc32c_fastest(crc, span.data, span.length)
+    with nogil:
+        crc = crc32c_fastest(crc, span.data, span.length)
+    return crc
 
 
 def portable_crc32c(bytes data not None, uint32_t crc=0):

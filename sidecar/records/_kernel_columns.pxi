@@ -31,7 +31,7 @@ cdef inline void put(Lane *lane, Span span) noexcept:
         lane.data += span.length
 
 
-cdef inline Span take(Lane *lane) noexcept:
+cdef inline Span take(Lane *lane) noexcept nogil:
     cdef Span span = Span(lane.data, lane.lengths[0])
     lane.lengths += 1
     lane.data += stored(span.length)
@@ -133,7 +133,7 @@ cdef class View:
     cdef const int64_t *timestamps
     cdef const int32_t *header_counts
     cdef Lane keys, values, header_keys, header_values
-    # One for each record, and one for the end.
+    # One for each record, and one for the end, once `index` has run.
     cdef Extent *starts
 
     def __dealloc__(self):
@@ -209,7 +209,7 @@ cdef class View:
         cdef Span name
         if is_ascii(Span(names.data, len(self.fields[HEADER_KEYS]))):
             return 0
-        for _ in range(self.starts[self.count].headers):
+        for _ in range(len(self.fields[HEADER_KEY_LENGTHS]) // 4):
             name = take(&names)
             if not is_ascii(name):
                 try:
@@ -218,13 +218,13 @@ cdef class View:
                     raise MalformedColumns("a header key is not UTF-8") from None
         return 0
 
-    cdef inline Span key(self, int64_t i) noexcept:
+    cdef inline Span key(self, int64_t i) noexcept nogil:
         return Span(self.keys.data + self.starts[i].keys, self.keys.lengths[i])
 
-    cdef inline Span value(self, int64_t i) noexcept:
+    cdef inline Span value(self, int64_t i) noexcept nogil:
         return Span(self.values.data + self.starts[i].values, self.values.lengths[i])
 
-    cdef inline void find_headers(self, int64_t i, Lane *names, Lane *values) noexcept:
+    cdef inline void find_headers(self, int64_t i, Lane *names, Lane *values) noexcept nogil:
         cdef const Extent *at = &self.starts[i]
         names.lengths = self.header_keys.lengths + at.headers
         names.data = self.header_keys.data + at.header_keys
@@ -250,6 +250,12 @@ cdef inline int32_t entry(const int32_t *column, int64_t i) noexcept:
 
 
 cdef View view_of(columns, bint answer=False):
+    cdef View view = unindexed_view_of(columns, answer)
+    view.index()
+    return view
+
+
+cdef View unindexed_view_of(columns, bint answer=False):
     cdef View view = View.__new__(View)
     view.fields = [
         columns.count,
@@ -267,12 +273,11 @@ cdef View view_of(columns, bint answer=False):
     ]
     view.count = view.fields[COUNT]
     view.check(answer)
-    view.index()
     return view
 
 
 def validate(records):
-    view_of(records).check_header_keys()
+    unindexed_view_of(records).check_header_keys()
 
 
 def split_column(bytes lengths not None, bytes data not None):

@@ -10,17 +10,31 @@ cdef list shared_fields(const int32_t *column, View parts, View batch, bint in_o
     return batch.fields if in_order and same == parts.count else None
 
 
+cdef bint is_forwarded_whole(View batch, const int32_t *indexes, View parts) noexcept:
+    if indexes == NULL or parts.count != batch.count or parts.timestamps or parts.header_counts:
+        return False
+    cdef bint in_order = not (parts.keys.lengths or parts.values.lengths)
+    cdef int64_t i
+    for i in range(parts.count):
+        in_order &= indexes[i] == i
+    return in_order
+
+
 def resolve(records, bytes sources not None, answer, int64_t max_bytes):
     if answer.count * RECORD_OVERHEAD > max_bytes:
         raise EmitsTooLarge(max_bytes)  # Empty columns can claim any count at no cost.
-    cdef View batch = view_of(records)
-    cdef View parts = view_of(answer, True)
+    cdef View batch = unindexed_view_of(records)
+    cdef View parts = unindexed_view_of(answer, True)
     parts.check_header_keys()
     cdef const int32_t *indexes = NULL
     if len(sources):
         checked_sum("sources", sources, parts.count, -1)
         indexes = <int32_t *>start_of(sources)
 
+    if is_forwarded_whole(batch, indexes, parts) and records.nbytes <= max_bytes:
+        return None
+    batch.index()
+    parts.index()
     cdef Extent size = parts.starts[parts.count]
     cdef bint in_order = parts.count == batch.count, retimed = False
     cdef int64_t i, index, timestamp
@@ -106,20 +120,24 @@ cdef struct Group:
 def partition(records, int32_t partitions, int32_t unkeyed):
     if not 0 <= unkeyed < partitions:
         raise ValueError(f"there is no partition {unkeyed} among {partitions}")
-    cdef View view = view_of(records)
+    cdef View view = unindexed_view_of(records)
+    cdef Lane keys = view.keys
+    cdef Span key
     cdef bytes scratch = unwritten(view.count * 4)
     cdef int32_t *numbers = <int32_t *>start_of(scratch)
     cdef bint together = view.count > 0
     cdef int64_t i
     for i in range(view.count):
-        if view.keys.lengths[i] < 0:
+        key = take(&keys)
+        if key.length < 0:
             numbers[i] = unkeyed
         else:
-            numbers[i] = (hash_key(view.key(i)) & 0x7FFFFFFFU) % <uint32_t>partitions
+            numbers[i] = (hash_key(key) & 0x7FFFFFFFU) % <uint32_t>partitions
         together &= numbers[i] == numbers[0]
     if together:
         return numbers[0]
 
+    view.index()
     cdef Group *groups = <Group *>resized(NULL, partitions * sizeof(Group))
     cdef Group *group
     cdef dict result = {}

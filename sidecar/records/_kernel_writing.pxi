@@ -1,10 +1,10 @@
 # From columns to a Kafka batch.
 
-cdef inline uint64_t zigzag(int64_t number) noexcept:
+cdef inline uint64_t zigzag(int64_t number) noexcept nogil:
     return (<uint64_t>number << 1) ^ <uint64_t>(number >> 63)
 
 
-cdef inline int64_t varint_size(int64_t number) noexcept:
+cdef inline int64_t varint_size(int64_t number) noexcept nogil:
     cdef uint64_t rest = zigzag(number)
     cdef int64_t size = 1
     while rest > 0x7F:
@@ -13,11 +13,11 @@ cdef inline int64_t varint_size(int64_t number) noexcept:
     return size
 
 
-cdef inline int64_t span_size(int64_t length) noexcept:
+cdef inline int64_t span_size(int64_t length) noexcept nogil:
     return varint_size(length) + stored(length)
 
 
-cdef inline uint8_t *write_varint(uint8_t *out, int64_t number) noexcept:
+cdef inline uint8_t *write_varint(uint8_t *out, int64_t number) noexcept nogil:
     cdef uint64_t rest = zigzag(number)
     while rest > 0x7F:
         out[0] = <uint8_t>(rest | 0x80)
@@ -27,25 +27,27 @@ cdef inline uint8_t *write_varint(uint8_t *out, int64_t number) noexcept:
     return out + 1
 
 
-cdef inline uint8_t *write_span(uint8_t *out, Span span) noexcept:
+cdef inline uint8_t *write_span(uint8_t *out, Span span) noexcept nogil:
     out = write_varint(out, span.length)
     if span.length > 0:
         memcpy(out, span.data, span.length)
     return out + stored(span.length)
 
 
-cdef inline uint8_t *write_int(uint8_t *out, int64_t number, int width) noexcept:
+cdef inline uint8_t *write_int(uint8_t *out, int64_t number, int width) noexcept nogil:
     cdef int i
     for i in range(width):
         out[i] = <uint8_t>(number >> 8 * (width - 1 - i))
     return out + width
 
 
-cdef inline int64_t timestamp_of(View view, int64_t i, int64_t now_ms) noexcept:
+cdef inline int64_t timestamp_of(View view, int64_t i, int64_t now_ms) noexcept nogil:
     return now_ms if view.timestamps[i] < 0 else view.timestamps[i]
 
 
-cdef inline int64_t record_size(View view, int64_t i, int64_t time_delta, int64_t index) noexcept:
+cdef inline int64_t record_size(
+    View view, int64_t i, int64_t time_delta, int64_t index
+) noexcept nogil:
     cdef int64_t header
     cdef int64_t size = (
         1 + varint_size(time_delta) + varint_size(index) + span_size(view.keys.lengths[i])
@@ -59,7 +61,7 @@ cdef inline int64_t record_size(View view, int64_t i, int64_t time_delta, int64_
 
 cdef inline uint8_t *write_record(
     uint8_t *out, View view, int64_t i, int64_t time_delta, int64_t index
-) noexcept:
+) noexcept nogil:
     cdef Lane names, values
     out = write_varint(out, record_size(view, i, time_delta, index))
     out = write_int(out, 0, 1)  # The attributes, which are unused.
@@ -69,10 +71,32 @@ cdef inline uint8_t *write_record(
     out = write_span(out, view.value(i))
     out = write_varint(out, view.header_counts[i])
     view.find_headers(i, &names, &values)
-    for _ in range(view.header_counts[i]):
+    cdef int32_t header
+    for header in range(view.header_counts[i]):
         out = write_span(out, take(&names))
         out = write_span(out, take(&values))
     return out
+
+
+cdef struct Output:
+    uint8_t *at
+    # The CRC of all before `checked`.
+    uint8_t *checked
+    uint32_t crc
+
+
+cdef void write_records(
+    Output *out, View view, int64_t first_index, int64_t first_time, int64_t now_ms
+) noexcept nogil:
+    cdef int64_t i
+    for i in range(view.count):
+        out.at = write_record(
+            out.at, view, i, timestamp_of(view, i, now_ms) - first_time, first_index + i
+        )
+        # While the bytes are still in the processor's nearest cache.
+        if out.at - out.checked >= 24 * 1024 or i == view.count - 1:
+            out.crc = crc32c_fastest(out.crc, out.checked, out.at - out.checked)
+            out.checked = out.at
 
 
 def write_batch(
@@ -109,9 +133,13 @@ def write_batch(
     out = write_int(out, base_sequence, 4)
     out = write_int(out, count, 4)
     count = 0
+    cdef Output output = Output(out, start + ATTRIBUTES_AT, 0)
     for view in views:
-        for i in range(view.count):
-            out = write_record(out, view, i, timestamp_of(view, i, now_ms) - first, count)
-            count += 1
-    write_int(start + CRC_AT, crc32c_fastest(0, start + ATTRIBUTES_AT, size - ATTRIBUTES_AT), 4)
+        if size < WORTH_THE_GIL:
+            write_records(&output, view, count, first, now_ms)
+        else:
+            with nogil:
+                write_records(&output, view, count, first, now_ms)
+        count += view.count
+    write_int(start + CRC_AT, output.crc, 4)
     return batch

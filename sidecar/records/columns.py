@@ -62,8 +62,11 @@ class Columns:
     @property
     def nbytes(self) -> int:
         """At least the size of these records in either protocol or as a plain Kafka batch."""
-        headers = len(self.header_key_lengths) // 4
-        return self.payload_bytes + self.count * RECORD_OVERHEAD + headers * HEADER_OVERHEAD
+        size = len(self.keys) + len(self.values) + self.count * RECORD_OVERHEAD
+        if self.header_key_lengths:
+            size += len(self.header_key_lengths) // 4 * HEADER_OVERHEAD
+            size += len(self.header_keys) + len(self.header_values)
+        return size
 
     def offset_at(self, index: int) -> int:
         return self._int64_at(self.offsets, index)
