@@ -15,10 +15,15 @@ kernel = Extension(
     depends=sorted(glob("sidecar/records/*.pxi") + glob("sidecar/records/*.h")),
     extra_compile_args=FLAGS,
 )
-short_cuts = Extension(
-    "sidecar.sdk._short_cuts", ["sidecar/sdk/_short_cuts.pyx"], extra_compile_args=FLAGS
-)
-extensions = cythonize([kernel, short_cuts], quiet=True)
+short_cuts = [
+    Extension(
+        f"sidecar.{package}._short_cuts",
+        [f"sidecar/{package}/_short_cuts.pyx"],
+        extra_compile_args=FLAGS,
+    )
+    for package in ("protocol", "sdk")
+]
+extensions = cythonize([kernel, *short_cuts], quiet=True)
 # Set afterwards, because cythonize makes new Extension objects and does not copy this.
 for extension in extensions:
     extension.optional = True

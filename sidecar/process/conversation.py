@@ -8,12 +8,13 @@ given no serializers, because it would turn a message that does not parse into N
 import asyncio
 import contextlib
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import AsyncIterator
 from typing import ClassVar, NamedTuple
 
 import grpc
 
-from sidecar.config.settings import Settings
+from sidecar.config.settings import MESSAGE_ENVELOPE_BYTES, Settings
 from sidecar.delivery.types import Partition
 from sidecar.process.answers import Answer, Answers, violation
 from sidecar.process.channel import explain
@@ -35,6 +36,8 @@ from sidecar.text.units import format_duration
 
 # What a write raises once the call is over. The reader is the one to say why it ended.
 _CALL_ENDED = (grpc.aio.BaseError, asyncio.InvalidStateError)
+# Gathering costs a copy, which past this takes longer than a message of its own does.
+_GATHER_BYTES = 512 * 1024
 
 
 class _Queued(NamedTuple):
@@ -61,18 +64,23 @@ class _Conversation(ABC):
         self._settings = settings
         self._answers = answers
         self._listener = listener
-        self._to_send: asyncio.Queue[_Queued | Stop] = asyncio.Queue()
+        self._to_send: deque[_Queued | Stop] = deque()
+        self._has_queued = asyncio.Event()
+        # How many bytes of batches may share a message.
+        self._gather_bytes = 0
         self._stopping = False
 
     def send(self, batch_id: int, partition: Partition, records: Columns) -> None:
-        self._to_send.put_nowait(_Queued(self._answers.register(batch_id), partition, records))
+        self._to_send.append(_Queued(self._answers.register(batch_id), partition, records))
+        self._has_queued.set()
 
     def drop_answer(self, batch_id: int) -> None:
         self._answers.drop(batch_id)
 
     def stop(self, reason: str) -> None:
         self._stopping = True
-        self._to_send.put_nowait(Stop(reason=reason))
+        self._to_send.append(Stop(reason=reason))
+        self._has_queued.set()
 
     async def run(self, start: Start) -> None:
         ending = "it closed the stream without an error; its own log may say why"
@@ -106,19 +114,33 @@ class _Conversation(ABC):
     async def _write_all(self) -> None:
         # No variable holds a batch or its message, so that both are freed once they are sent.
         with contextlib.suppress(*_CALL_ENDED):
-            while await self._write(await self._to_send.get()):
-                pass
+            while True:
+                while not self._to_send:
+                    self._has_queued.clear()
+                    await self._has_queued.wait()
+                if isinstance(self._to_send[0], Stop):
+                    await self._call.write(self._encode_stop(self._to_send[0]))
+                    await self._call.done_writing()
+                    return
+                await self._write_batches()
 
-    async def _write(self, item: _Queued | Stop) -> bool:
-        """False once there is no more to write."""
-        if isinstance(item, Stop):
-            await self._call.write(self._encode_stop(item))
-            await self._call.done_writing()
-            return False
-        message = self._encode_batch(*item)
-        if self._answers.start(item.answer, len(message), item.records):
-            await self._call.write(message)
-        return True
+    async def _write_batches(self) -> None:
+        if messages := self._take_batches():
+            await self._call.write(packed.gather(messages))
+
+    def _take_batches(self) -> list[bytes]:
+        """The next, and those after it that may share its message."""
+        queue, room = self._to_send, self._gather_bytes
+        messages: list[bytes] = []
+        while queue and isinstance(batch := queue[0], _Queued):
+            if messages and batch.records.nbytes + MESSAGE_ENVELOPE_BYTES > room:
+                break
+            queue.popleft()
+            message = self._encode_batch(*batch)
+            if self._answers.start(batch.answer, len(message), batch.records):
+                messages.append(message)
+                room -= len(message)
+        return messages
 
     async def _write_start(self, message: bytes) -> None:
         with contextlib.suppress(*_CALL_ENDED):
@@ -186,8 +208,11 @@ class PackedConversation(_Conversation):
             ) from None
         except StopAsyncIteration:
             raise ConversationLost("the streamlet closed the stream before it was ready") from None
-        if not isinstance(packed.decode_from_process(first), packed.Ready):
+        if not isinstance(ready := packed.decode_from_process(first), packed.Ready):
             raise violation("its first message was not Ready")
+        if packed.BATCHES in ready.features:
+            most = self._settings.message_max_bytes - packed.GATHER_FRAMING
+            self._gather_bytes = min(_GATHER_BYTES, most)
 
     def _encode_batch(self, answer: Answer, partition: Partition, records: Columns) -> bytes:
         # Here an emit can refer to its source, so the input is needed until the batch ends.
@@ -199,19 +224,20 @@ class PackedConversation(_Conversation):
 
     async def _receive(self, data: bytes) -> None:
         answers = self._answers
-        message = packed.decode_from_process(data)
-        if isinstance(message, packed.Ready):
+        decoded = packed.decode_from_process(data)
+        if isinstance(decoded, packed.Ready):
             raise violation("it sent Ready twice")
-        answer = answers.find(message.batch_id)
-        if isinstance(message, packed.Fail):
-            answers.fail(answer, message.message, message.offset, message.trace)
-            return
-        answers.check_message_size(answer, len(data))
-        for emits in message.emits:
-            answers.check_outlet(answer, emits.outlet)
-            answers.add_packed(answer, emits)
-        await answers.make_room(answer)
-        if message.ack:
-            answers.acknowledge(answer)
-        else:
-            answers.keep_waiting(answer)
+        for message in decoded if isinstance(decoded, list) else (decoded,):
+            answer = answers.find(message.batch_id)
+            if isinstance(message, packed.Fail):
+                answers.fail(answer, message.message, message.offset, message.trace)
+                continue
+            answers.check_message_size(answer, len(data))
+            for emits in message.emits:
+                answers.check_outlet(answer, emits.outlet)
+                answers.add_packed(answer, emits)
+            await answers.make_room(answer)
+            if message.ack:
+                answers.acknowledge(answer)
+            else:
+                answers.keep_waiting(answer)

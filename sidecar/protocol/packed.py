@@ -21,7 +21,17 @@ from sidecar.protocol._wire import (
 )
 from sidecar.protocol.generated import packed_pb2
 from sidecar.protocol.generated.ankka_pb2 import Start, Stop
-from sidecar.records import Columns
+from sidecar.records import KERNEL, Columns
+
+try:
+    from sidecar.protocol import _short_cuts as short_cuts
+
+    COMPILED = KERNEL == "compiled"
+except ImportError:
+    COMPILED = False
+
+# What a `Ready` may offer.
+BATCHES = "batches"
 
 # Upper bounds on the tags, lengths and small fields of an `Answer` and of one `Emits` in it.
 _ANSWER_FRAMING = 32
@@ -29,6 +39,10 @@ _EMITS_FRAMING = 96
 
 # Reading an entry costs far more than its two bytes, so their number needs a limit of its own.
 MAX_EMITS_ENTRIES = 10_000
+# Past this, the copy that gathering takes costs more than a message does. No entry that we write
+# is under 6 bytes, so this many hold no more entries than are allowed.
+GATHER_MAX_BYTES = 6 * MAX_EMITS_ENTRIES
+GATHER_FRAMING = 4
 
 _T = TypeVar("_T")
 
@@ -41,7 +55,7 @@ class Batch(NamedTuple):
 
 
 class Ready(NamedTuple):
-    pass
+    features: Sequence[str] = ()
 
 
 class Emits(NamedTuple):
@@ -74,14 +88,23 @@ def encode_stop(stop: Stop) -> bytes:
 
 
 def encode_batch(batch_id: int, inlet: str, partition: int, records: Columns) -> bytes:
+    if COMPILED:
+        return short_cuts.write_batch(batch_id, inlet, partition, records)
     head = packed_pb2.Batch(batch_id=batch_id, inlet=inlet, partition=partition)
     columns = nested(packed_pb2.Batch.RECORDS_FIELD_NUMBER, write_columns(records))
     batch = [head.SerializeToString(), *columns]
     return b"".join(nested(packed_pb2.ToProcess.BATCH_FIELD_NUMBER, batch))
 
 
-def encode_ready() -> bytes:
-    return packed_pb2.FromProcess(ready=packed_pb2.Ready()).SerializeToString()
+def encode_ready(features: Sequence[str] = ()) -> bytes:
+    return packed_pb2.FromProcess(ready=packed_pb2.Ready(features=features)).SerializeToString()
+
+
+def gather(messages: Sequence[bytes]) -> bytes:
+    """Batches as one `Batches`, or answers and failures as one `Answers`. One stays as it is."""
+    if len(messages) == 1:
+        return messages[0]
+    return b"".join(nested(packed_pb2.ToProcess.BATCHES_FIELD_NUMBER, messages))
 
 
 def encode_answers(batch_id: int, emits: Iterable[Emits], max_bytes: int) -> Iterator[bytes]:
@@ -103,6 +126,8 @@ def encode_answers(batch_id: int, emits: Iterable[Emits], max_bytes: int) -> Ite
 
 
 def encode_answer(batch_id: int, emits: Iterable[Emits], *, ack: bool) -> bytes:
+    if COMPILED:
+        return short_cuts.write_answer(batch_id, emits, ack)
     answer = [packed_pb2.Answer(batch_id=batch_id, ack=ack).SerializeToString()]
     for outlet, sources, parts in emits:
         fields = [packed_pb2.Emits(outlet=outlet).SerializeToString()]
@@ -120,11 +145,15 @@ def encode_fail(batch_id: int, message: str, offset: int | None = None, trace: s
     return packed_pb2.FromProcess(fail=fail).SerializeToString()
 
 
-def decode_to_process(data: bytes) -> Start | Batch | Stop:
+def decode_to_process(data: bytes) -> Start | Batch | list[Batch] | Stop:
+    if COMPILED and (usual := short_cuts.read(data, Batch, None, len(data))):
+        return usual
     return _decode(data, packed_pb2.ToProcess, _read_to_process)
 
 
-def decode_from_process(data: bytes) -> Ready | Answer | Fail:
+def decode_from_process(data: bytes) -> Ready | Answer | Fail | list[Answer] | list[Answer | Fail]:
+    if COMPILED and (usual := short_cuts.read(data, Answer, Emits, MAX_EMITS_ENTRIES)):
+        return usual
     return _decode(data, packed_pb2.FromProcess, _read_from_process)
 
 
@@ -158,12 +187,13 @@ def _decode(data: bytes, kind: type[Message], read: Callable[[bytes], _T]) -> _T
         raise MalformedMessage("a message that cannot be parsed") from None
 
 
-def _read_to_process(data: bytes) -> Start | Batch | Stop:
+def _read_to_process(data: bytes) -> Start | Batch | list[Batch] | Stop:
     view = _ToProcessView.FromString(data)
     match view.WhichOneof("message"):
         case "batch":
-            batch = view.batch
-            return Batch(batch.batch_id, batch.inlet, batch.partition, read_columns(batch.records))
+            return _read_batch(view.batch)
+        case "batches" if view.batches.batches:
+            return list(map(_read_batch, view.batches.batches))
         case "start":
             return packed_pb2.ToProcess.FromString(data).start
         case "stop":
@@ -171,21 +201,36 @@ def _read_to_process(data: bytes) -> Start | Batch | Stop:
     raise MalformedMessage("an empty message")
 
 
-def _read_from_process(data: bytes) -> Ready | Answer | Fail:
+def _read_batch(view: Any) -> Batch:
+    return Batch(view.batch_id, view.inlet, view.partition, read_columns(view.records))
+
+
+def _read_from_process(data: bytes) -> Ready | Answer | Fail | list[Answer | Fail]:
     view = _FromProcessView.FromString(data)
     match view.WhichOneof("message"):
         case "answer":
-            answer = view.answer
-            if len(answer.emits) > MAX_EMITS_ENTRIES:
-                raise MalformedMessage(f"an answer with over {MAX_EMITS_ENTRIES} `emits` entries")
-            return Answer(answer.batch_id, [_read_emits(each) for each in answer.emits], answer.ack)
+            return _read_answers([view.answer])[0]
+        case "answers" if view.answers.answers or view.answers.fails:
+            answers, fails = view.answers.answers, view.answers.fails
+            if max(len(answers), len(fails)) > MAX_EMITS_ENTRIES:
+                raise MalformedMessage(f"a message with over {MAX_EMITS_ENTRIES} answers")
+            return [*_read_answers(answers), *map(_read_fail, fails)]
         case "fail":
-            fail = view.fail
-            offset = fail.offset if fail.HasField("offset") else None
-            return Fail(fail.batch_id, fail.message, offset, fail.trace)
+            return _read_fail(view.fail)
         case "ready":
-            return Ready()
+            return Ready(tuple(view.ready.features))
     raise MalformedMessage("an empty message")
+
+
+def _read_answers(views: Sequence[Any]) -> list[Answer]:
+    if sum(len(view.emits) for view in views) > MAX_EMITS_ENTRIES:
+        raise MalformedMessage(f"an answer with over {MAX_EMITS_ENTRIES} `emits` entries")
+    return [Answer(view.batch_id, list(map(_read_emits, view.emits)), view.ack) for view in views]
+
+
+def _read_fail(view: Any) -> Fail:
+    offset = view.offset if view.HasField("offset") else None
+    return Fail(view.batch_id, view.message, offset, view.trace)
 
 
 def _read_emits(view: Any) -> Emits:

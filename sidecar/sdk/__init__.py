@@ -19,7 +19,7 @@ from sidecar.sdk._parameters import (
 from sidecar.sdk._ports import Inlet, JsonInlet, JsonOutlet, Outlet
 from sidecar.sdk._record import NULL, Record
 from sidecar.sdk._server import Server, serve
-from sidecar.sdk._streamlet import Streamlet, describe
+from sidecar.sdk._streamlet import Streamlet, describe, quick
 
 __all__ = [
     "NULL",
@@ -48,5 +48,6 @@ __all__ = [
     "StringParameter",
     "describe",
     "json",
+    "quick",
     "serve",
 ]

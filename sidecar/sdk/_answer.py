@@ -1,5 +1,7 @@
 """Gathering a batch's emits into columns, one set for each outlet."""
 
+import sys
+from array import array
 from collections.abc import Collection, Iterable
 from itertools import chain, repeat
 from operator import itemgetter
@@ -11,9 +13,12 @@ from sidecar.records.layout import pack_int32s, pack_int64s
 from sidecar.sdk._batch import Batch
 from sidecar.sdk._compiled import COMPILED, short_cuts
 from sidecar.sdk._emit import KEEP, UNCHANGED, Changes, Emit, Forward, changes_to, filled_in
-from sidecar.sdk._record import NULL, Record
+from sidecar.sdk._record import NULL
 
 _NO_SOURCE = -1
+
+if COMPILED:
+    _add_all = short_cuts.adder(Emit, UNCHANGED)
 
 
 class BadEmit(Exception):
@@ -27,12 +32,12 @@ class Answer:
         # Emits are held until `process` ends, so one that never ends must be stopped here.
         self._room = max_bytes
         # By outlet: each emit's index in the batch, and the changes of those that have any.
-        self._sources: dict[str, list[int]] = {}
+        self._sources: dict[str, array[int]] = {}
         self._changes: dict[str, dict[int, Changes]] = {}
 
     def add_all(self, emits: Iterable[object]) -> None:
         if COMPILED:
-            short_cuts.add_all(self, emits, Record, Emit, UNCHANGED)
+            _add_all(self, emits)
         else:
             for emit in emits:
                 self.add(emit)
@@ -68,24 +73,28 @@ class Answer:
             indexes = [_NO_SOURCE] * len(indexes)
         sources = self._open(forward.outlet)
         self._changes[forward.outlet].update(enumerate(changes, start=len(sources)))
-        sources += indexes
+        sources.extend(indexes)
         self._room -= RECORD_OVERHEAD * len(indexes) + sum(map(_new_bytes, changes))
         if self._room < 0:
             raise _too_many()
 
-    def _open(self, outlet: str) -> list[int]:
+    def _open(self, outlet: str) -> "array[int]":
         if outlet not in self._declared:
             declared = ", ".join(self._declared) or "none"
             raise BadEmit(f"emit to the undeclared outlet {outlet!r} (declared: {declared})")
         self._changes.setdefault(outlet, {})
-        return self._sources.setdefault(outlet, [])
+        return self._sources.setdefault(outlet, array("i"))
 
     def finish(self) -> list[Emits]:
         return [
-            Emits(outlet, pack_int32s(sources), _parts(len(sources), self._changes[outlet]))
+            Emits(outlet, _packed(sources), _parts(len(sources), self._changes[outlet]))
             for outlet, sources in self._sources.items()
             if sources
         ]
+
+
+def _packed(numbers: "array[int]") -> bytes:
+    return numbers.tobytes() if sys.byteorder == "little" else pack_int32s(numbers)
 
 
 def _too_many() -> BadEmit:

@@ -1,8 +1,8 @@
-"""The SDK's compiled short cuts are built with the kernel, and used when it is."""
+"""The SDK's compiled short cuts are built with the kernel and the codec, and used when they are."""
 
-from sidecar.records import KERNEL
+from sidecar.protocol import packed
 
-COMPILED = KERNEL == "compiled"
+COMPILED = packed.COMPILED
 try:
     from sidecar.sdk import _short_cuts as short_cuts
 except ImportError:

@@ -1,10 +1,13 @@
-"""One conversation with a sidecar: a task that reads, a task for each batch, and one writer."""
+"""One conversation with a sidecar: a task that reads and starts batches, and one writer."""
 
 import asyncio
 import contextlib
 import json
 import logging
 import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
 from typing import NoReturn
 
 import grpc
@@ -24,6 +27,7 @@ from sidecar.text.units import format_size
 log = logging.getLogger("sidecar.sdk")
 
 _DEFAULT_MAX_MESSAGE_BYTES = 4 * 1024 * 1024
+_NOT_BATCHES = (Start, Stop)
 
 
 class Conversation:
@@ -41,9 +45,13 @@ class Conversation:
         self._workers = workers
         self._failures = failures
         self._max_bytes = _DEFAULT_MAX_MESSAGE_BYTES
-        # The messages of one answer at a time. None ends the call.
-        self._outbox: asyncio.Queue[list[bytes] | None] = asyncio.Queue()
-        self._running: set[asyncio.Task[None]] = set()
+        # None ends the call.
+        self._outbox: deque[bytes | None] = deque()
+        self._has_mail = asyncio.Event()
+        # A sidecar that has sent several batches in a message reads several answers in one.
+        self._may_gather = False
+        self._running = 0
+        self._tasks: set[asyncio.Task[None]] = set()
         self._draining = False
         self._over = False
         self._violation: str | None = None
@@ -63,33 +71,53 @@ class Conversation:
         """Answer the batches that are running, take no more, and end."""
         self._draining = True
         if not self._running:
-            self._outbox.put_nowait(None)
+            self._send(None)
 
     def end(self) -> None:
         """End without waiting for batches. The sidecar delivers them again."""
         self._draining = True
         self._stop_lingering()
-        self._outbox.put_nowait(None)
+        self._send(None)
+
+    def _send(self, *messages: bytes | None) -> None:
+        self._outbox += messages
+        self._has_mail.set()
 
     async def run(self) -> None:
         await self._accept_start()
         async with asyncio.TaskGroup() as tasks:
             reader = tasks.create_task(self._read(tasks))
             try:
-                # grpc.aio breaks the stream if two writes overlap, so they are all made here.
-                while (messages := await self._outbox.get()) is not None:
-                    for message in messages:
-                        await self._call.write(message)
-                    self._written_at = time.monotonic()
+                await self._write_all()
                 await self._wait_until_read()
             except grpc.aio.BaseError:
                 log.info("the sidecar has gone")
             finally:
                 self._over = True
-                for task in (reader, *self._running):
+                for task in (reader, *self._tasks):
                     task.cancel()
         if self._violation:
             await self._refuse(self._violation)
+
+    async def _write_all(self) -> None:
+        """grpc.aio breaks the stream if two writes overlap, so they are all made here."""
+        outbox = self._outbox
+        while True:
+            while not outbox:
+                self._has_mail.clear()
+                await self._has_mail.wait()
+            if (first := outbox.popleft()) is None:
+                return
+            await self._call.write(self._with_the_next(first) if self._may_gather else first)
+            self._written_at = time.monotonic()
+
+    def _with_the_next(self, first: bytes) -> bytes:
+        outbox, messages = self._outbox, [first]
+        room = min(packed.GATHER_MAX_BYTES, self._max_bytes - packed.GATHER_FRAMING) - len(first)
+        while outbox and (message := outbox[0]) is not None and (room := room - len(message)) >= 0:
+            messages.append(message)
+            outbox.popleft()
+        return packed.gather(messages)
 
     async def _wait_until_read(self) -> None:
         """If the sidecar writes to a closed stream, its gRPC drops the answers not yet read."""
@@ -116,7 +144,7 @@ class Conversation:
             if key == EMITS_MAX_BYTES_KEY and value.isdigit():
                 # Only a backstop. Short of it the sidecar judges, since it knows the exact size.
                 self._runner.emits_max_bytes = 2 * int(value)
-        self._outbox.put_nowait(self._dialect.ready())
+        self._send(*self._dialect.ready())
         log.info("a sidecar of pipeline %r connected over %s", start.pipeline, self._dialect.name)
 
     def _configure(self, config_json: str) -> Raised | None:
@@ -140,12 +168,13 @@ class Conversation:
 
     async def _read(self, tasks: asyncio.TaskGroup) -> None:
         try:
-            while isinstance(message := await self._receive(), packed.Batch):
-                if (message.inlet, message.partition) == self._last_answered:
-                    self._may_close.set()
-                if not self._draining:
-                    message.records.validate()
-                    self._running.add(tasks.create_task(self._answer(message)))
+            while not isinstance(message := await self._receive(), _NOT_BATCHES):
+                if isinstance(message, list):
+                    self._may_gather = True
+                    self._start(message, tasks)
+                else:
+                    self._start([message], tasks)
+                del message  # Or it would be held until the next one comes.
             if isinstance(message, Start):
                 raise MalformedMessage("a second Start")
             self._stop_lingering()
@@ -154,29 +183,56 @@ class Conversation:
             self._violation = f"the sidecar broke the protocol: {error}"
             self.end()
 
-    async def _answer(self, message: packed.Batch) -> None:
-        def process() -> list[bytes] | Raised:
-            return self._encode(message, self._runner.process(batch))
-
-        batch = Batch.from_columns(message.inlet, message.partition, message.records)
+    def _start(self, messages: list[packed.Batch], tasks: asyncio.TaskGroup) -> None:
+        for message in messages:
+            if (message.inlet, message.partition) == self._last_answered:
+                self._may_close.set()
+            message.records.validate()
+        if self._draining:
+            return
+        self._running += len(messages)
         if self._runner.is_async:
-            try:
-                reply = self._encode(message, await self._runner.process_async(batch))
-            except GeneratorExit as error:
-                # When a task that `process` awaits raises this, it skips all inner coroutines.
-                reply = Raised(error)
+            self._tasks.update([tasks.create_task(self._process_async(x)) for x in messages])
+        elif self._runner.is_quick:
+            for message in messages:
+                self._process(message)()
         else:
-            reply = await self._workers.run(process)
+            self._workers.run([partial(self._process, message) for message in messages])
+
+    def _process(self, message: packed.Batch) -> Callable[[], None]:
+        """A `Job`. One that was still waiting for a thread when the call ended does not begin."""
+        if self._over:
+            return lambda: None
+        try:
+            batch = Batch.from_columns(message.inlet, message.partition, message.records)
+            reply = self._encode(message, self._runner.process(batch))
+        except BaseException as error:
+            reply = Raised(error)
+        return partial(self._answer, message, reply)
+
+    async def _process_async(self, message: packed.Batch) -> None:
+        batch = Batch.from_columns(message.inlet, message.partition, message.records)
+        try:
+            reply = self._encode(message, await self._runner.process_async(batch))
+        except GeneratorExit as error:
+            # When a task that `process` awaits raises this, it skips all inner coroutines.
+            reply = Raised(error)
         if self._over:
             raise asyncio.CancelledError
+        self._tasks.discard(asyncio.current_task())
+        self._answer(message, reply)
+
+    def _answer(self, message: packed.Batch, reply: list[bytes] | Raised) -> None:
+        if self._over:
+            return
         if isinstance(reply, Raised):
             self._failures.failed(message, reply)
-            self._outbox.put_nowait([self._dialect.fail(message.batch_id, reply)])
+            self._send(self._dialect.fail(message.batch_id, reply))
             reply.release()
         else:
             self._failures.acknowledged(message)
-            self._outbox.put_nowait(reply)
-        self._running.discard(asyncio.current_task())
+            self._send(*reply)
+        self._running -= 1
         self._last_answered = message.inlet, message.partition
         self._may_close.clear()
         if self._draining:

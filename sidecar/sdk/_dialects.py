@@ -13,7 +13,7 @@ from sidecar.sdk._runner import Raised
 
 log = logging.getLogger("sidecar.sdk")
 
-Incoming = ankka_pb2.Start | packed.Batch | ankka_pb2.Stop
+Incoming = ankka_pb2.Start | packed.Batch | list[packed.Batch] | ankka_pb2.Stop
 
 
 class Dialect(Protocol):
@@ -40,7 +40,7 @@ class Packed:
         return packed.decode_to_process(data)
 
     def ready(self) -> list[bytes]:
-        return [packed.encode_ready()]
+        return [packed.encode_ready([packed.BATCHES])]
 
     def acknowledge(
         self, batch: packed.Batch, emits: list[packed.Emits], max_bytes: int

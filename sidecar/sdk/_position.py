@@ -8,9 +8,10 @@ is an argument of a call in the traceback. The offset is known if there is exact
 import inspect
 import sys
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from types import CodeType, FrameType
 
+from sidecar.sdk._compiled import COMPILED, short_cuts
 from sidecar.sdk._record import Delivery, Record
 
 
@@ -19,21 +20,30 @@ class WatchedRecords(list[Record]):
 
     __slots__ = ("left_at",)
 
-    def __init__(self, records: Iterable[Record]) -> None:
+    def __init__(self, records: list[Record]) -> None:
         super().__init__(records)
         self.left_at: dict[tuple[CodeType, int], list[Record]] = {}
 
     def __iter__(self) -> Iterator[Record]:
+        return short_cuts.Loop(self) if COMPILED else self._loop()
+
+    def _loop(self) -> Iterator[Record]:
         try:
             for record in super().__iter__():
                 yield record
         except GeneratorExit:
-            # Python drops a loop's iterator on the line that leaves the loop. That is a `break`,
-            # a `return` or the line that raised, and only the last will be in the traceback.
-            caller = sys._getframe().f_back
-            if caller is not None and any(each is record for each in caller.f_locals.values()):
-                self.left_at.setdefault((caller.f_code, caller.f_lineno), []).append(record)
+            self.note_left(record, 2)
             raise
+
+    def note_left(self, record: Record, frames_up: int) -> None:
+        # Python drops a loop's iterator on the line that leaves the loop. That is a `break`,
+        # a `return` or the line that raised, and only the last will be in the traceback.
+        try:
+            caller = sys._getframe(frames_up)
+        except ValueError:
+            return
+        if any(each is record for each in caller.f_locals.values()):
+            self.left_at.setdefault((caller.f_code, caller.f_lineno), []).append(record)
 
     def __reduce__(self) -> tuple[type[list[Record]], tuple[list[Record]]]:
         return list, (self.copy(),)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 from operator import is_
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sidecar.records import Columns, Row, split_column
 from sidecar.records.layout import read_int32s, read_int64s
@@ -71,6 +71,14 @@ class _Slots:
     # None until the headers of a delivered record are read.
     _headers: list[Header] | None
 
+
+if COMPILED and not TYPE_CHECKING:
+    _Slots = short_cuts.RecordSlots
+
+
+class _WithHeaders(_Slots):
+    __slots__ = ()
+
     @property
     def headers(self) -> list[Header]:
         headers = self._headers
@@ -82,7 +90,7 @@ class _Slots:
 
 
 @dataclass(frozen=True, init=False)
-class Record(_Slots):
+class Record(_WithHeaders):
     """One Kafka record. A tombstone has `tombstone` set, and an empty `value`."""
 
     __slots__ = ()
@@ -132,15 +140,28 @@ def header_list(headers: Iterable[Any]) -> list[Any]:
     return list(headers.items() if isinstance(headers, dict) else headers)
 
 
+class _SharingColumns(list[Record]):
+    """Records that read their parts from their batch's columns, for as long as this list lives.
+
+    One that the streamlet keeps for longer then gets its own, or it would keep the columns alive.
+    """
+
+    __slots__ = ()
+
+    def __del__(self) -> None:
+        short_cuts.detach_kept(self)
+
+
 def delivered_records(columns: Columns, delivery: Delivery) -> list[Record]:
+    if COMPILED:
+        short_cuts.add_records(sharing := _SharingColumns(), Record, delivery, columns)
+        return sharing
     parts = (
         read_int64s(columns.offsets),
         read_int64s(columns.timestamps),
         split_column(columns.key_lengths, columns.keys),
         split_column(columns.value_lengths, columns.values),
     )
-    if COMPILED:
-        return short_cuts.records(Record, delivery, *parts)
     records = []
     for index, (offset, timestamp, key, value) in enumerate(zip(*parts, strict=True)):
         # Filling in the writable class and then freezing it is several times faster than

@@ -6,6 +6,7 @@ import sys
 import traceback
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Generator, Iterable
 from dataclasses import dataclass
+from types import GeneratorType
 from typing import Any
 
 from sidecar.protocol.packed import Emits
@@ -13,7 +14,7 @@ from sidecar.sdk._answer import Answer, BadEmit
 from sidecar.sdk._batch import Batch
 from sidecar.sdk._parameters import ConfigNotYetKnown
 from sidecar.sdk._position import related_errors
-from sidecar.sdk._streamlet import Streamlet, describe
+from sidecar.sdk._streamlet import Streamlet, describe, is_quick
 from sidecar.sdk._threads import wait_for
 
 _MESSAGE_MAX_LENGTH = 2_000
@@ -58,7 +59,7 @@ Outcome = list[Emits] | Raised
 
 
 class Runner:
-    """Only `process_async` may be called on the event loop. The other methods block."""
+    """The event loop may call `process_async`, and `process` if it `is_quick`. The rest block."""
 
     def __init__(self, streamlet: Streamlet) -> None:
         if not isinstance(streamlet, Streamlet):
@@ -71,6 +72,7 @@ class Runner:
         self.emits_max_bytes = sys.maxsize
         process = streamlet.process
         self.is_async = inspect.iscoroutinefunction(process) or inspect.isasyncgenfunction(process)
+        self.is_quick = is_quick(process)
 
     def start(self) -> None:
         streamlet, placeholder = self.streamlet, ConfigNotYetKnown()
@@ -91,7 +93,8 @@ class Runner:
         try:
             answer = Answer(batch, self._outlets, self.emits_max_bytes)
             result = self.streamlet.process(batch)
-            if isinstance(result, Awaitable | AsyncIterable):
+            # The first test only spares the commonest case the second, which is slow.
+            if type(result) is not GeneratorType and isinstance(result, Awaitable | AsyncIterable):
                 return wait_for(self._await(batch, answer, result))
             _gather(answer, result)
             return answer.finish()

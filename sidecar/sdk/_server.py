@@ -7,9 +7,11 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 
 from sidecar.records.allocator import reuse_large_buffers
 from sidecar.sdk._address import listen_address, require_free
+from sidecar.sdk._compiled import COMPILED
 from sidecar.sdk._runner import Runner
 from sidecar.sdk._service import Service
 from sidecar.sdk._streamlet import Streamlet
@@ -19,6 +21,12 @@ log = logging.getLogger("sidecar.sdk")
 
 # Leaves the stop hook a third of the 30 s that Kubernetes allows by default.
 _SIGNAL_GRACE_SECONDS = 20.0
+_NOT_COMPILED = (
+    "the SDK in %s has no compiled code, and handles records at less than half its speed. "
+    "If that is a checkout, import the installed package instead. Otherwise install a C compiler "
+    "and Python's headers and then reinstall streamlet-sidecar, or set FLOW_KERNEL=python to "
+    "accept that speed"
+)
 
 
 class Server:
@@ -36,6 +44,8 @@ class Server:
         self._stopped = threading.Event()
 
     def _start(self) -> None:
+        if not COMPILED and os.environ.get("FLOW_KERNEL", "").strip().lower() != "python":
+            log.warning(_NOT_COMPILED, Path(__file__).parents[1])
         self._runner.start()
         self._start_hook_finished = True
         try:

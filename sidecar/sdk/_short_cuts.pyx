@@ -1,18 +1,22 @@
-# cython: language_level=3, infer_types=True, binding=True
+# cython: language_level=3, infer_types=True, binding=True, auto_pickle=False
 """What the SDK does for every record, compiled.
 
 Each function here takes the commonest case alone, and hands the rest to the plain Python code,
-which also does everything when this module is not built. The classes stay plain Python too: their
-`__slots__` are reached by offset, which is also how a frozen `Record` gets filled in.
+which also does everything when this module is not built. `Emit` stays a plain Python class, whose
+`__slots__` are reached by offset.
 """
 
+cimport cython
+from cpython cimport array
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.list cimport PyList_Append, PyList_GET_ITEM, PyList_GET_SIZE, PyList_Size
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.ref cimport Py_INCREF
-from libc.stdint cimport int64_t
+from libc.stdint cimport int32_t, int64_t
 
 from types import MemberDescriptorType
 
-from sidecar.records import RECORD_OVERHEAD
+from sidecar.records import RECORD_OVERHEAD, MalformedColumns
 
 cdef extern from *:
     """
@@ -21,6 +25,168 @@ cdef extern from *:
     """
     Py_ssize_t member_offset(object descriptor)
     object PyType_GenericAlloc(PyTypeObject *cls, Py_ssize_t items)
+    Py_ssize_t Py_REFCNT(PyObject *each)
+
+cdef tuple NO_ARGUMENTS = ()
+
+
+@cython.final
+@cython.internal
+@cython.no_gc
+cdef class Buffers:
+    """A batch's columns, whose lengths have been checked."""
+
+    cdef bytes offsets, timestamps, key_lengths, value_lengths, keys, values
+
+
+cdef inline int64_t int64_at(bytes column, Py_ssize_t index) noexcept:
+    return (<int64_t *>PyBytes_AS_STRING(column))[index]
+
+
+cdef inline int32_t int32_at(bytes column, Py_ssize_t index) noexcept:
+    return (<int32_t *>PyBytes_AS_STRING(column))[index]
+
+
+cdef inline bytes copy_of(bytes data, int64_t at, int32_t length):
+    return PyBytes_FromStringAndSize(PyBytes_AS_STRING(data) + at, length)
+
+
+cdef class RecordSlots:
+    """`_record._Slots`, except that a delivered record makes each part only when it is read."""
+
+    cdef public object _delivery, _headers
+    cdef readonly Py_ssize_t _index
+    # Where its parts are, until it is detached. After that they are all in `own_key` and the rest.
+    cdef Buffers buffers
+    cdef int64_t key_at, value_at
+    cdef object own_key, own_value, own_offset, own_timestamp, own_tombstone
+
+    cdef int detach(self) except -1:
+        if self.buffers is not None:
+            self.own_key, self.own_value = self.key, self.value
+            self.own_offset, self.own_timestamp = self.offset, self.timestamp_ms
+            self.own_tombstone, self.buffers = self.tombstone, None
+        return 0
+
+    @property
+    def key(self):
+        if self.own_key is None and self.buffers is not None:
+            length = int32_at(self.buffers.key_lengths, self._index)
+            if length >= 0:
+                self.own_key = copy_of(self.buffers.keys, self.key_at, length)
+        return self.own_key
+
+    @key.setter
+    def key(self, key):
+        self.detach()
+        self.own_key = key
+
+    @property
+    def value(self):
+        if self.own_value is None and self.buffers is not None:
+            length = max(int32_at(self.buffers.value_lengths, self._index), 0)
+            self.own_value = copy_of(self.buffers.values, self.value_at, length)
+        return self.own_value
+
+    @value.setter
+    def value(self, value):
+        self.detach()
+        self.own_value = value
+
+    @property
+    def offset(self):
+        if self.buffers is None:
+            return self.own_offset
+        return int64_at(self.buffers.offsets, self._index)
+
+    @offset.setter
+    def offset(self, offset):
+        self.detach()
+        self.own_offset = offset
+
+    @property
+    def timestamp_ms(self):
+        if self.buffers is None:
+            return self.own_timestamp
+        return int64_at(self.buffers.timestamps, self._index)
+
+    @timestamp_ms.setter
+    def timestamp_ms(self, timestamp_ms):
+        self.detach()
+        self.own_timestamp = timestamp_ms
+
+    @property
+    def tombstone(self):
+        if self.buffers is None:
+            return self.own_tombstone
+        return int32_at(self.buffers.value_lengths, self._index) < 0
+
+    @tombstone.setter
+    def tombstone(self, tombstone):
+        self.detach()
+        self.own_tombstone = tombstone
+
+
+def add_records(made, type Record, delivery, columns):
+    cdef Buffers buffers = Buffers.__new__(Buffers)
+    buffers.offsets, buffers.timestamps = columns.offsets, columns.timestamps
+    buffers.key_lengths, buffers.keys = columns.key_lengths, columns.keys
+    buffers.value_lengths, buffers.values = columns.value_lengths, columns.values
+    cdef Py_ssize_t index, count = len(buffers.offsets) // 8
+    cdef int64_t key_at = 0, value_at = 0
+    cdef RecordSlots record
+    if not (
+        len(buffers.timestamps) == 8 * count
+        and len(buffers.key_lengths) == len(buffers.value_lengths) == 4 * count
+    ):
+        raise MalformedColumns("the columns hold different numbers of records")
+    for index in range(count):
+        record = (<PyTypeObject *>Record).tp_new(Record, <PyObject *>NO_ARGUMENTS, NULL)
+        record._delivery, record._index, record.buffers = delivery, index, buffers
+        record.key_at, record.value_at = key_at, value_at
+        key_at += max(int32_at(buffers.key_lengths, index), 0)
+        value_at += max(int32_at(buffers.value_lengths, index), 0)
+        if key_at > len(buffers.keys) or value_at > len(buffers.values):
+            record.buffers = None
+            raise MalformedColumns("the lengths come to more than the keys or values")
+        PyList_Append(made, record)
+
+
+def detach_kept(records):
+    """Give its own parts to each record that something besides this list refers to."""
+    cdef Py_ssize_t index
+    cdef PyObject *each
+    for index in range(PyList_Size(records)):
+        each = PyList_GET_ITEM(records, index)
+        if Py_REFCNT(each) > 1:
+            (<RecordSlots?>each).detach()
+
+
+@cython.final
+cdef class Loop:
+    """`WatchedRecords.__iter__`."""
+
+    cdef object records, current
+    cdef Py_ssize_t taken
+
+    def __cinit__(self, records):
+        PyList_Size(records)  # It raises for anything but a list.
+        self.records = records
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        if self.records is None or self.taken >= PyList_GET_SIZE(self.records):
+            self.records = self.current = None
+            raise StopIteration
+        self.current = <object>PyList_GET_ITEM(self.records, self.taken)
+        self.taken += 1
+        return self.current
+
+    def __del__(self):
+        if self.records is not None and self.taken:
+            self.records.note_left(self.current, 1)
 
 
 cdef Py_ssize_t slot(type cls, str name) except -1:
@@ -40,35 +206,15 @@ cdef inline void fill(object new, Py_ssize_t at, object value) noexcept:
     (<PyObject **>(<char *><PyObject *>new + at))[0] = <PyObject *>value
 
 
-cdef inline object allocate(type cls):
-    return PyType_GenericAlloc(<PyTypeObject *>cls, 0)
-
-
-def records(type Record, delivery, offsets, timestamps, list keys, list values):
-    at_key, at_value = slot(Record, "key"), slot(Record, "value")
-    at_offset, at_timestamp = slot(Record, "offset"), slot(Record, "timestamp_ms")
-    at_delivery, at_index = slot(Record, "_delivery"), slot(Record, "_index")
-    at_tombstone, at_headers = slot(Record, "tombstone"), slot(Record, "_headers")
-    cdef Py_ssize_t index
-    made = []
-    for index in range(len(values)):
-        record, value = allocate(Record), values[index]
-        fill(record, at_key, keys[index])
-        fill(record, at_value, b"" if value is None else value)
-        fill(record, at_tombstone, value is None)
-        fill(record, at_offset, offsets[index])
-        fill(record, at_timestamp, timestamps[index])
-        fill(record, at_delivery, delivery)
-        fill(record, at_index, index)
-        fill(record, at_headers, None)
-        made.append(record)
-    return made
+cdef inline bint has_kept_headers(record) noexcept:
+    """Only a delivered record has None there."""
+    return isinstance(record, RecordSlots) and (<RecordSlots>record)._headers is None
 
 
 def emitter(general, type Record, type Emit, tuple UNCHANGED):
     """`Outlet.emit`, quick for a delivered record as it is or with a new value."""
     KEEP = UNCHANGED[0]
-    cdef Py_ssize_t at_headers = slot(Record, "_headers"), at_outlet = slot(Emit, "outlet")
+    cdef Py_ssize_t at_outlet = slot(Emit, "outlet")
     cdef Py_ssize_t at_source = slot(Emit, "_source"), at_changes = slot(Emit, "_changes")
 
     def emit(
@@ -76,14 +222,14 @@ def emitter(general, type Record, type Emit, tuple UNCHANGED):
     ):
         if (
             type(record) is Record
-            and peek(record, at_headers) == <PyObject *>None
+            and has_kept_headers(record)
             and (value is None or type(value) is bytes)
             and key is KEEP
             and headers is None
             and timestamp_ms is None
             and tombstone is False
         ):
-            made = allocate(Emit)
+            made = PyType_GenericAlloc(<PyTypeObject *>Emit, 0)
             fill(made, at_outlet, self.name)
             fill(made, at_source, record)
             fill(made, at_changes, UNCHANGED if value is None else (KEEP, value, KEEP, KEEP))
@@ -101,37 +247,45 @@ def emitter(general, type Record, type Emit, tuple UNCHANGED):
     return emit
 
 
-def add_all(answer, emits, type Record, type Emit, tuple UNCHANGED):
-    """`answer.add` for each, quick for what `emitter` is quick to make."""
-    at_outlet, at_source = slot(Emit, "outlet"), slot(Emit, "_source")
-    at_changes = slot(Emit, "_changes")
-    at_delivery, at_index = slot(Record, "_delivery"), slot(Record, "_index")
-    cdef dict sources_by_outlet = answer._sources, changes_by_outlet = answer._changes
-    cdef int64_t room = answer._room, overhead = RECORD_OVERHEAD, size
-    cdef list sources
-    delivery = answer._delivery
-    for emit in emits:
-        if type(emit) is Emit and peek(emit, at_outlet) and peek(emit, at_changes):
-            outlet, changes = <object>peek(emit, at_outlet), <object>peek(emit, at_changes)
-            record = <object>peek(emit, at_source) if peek(emit, at_source) else None
-            size = 0 if changes is UNCHANGED else new_value_size(changes, UNCHANGED[0])
-            sources = sources_by_outlet.get(outlet)
-            if (
-                sources is not None
-                and 0 <= size <= room - overhead
-                and type(record) is Record
-                and peek(record, at_delivery) == <PyObject *>delivery
-                and peek(record, at_index)
-            ):
-                if changes is not UNCHANGED:
-                    changes_by_outlet[outlet][len(sources)] = changes
-                sources.append(<object>peek(record, at_index))
-                room -= overhead + size
-                continue
+def adder(type Emit, tuple UNCHANGED):
+    """`Answer.add` for each emit, quick for what `emitter` is quick to make."""
+    cdef Py_ssize_t at_outlet = slot(Emit, "outlet")
+    cdef Py_ssize_t at_source = slot(Emit, "_source"), at_changes = slot(Emit, "_changes")
+    cdef int64_t overhead = RECORD_OVERHEAD
+
+    def add_all(answer, emits):
+        cdef dict sources_by_outlet = answer._sources, changes_by_outlet = answer._changes
+        cdef int64_t room = answer._room, size
+        cdef array.array sources
+        cdef Py_ssize_t count
+        delivery = answer._delivery
+        for emit in emits:
+            if type(emit) is Emit and peek(emit, at_outlet) and peek(emit, at_changes):
+                outlet, changes = <object>peek(emit, at_outlet), <object>peek(emit, at_changes)
+                record = <object>peek(emit, at_source) if peek(emit, at_source) else None
+                size = 0 if changes is UNCHANGED else new_value_size(changes, UNCHANGED[0])
+                if (
+                    0 <= size <= room - overhead
+                    and isinstance(record, RecordSlots)
+                    and delivery is not None
+                    and (<RecordSlots>record)._delivery is delivery
+                ):
+                    sources = sources_by_outlet.get(outlet)
+                    if sources is None:
+                        sources = answer._open(outlet)
+                    count = len(sources)
+                    if changes is not UNCHANGED:
+                        changes_by_outlet[outlet][count] = changes
+                    array.resize_smart(sources, count + 1)
+                    sources.data.as_ints[count] = <int>(<RecordSlots>record)._index
+                    room -= overhead + size
+                    continue
+            answer._room = room
+            answer.add(emit)
+            room = answer._room
         answer._room = room
-        answer.add(emit)
-        room = answer._room
-    answer._room = room
+
+    return add_all
 
 
 cdef int64_t new_value_size(object changes, object KEEP) except -2:

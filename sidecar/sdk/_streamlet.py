@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterable, Awaitable, Iterable
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
 from typing import Any, ClassVar, TypeVar
 
 from sidecar import __version__, descriptor
@@ -15,6 +15,20 @@ SDK_NAME = "streamlet-sidecar-python"
 
 _Emits = Iterable[Emit | Forward] | None
 _Member = TypeVar("_Member")
+_Method = TypeVar("_Method", bound=Callable[..., object])
+
+
+def quick(method: _Method) -> _Method:
+    """Says that a plain `def process` never waits, so that it can run with no thread.
+
+    It runs on the event loop, where a batch that blocks holds up every partition.
+    """
+    vars(method)["_is_quick"] = True
+    return method
+
+
+def is_quick(method: object) -> bool:
+    return getattr(method, "_is_quick", False) is True
 
 
 class Streamlet(ABC):

@@ -5,14 +5,20 @@ import contextlib
 import functools
 import queue
 import threading
-from collections.abc import Callable, Coroutine
+import time
+from collections import deque
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
 import uvloop
 
 T = TypeVar("T")
+Job = Callable[[], Callable[[], None]]
 
 _LOOP_THREAD = "streamlet-loop"
+_QUICK_SECONDS = 0.001
+# The longest that a batch which hangs holds up those that came with it.
+_WATCHDOG_SECONDS = 0.005
 
 
 @functools.cache
@@ -50,51 +56,99 @@ def wait_for(coroutine: Coroutine[Any, Any, T]) -> T:
 class Workers:
     """Up to `limit` threads, started as they are needed. Use it from the loop only.
 
-    Unlike `ThreadPoolExecutor`, it lets the process exit while a batch hangs, and it gives each
-    job to the thread that worked last, whose memory is still in the processor's cache.
+    Each job gets a thread of its own, unless several come together and jobs have lately been quick.
+    Then one thread runs them in turn, since waking another costs more than a quick job does. As
+    soon as one turns out to be slow, the rest get their own threads after all.
+
+    Unlike `ThreadPoolExecutor`, it lets the process exit while a batch hangs, and it wakes the
+    thread that worked last, whose memory is still in the processor's cache.
     """
 
     def __init__(self, limit: int) -> None:
-        self._free_slots = asyncio.Semaphore(limit)
-        self._idle: list[queue.SimpleQueue[Callable[[], None] | None]] = []
+        self._limit = limit
+        self._idle: list[queue.SimpleQueue[bool]] = []
+        self._busy = self._unfinished = 0
         self._closed = False
+        # The threads use these four too.
+        self._waiting: deque[Job] = deque()
+        self._finished: deque[Callable[[], None]] = deque()
+        self._are_quick = True
+        # Set while one thread runs jobs in turn.
+        self._watchdog: asyncio.TimerHandle | None = None
 
-    async def run(self, function: Callable[[], T]) -> T:
-        """If this is cancelled, a `function` that has begun runs on, and keeps its thread."""
-        await self._free_slots.acquire()
-        inbox = self._idle.pop() if self._idle else self._start_thread()
-        loop = asyncio.get_running_loop()
-        future: asyncio.Future[T] = loop.create_future()
-
-        def finished(settle: Callable[[Any], None], outcome: object) -> None:
-            self._idle.append(inbox)
-            self._free_slots.release()
-            if not future.cancelled():
-                settle(outcome)
-            if self._closed:
-                self.close()
-
-        def job() -> None:
-            try:
-                loop.call_soon_threadsafe(finished, future.set_result, function())
-            except BaseException as error:
-                loop.call_soon_threadsafe(finished, future.set_exception, error)
-
-        inbox.put(job)
-        return await future
+    def run(self, jobs: Sequence[Job]) -> None:
+        """A job runs on a thread and must not raise. What it returns is then called on the loop."""
+        self._waiting += jobs
+        self._unfinished += len(jobs)
+        if self._watchdog is not None:
+            return
+        if self._are_quick and len(jobs) > 1:
+            self._watchdog = event_loop().call_later(_WATCHDOG_SECONDS, self._check)
+            self._wake(self._busy + 1)
+        else:
+            self._spread()
 
     def close(self) -> None:
         self._closed = True
         while self._idle:
-            self._idle.pop().put(None)
+            self._idle.pop().put(False)
 
-    def _start_thread(self) -> queue.SimpleQueue[Callable[[], None] | None]:
-        inbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+    def _check(self) -> None:
+        if self._finished and self._waiting and self._are_quick:
+            self._watchdog = event_loop().call_later(_WATCHDOG_SECONDS, self._check)
+            self._collect()
+        else:
+            self._spread()
+
+    def _spread(self) -> None:
+        if self._watchdog is not None:
+            self._watchdog.cancel()
+            self._watchdog = None
+        self._collect()
+        if self._waiting:
+            self._wake(self._unfinished)
+
+    def _collect(self) -> None:
+        while self._finished:
+            self._unfinished -= 1
+            self._finished.popleft()()
+
+    def _wake(self, wanted: int) -> None:
+        while self._busy < min(wanted, self._limit):
+            self._busy += 1
+            (self._idle.pop() if self._idle else self._start_thread()).put(True)
+
+    def _rest(self, inbox: queue.SimpleQueue[bool]) -> None:
+        self._busy -= 1
+        self._idle.append(inbox)
+        self._spread()
+        if self._closed:
+            self.close()
+
+    def _start_thread(self) -> queue.SimpleQueue[bool]:
+        inbox: queue.SimpleQueue[bool] = queue.SimpleQueue()
 
         def work() -> None:
-            while job := inbox.get():
-                job()
-                del job  # It holds a whole batch.
+            while inbox.get():
+                while self._run_next():
+                    pass
+                event_loop().call_soon_threadsafe(self._rest, inbox)
 
         threading.Thread(target=work, name="streamlet-worker", daemon=True).start()
         return inbox
+
+    def _run_next(self) -> bool:
+        """Whether to look for another. No variable outlives the job, which holds a whole batch."""
+        try:
+            job = self._waiting.popleft()
+        except IndexError:
+            return False
+        began = time.monotonic()
+        self._finished.append(job())
+        self._are_quick = time.monotonic() - began < _QUICK_SECONDS
+        if not self._waiting:
+            return False
+        if self._watchdog is None or not self._are_quick:
+            # The next may hang, and nothing else would then collect this one.
+            event_loop().call_soon_threadsafe(self._spread)
+        return True

@@ -115,7 +115,7 @@ async def test_fetches_and_their_sessions(cluster):
             (session._id, 99, ErrorCode.invalid_fetch_session_epoch),
             (session._id ^ 0x5555, 1, ErrorCode.fetch_session_id_not_found),
         ):
-            request = session._request({}, 0.01)
+            request = session._request({}, {}, 0.01)
             request.session_id, request.session_epoch = session_id, epoch
             assert (await broker.request(apis.FETCH, request)).error_code is code
 

@@ -14,7 +14,7 @@ from tests.chaos import streamlet
 from tests.chaos.evidence import gather
 from tests.chaos.load import Load
 from tests.support.history import Fault
-from tests.support.kafka import TIMEOUT, unique
+from tests.support.kafka import TIMEOUT, Record, unique, values
 from tests.support.pipeline import Sidecar
 from tests.support.processes import SIDECAR, free_port
 from tests.support.release import require_release
@@ -149,3 +149,29 @@ def test_a_group_under_load_is_upgraded_and_rolled_back(kafka, new_stage):
     assert first == eager
     assert upgrade == [(eager, eager), (eager, eager), (sticky, sticky)]
     assert rollback == [(sticky, eager), (eager, eager), (eager, eager)]
+
+
+_FORWARD = """
+from sidecar.sdk import JsonInlet, JsonOutlet, Streamlet, serve
+
+class Forward(Streamlet):
+    name = "stage"
+    inlet = JsonInlet("in", schema_name="a.v1")
+    out = JsonOutlet("out", schema_name="a.v1")
+
+    def process(self, batch):
+        return map(self.out.emit, batch)
+
+serve(Forward())
+"""
+
+
+def test_the_released_sdk_gets_one_batch_in_a_message(new_stage):
+    stage = new_stage({"in": PARTITIONS}, {"out": PARTITIONS})
+    sent = [Record(b"%d" % n, b"key %d" % n) for n in range(600)]
+    stage.send(sent)
+    stage.start_streamlet([*require_release()[:-2], "-c", _FORWARD])
+    sidecar = stage.start_sidecar()
+    stage.wait_until_committed()
+    assert sorted(values(stage.read())) == sorted(values(sent))
+    assert sidecar.status()["protocol"] == "flow.packed.v1"

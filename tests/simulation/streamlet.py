@@ -67,6 +67,7 @@ class _Stream:
         self._dialect = dialects.Packed() if settings.protocol == "packed" else dialects.Ankka()
         self._later = asyncio.get_running_loop().call_later
         self._answers = asyncio.Queue()
+        self._may_gather = False
         self._running = 0
         self._is_open = True
         self._is_stopping = False
@@ -80,17 +81,31 @@ class _Stream:
     async def __anext__(self):
         if (message := await self._answers.get()) is None:
             raise StopAsyncIteration
-        return message
+        messages = [message]
+        while self._may_gather and self._can_join(messages) and self._world.toss():
+            messages.append(self._answers.get_nowait())
+        return packed.gather(messages)
+
+    def _can_join(self, messages):
+        """A failure is read after the answers in its message, so nothing may follow one."""
+        waiting = self._answers._queue
+        is_failure = isinstance(packed.decode_from_process(messages[-1]), packed.Fail)
+        return bool(waiting and waiting[0]) and not is_failure
 
     async def write(self, data):
         if not self._is_open:
             raise asyncio.InvalidStateError
         match message := self._dialect.decode(data):
             case Start():
-                self._send(self._dialect.ready())
+                is_older = self._settings.protocol == "packed" and self._world.toss()
+                self._send([packed.encode_ready()] if is_older else self._dialect.ready())
             case Stop():
                 self._is_stopping = True
                 self._send([])
+            case list():
+                self._may_gather = True
+                for batch in message:
+                    self._begin(batch)
             case _:
                 self._begin(message)
 

@@ -86,7 +86,7 @@ class Rig:
         self.settle()
 
     def confirm(self, number=0):
-        self.machine.written(self.writes.pop(number).partition)
+        self.machine.written(self.writes.pop(number).partition, self.now)
         self.settle()
 
     def refuse(self, number=0, unconfirmed=None, failure=NO):
@@ -144,7 +144,7 @@ class Rig:
                 assert item.partition.number not in self.flights
                 self.flights[item.partition.number] = item
             case Write() if self.confirms_writes:
-                self.machine.written(item.partition)
+                self.machine.written(item.partition, self.now)
             case Write():
                 self.writes[item.partition.number] = item
             case Commit():

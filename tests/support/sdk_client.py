@@ -2,6 +2,7 @@
 
 import json
 import queue
+from collections import deque
 from dataclasses import dataclass, field
 
 import grpc
@@ -45,6 +46,8 @@ class Client:
         self._outgoing = queue.SimpleQueue()
         self._batches = {}
         self._replies = {}
+        self._ended = deque()
+        self.messages_read = 0
         run = self._channel.stream_stream(PACKED_RUN if self._packed else ANKKA_RUN)
         self.call = run(iter(self._outgoing.get, None), timeout=TIMEOUT, wait_for_ready=True)
         config_json = config if isinstance(config, str) else json.dumps(config or {})
@@ -68,10 +71,21 @@ class Client:
     def stop(self):
         self.send_bytes(ankka_pb2.ToProcess(stop=ankka_pb2.Stop()).SerializeToString())
 
-    def send(self, rows, inlet="in", partition=0):
+    def _register(self, rows):
         batch_id = len(self._batches) + 1
         columns = self._batches[batch_id] = Columns.from_rows(rows)
         self._replies[batch_id] = Reply(batch_id)
+        return batch_id, columns
+
+    def send_together(self, rows, partitions):
+        """A batch for each partition, in one message."""
+        batches = [(*self._register(rows), partition) for partition in partitions]
+        messages = [packed.encode_batch(id, "in", number, each) for id, each, number in batches]
+        self.send_bytes(packed.gather(messages))
+        return [batch_id for batch_id, _, _ in batches]
+
+    def send(self, rows, inlet="in", partition=0):
+        batch_id, columns = self._register(rows)
         if self._packed:
             self.send_bytes(packed.encode_batch(batch_id, inlet, partition, columns))
         else:
@@ -85,10 +99,17 @@ class Client:
 
     def receive(self):
         """The next batch to end, or None if the call ends with status OK."""
-        for data in self.call:
-            if reply := (self._read_packed if self._packed else self._read_ankka)(data):
-                return self._replies.pop(reply.batch_id)
-        return None
+        while not self._ended:
+            if (data := next(self.call, None)) is None:
+                return None
+            self.messages_read += 1
+            if self._packed:
+                decoded = packed.decode_from_process(data)
+                messages = decoded if isinstance(decoded, list) else [decoded]
+                self._ended += filter(None, [self._read_packed(x, data) for x in messages])
+            elif reply := self._read_ankka(data):
+                self._ended.append(reply)
+        return self._replies.pop(self._ended.popleft().batch_id)
 
     def ask(self, rows, **place):
         batch_id = self.send(rows, **place)
@@ -96,8 +117,7 @@ class Client:
         assert reply.batch_id == batch_id
         return reply
 
-    def _read_packed(self, data):
-        message = packed.decode_from_process(data)
+    def _read_packed(self, message, data):
         if isinstance(message, packed.Ready):
             return None
         reply = self._replies[message.batch_id]

@@ -36,14 +36,22 @@ class Columns(_message.Message):
     def __init__(self, count: _Optional[int] = ..., offsets: _Optional[_Iterable[int]] = ..., timestamps: _Optional[_Iterable[int]] = ..., key_lengths: _Optional[_Iterable[int]] = ..., value_lengths: _Optional[_Iterable[int]] = ..., header_counts: _Optional[_Iterable[int]] = ..., header_key_lengths: _Optional[_Iterable[int]] = ..., header_value_lengths: _Optional[_Iterable[int]] = ..., keys: _Optional[bytes] = ..., values: _Optional[bytes] = ..., header_keys: _Optional[bytes] = ..., header_values: _Optional[bytes] = ...) -> None: ...
 
 class ToProcess(_message.Message):
-    __slots__ = ("start", "batch", "stop")
+    __slots__ = ("start", "batch", "stop", "batches")
     START_FIELD_NUMBER: _ClassVar[int]
     BATCH_FIELD_NUMBER: _ClassVar[int]
     STOP_FIELD_NUMBER: _ClassVar[int]
+    BATCHES_FIELD_NUMBER: _ClassVar[int]
     start: _ankka_pb2.Start
     batch: Batch
     stop: _ankka_pb2.Stop
-    def __init__(self, start: _Optional[_Union[_ankka_pb2.Start, _Mapping]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., stop: _Optional[_Union[_ankka_pb2.Stop, _Mapping]] = ...) -> None: ...
+    batches: Batches
+    def __init__(self, start: _Optional[_Union[_ankka_pb2.Start, _Mapping]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., stop: _Optional[_Union[_ankka_pb2.Stop, _Mapping]] = ..., batches: _Optional[_Union[Batches, _Mapping]] = ...) -> None: ...
+
+class Batches(_message.Message):
+    __slots__ = ("batches",)
+    BATCHES_FIELD_NUMBER: _ClassVar[int]
+    batches: _containers.RepeatedCompositeFieldContainer[Batch]
+    def __init__(self, batches: _Optional[_Iterable[_Union[Batch, _Mapping]]] = ...) -> None: ...
 
 class Batch(_message.Message):
     __slots__ = ("batch_id", "inlet", "partition", "records")
@@ -58,18 +66,30 @@ class Batch(_message.Message):
     def __init__(self, batch_id: _Optional[int] = ..., inlet: _Optional[str] = ..., partition: _Optional[int] = ..., records: _Optional[_Union[Columns, _Mapping]] = ...) -> None: ...
 
 class FromProcess(_message.Message):
-    __slots__ = ("ready", "answer", "fail")
+    __slots__ = ("ready", "answer", "fail", "answers")
     READY_FIELD_NUMBER: _ClassVar[int]
     ANSWER_FIELD_NUMBER: _ClassVar[int]
     FAIL_FIELD_NUMBER: _ClassVar[int]
+    ANSWERS_FIELD_NUMBER: _ClassVar[int]
     ready: Ready
     answer: Answer
     fail: Fail
-    def __init__(self, ready: _Optional[_Union[Ready, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., fail: _Optional[_Union[Fail, _Mapping]] = ...) -> None: ...
+    answers: Answers
+    def __init__(self, ready: _Optional[_Union[Ready, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., fail: _Optional[_Union[Fail, _Mapping]] = ..., answers: _Optional[_Union[Answers, _Mapping]] = ...) -> None: ...
+
+class Answers(_message.Message):
+    __slots__ = ("answers", "fails")
+    ANSWERS_FIELD_NUMBER: _ClassVar[int]
+    FAILS_FIELD_NUMBER: _ClassVar[int]
+    answers: _containers.RepeatedCompositeFieldContainer[Answer]
+    fails: _containers.RepeatedCompositeFieldContainer[Fail]
+    def __init__(self, answers: _Optional[_Iterable[_Union[Answer, _Mapping]]] = ..., fails: _Optional[_Iterable[_Union[Fail, _Mapping]]] = ...) -> None: ...
 
 class Ready(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("features",)
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    features: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, features: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Answer(_message.Message):
     __slots__ = ("batch_id", "emits", "ack")

@@ -1,6 +1,7 @@
 """Our codecs against protobuf's own reader and writer."""
 
 import struct
+from random import Random
 
 import pytest
 from hypothesis import given, settings
@@ -175,3 +176,56 @@ def test_a_large_answer_is_split_without_changing_its_meaning(rows, limit, keep_
         assert len(message) <= limit or sum(emits.parts.count for emits in answer.emits) == 1
     pieces = [resolve_emits(batch, *emits[1:], 10**6) for each in answers for emits in each.emits]
     assert Columns.concat(pieces).rows() == resolve_emits(batch, *whole[1:], 10**6).rows()
+
+
+def test_gathered_messages_are_plain_protobuf():
+    records = Columns.from_rows(EXAMPLE_ROWS)
+    data = packed.gather([packed.encode_batch(n, "in", n, records) for n in (1, 2)])
+    batches = [
+        packed_pb2.Batch(batch_id=n, inlet="in", partition=n, records=EXAMPLE) for n in (1, 2)
+    ]
+    assert packed_pb2.ToProcess.FromString(data).batches == packed_pb2.Batches(batches=batches)
+    assert packed.decode_to_process(data) == [packed.Batch(n, "in", n, records) for n in (1, 2)]
+
+    data = packed.gather([packed.encode_fail(1, "no"), packed.encode_answer(2, [], ack=True)])
+    answers = packed_pb2.FromProcess.FromString(data).answers
+    assert ([x.batch_id for x in answers.fails], [x.ack for x in answers.answers]) == ([1], [True])
+    assert packed.decode_from_process(data) == [packed.Answer(2, [], True), packed.Fail(1, "no")]
+
+
+def test_gathered_answers_share_the_limit_on_entries():
+    half = packed_pb2.Answer(
+        emits=[packed_pb2.Emits(parts={})] * (packed.MAX_EMITS_ENTRIES // 2 + 1)
+    )
+    message = packed_pb2.FromProcess(answers=packed_pb2.Answers(answers=[half, half]))
+    with pytest.raises(MalformedMessage, match="entries"):
+        packed.decode_from_process(message.SerializeToString())
+
+
+@pytest.mark.skipif(not packed.COMPILED, reason="the codec is not compiled")
+def test_the_compiled_codec_agrees_with_protobuf_on_whole_and_damaged_messages(monkeypatch):
+    records = Columns.from_rows(EXAMPLE_ROWS)
+    emits = [packed.Emits("out", int32s(1, 0), records), packed.Emits("", b"", Columns(0))]
+
+    def both(function, *arguments, **keywords):
+        outcomes = []
+        for is_compiled in (True, False):
+            monkeypatch.setattr(packed, "COMPILED", is_compiled)
+            try:
+                outcomes.append(function(*arguments, **keywords))
+            except MalformedMessage as error:
+                outcomes.append(str(error))
+        assert outcomes[0] == outcomes[1], arguments
+        return outcomes[0]
+
+    batch = both(packed.encode_batch, 2**64 - 1, "é", 300, records)
+    answer = both(packed.encode_answer, 2**40, emits, ack=True)
+    random, read = Random(1), 0
+    for decode, one in ((packed.decode_to_process, batch), (packed.decode_from_process, answer)):
+        for whole in (one, packed.gather([one, one])):
+            assert not isinstance(both(decode, whole), str)
+            for _ in range(3000):
+                data, at = bytearray(whole), random.randrange(len(whole))
+                data[at : at + random.choice((0, 1, 1, 1))] = random.randbytes(random.randint(0, 1))
+                read += not isinstance(both(decode, bytes(data)), str)
+    assert read > 1000
