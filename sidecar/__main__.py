@@ -24,6 +24,11 @@ def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # kio imports hypothesis wherever it is installed, which costs 9 MiB.
     sys.modules["hypothesis"] = None  # type: ignore[assignment]
+    # structlog does the same with rich, for 4 MiB. A user's token provider may still want it.
+    sys.modules["rich"] = None  # type: ignore[assignment]
+    import structlog  # noqa: F401
+
+    del sys.modules["rich"]
 
     from sidecar import daemon
 

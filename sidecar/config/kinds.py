@@ -167,6 +167,10 @@ DURATION = Kind(
     format_duration,
 )
 DURATION_OR_OFF = or_off(DURATION)
+# A round a second costs next to nothing, so a longer one is more likely a mistake of units.
+LINGER = Kind(
+    "a duration such as 0, 10ms or 100ms, up to 1s", _within(parse_duration, 0, 1), format_duration
+)
 MILLISECONDS = Kind(
     "a number of milliseconds above 0, or a duration such as 30s",
     _within(parse_duration, 0.001, INT32_MAX / 1000),

@@ -39,6 +39,7 @@ class Inlet:
     connection: Connection
     batch_max_records: int = 5000
     batch_max_bytes: int = MIB
+    linger: float = 0.01
     auto_offset_reset: Literal["earliest", "latest"] = "earliest"
     read_committed: bool = True
     group_instance_id: str | None = None

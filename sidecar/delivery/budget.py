@@ -109,9 +109,13 @@ class Budget:
             self._over_budget = None
 
     def recount(self, lane: Lane, now: float) -> None:
+        self.recount_reading(lane)
+        self.recount_batches(lane, now)
+
+    def recount_reading(self, lane: Lane) -> None:
         account, queue = self._accounts[lane], lane.queue
-        self._charge_reading(account, queue.held_bytes, queue.opened_bytes)
-        self._recount_batches(lane, account, now)
+        if queue.held_bytes or account.read:
+            self._charge_reading(account, queue.held_bytes, queue.opened_bytes)
         if lane in self._half_fetched:
             is_overdrawn = account.borrowed and self._total.borrowed >= self._for_loans
             if not (is_overdrawn or (queue and lane.is_refetching)):
@@ -189,15 +193,17 @@ class Budget:
             if self._over_budget[1] is not flight.span:
                 return False
         flight.granted_bytes = nbytes
-        self._recount_batches(lane, self._accounts[lane], now)
+        self.recount_batches(lane, now)
         return True
 
     @property
     def _free(self) -> int:
         return self._for_batches - self._total.moving - self._total.stuck
 
-    def _recount_batches(self, lane: Lane, account: _Account, now: float) -> None:
-        flight, exception = lane.flight, self._over_budget
+    def recount_batches(self, lane: Lane, now: float) -> None:
+        account, flight, exception = self._accounts[lane], lane.flight, self._over_budget
+        if not (flight or lane.outputs or exception or account.moving or account.is_stuck):
+            return
         over_span = exception[1] if exception and exception[0] is lane else None
         held = over = expected = unconfirmed = 0
         is_stuck = bool(lane.outputs) and lane.outputs[0].is_late(now)
@@ -241,6 +247,9 @@ class Budget:
             return self._lend(lane, now)
         return self._fetch(lane, share, now)
 
+    def has_asked(self, lane: Lane) -> bool:
+        return self._accounts[lane].asked_offset == lane.queue.fetch_offset
+
     def withdraw(self, lane: Lane) -> None:
         self._borrowers.pop(lane, None)
 
@@ -283,9 +292,9 @@ class Budget:
                 self._reserve(account, 0)
 
     def _enough(self, account: _Account) -> int:
-        """A batch's worth, or two while loans are to spare, so that the next one is full."""
+        """A batch's worth. While loans are to spare, four, to outlast a distant broker's fetch."""
         is_to_spare = not self._borrowers and self._total.borrowed < self._for_loans // 2
-        return account.fetch_size if is_to_spare else account.fetch_size // 2
+        return 2 * account.fetch_size if is_to_spare else account.fetch_size // 2
 
     @property
     def _can_lend(self) -> bool:

@@ -3,9 +3,9 @@
 Theory of operation
 -------------------
 
-The runtime reports each event by calling the method of that name, then calls `step`, and carries
-out the commands that come back. Time is an argument. Nothing here waits, so any history can be
-replayed exactly.
+The runtime reports each event by calling the method of that name. After one or several it calls
+`step`, and carries out the commands that come back. Time is an argument. Nothing here waits, so any
+history can be replayed exactly.
 
 Each owned partition is a `Lane`, whose states are in `lane`. A record crosses it in four moves:
 
@@ -36,10 +36,10 @@ from collections.abc import Collection, Mapping, Sequence
 from sidecar.delivery import events, stalls
 from sidecar.delivery.assignment import Assignment
 from sidecar.delivery.batch import Blame, Flight, Output
-from sidecar.delivery.batching import cut_batch
 from sidecar.delivery.budget import Budget
-from sidecar.delivery.commands import CancelWrite, Command, DropAnswer, Send, Write
+from sidecar.delivery.commands import CancelWrite, Command, DropAnswer, Write
 from sidecar.delivery.commits import Commits
+from sidecar.delivery.dispatch import start_batches
 from sidecar.delivery.events import Outcome
 from sidecar.delivery.lane import Lane, Ownership, State
 from sidecar.delivery.policy import Policy
@@ -67,7 +67,7 @@ class Machine:
         self._streamlet = Presence(policy)
         self._is_stopping = False
         self._out: list[Command | events.Event] = []
-        self._review_at = 0.0
+        self._review_at = self._lanes_due_at = 0.0
         # The runtime must call `step` by this time, even if nothing happens.
         self.wake_at = 0.0
 
@@ -124,6 +124,7 @@ class Machine:
     ) -> None:
         if (lane := self._reading(partition, offset)) and self._budget.admit(lane, len(data)):
             lane.queue.append(data, aborted)
+            self._budget.recount_reading(lane)
 
     def fetch_too_small(self, partition: Partition, offset: int, batch_bytes: int) -> None:
         if lane := self._reading(partition, offset):
@@ -146,8 +147,9 @@ class Machine:
         if lane := self._touch(partition):
             lane.fetch_delayed(failure, now)
 
-    def written(self, partition: Partition) -> None:
+    def written(self, partition: Partition, now: float) -> None:
         self._oldest_output(partition).keep_only({})
+        self._confirm_written(self._lanes[partition], now)
 
     def write_delayed(self, partition: Partition, failure: Failure) -> None:
         self._oldest_output(partition).failure = failure
@@ -160,7 +162,8 @@ class Machine:
 
     def commit_ended(self, inlet: str, failure: Failure | None, now: float) -> None:
         for lane in self._commits[inlet].finish(failure, now):
-            self._touch(lane.partition)
+            if lane.stall or lane.ownership is not Ownership.OWNED:
+                self._touch(lane.partition)
 
     def skips_read(self, inlet: str, found: Mapping[int, Skips] | Failure, now: float) -> None:
         if isinstance(found, Failure):
@@ -217,9 +220,11 @@ class Machine:
             if lane := self._end(flight, Outcome.DEFERRED, now):
                 lane.defer(flight, now)
         elif lane := self._end(flight, Outcome.ACKNOWLEDGED, now):
-            bound = {name: emits[name] for name in emits if name in self._policy.outlets}
-            self._out += [events.Discarded(x, len(emits[x])) for x in emits if x not in bound]
-            lane.acknowledge(flight, bound, now)
+            if not (bound := self._policy.outlets).issuperset(emits):
+                self._out += [events.Discarded(x, len(emits[x])) for x in emits if x not in bound]
+                emits = {name: emits[name] for name in emits if name in bound}
+            lane.acknowledge(flight, emits, now)
+            self._budget.recount_batches(lane, now)
 
     def failed(self, batch_id: int, failure: Failure, now: float) -> None:
         flight = self._scheduler.flight(batch_id)
@@ -237,21 +242,27 @@ class Machine:
 
     def step(self, now: float) -> list[Command | events.Event]:
         """Everything that follows from the events so far."""
-        if now >= self.wake_at:
+        if now >= self._lanes_due_at:
             self._review(now)
         changed = self._assignment.take_changed()
         while True:
             for lane in changed:
                 self._advance_output(lane, now)
-                self._advance_ownership(lane, now)
+                if self._is_stopping or lane.ownership is Ownership.DRAINING:
+                    self._advance_ownership(lane, now)
                 self._advance_input(lane, now)
-            self._send_batches(now)
+            self._out += start_batches(
+                self._assignment, self._budget, self._scheduler, self._streamlet, now
+            )
             if not (changed := self._assignment.take_changed()):
                 break
         self._out += self._budget.lend(now)
+        self.wake_at = self._lanes_due_at
         for commits in self._commits.values():
-            if (due := commits.due_at()) is not None and self._is_time(due, now):
+            if (due := commits.due_at()) is not None and due <= now:
                 self._out.append(commits.start(now))
+            elif due is not None:
+                self.wake_at = min(self.wake_at, due)
         out, self._out = self._out, []
         return out
 
@@ -260,13 +271,17 @@ class Machine:
             self._review_at = now + _REVIEW_INTERVAL
             found = [(key, lane.stall) for key, lane in self._lanes.items() if lane.stall]
             self._out += filter(None, (x.start(found, now) for x in self._skip_polls.values()))
-        self.wake_at = self._review_at
+        self._lanes_due_at = self._review_at
         self._budget.release_slow_fetches(now)
         self._assignment.touch_all()
 
-    def _advance_output(self, lane: Lane, now: float) -> None:
+    def _confirm_written(self, lane: Lane, now: float) -> None:
         if lane.confirm_written(now):
             self._commits[lane.partition.inlet].add(lane)
+
+    def _advance_output(self, lane: Lane, now: float) -> None:
+        if lane.outputs:
+            self._confirm_written(lane, now)
         if not lane.outputs:
             if lane.loss is not None and not (lane.queue or lane.flight):
                 self._meet_loss(lane, lane.loss, now)
@@ -308,7 +323,8 @@ class Machine:
         is_shut_out = budget.is_shut_out(lane)
         waits_for = self._streamlet.failure or (stalls.NO_ROOM if is_shut_out else None)
         lane.note_waiting(waits_for is not None, now)
-        if event := stalls.review_stall(lane, stalls.find_stall(lane, slot, waits_for, now), now):
+        found = stalls.find_stall(lane, slot, waits_for, now)
+        if (found or lane.stall) and (event := stalls.review_stall(lane, found, now)):
             self._out.append(event)
 
         may_read = lane.has_use_for_records(slot, now) and not (is_shut_out and lane.stall)
@@ -325,33 +341,6 @@ class Machine:
             self._scheduler.offer(lane)
         else:
             self._scheduler.withdraw(lane)
-
-    def _send_batches(self, now: float) -> None:
-        budget = self._budget
-        while budget.may_send and (lane := self._scheduler.choose(budget, now)):
-            self._send_batch(lane, now)
-            self._scheduler.withdraw(lane)
-            budget.recount(lane, now)
-            self._touch(lane.partition)
-
-    def _send_batch(self, lane: Lane, now: float) -> None:
-        budget, repaired = self._budget, lane.queue.repaired_header_keys
-        span, cut = cut_batch(lane, budget.batch_bytes(lane), may_open=budget.may_open)
-        if count := lane.queue.repaired_header_keys - repaired:
-            self._out.append(events.HeaderKeysRepaired(lane.partition.inlet, count))
-        if isinstance(cut, Failure):
-            lane.fail(span, cut, now)
-        elif isinstance(cut, events.RecordSkipped):
-            self._out += [cut] if lane.skips.note_skipped(cut.offset) else []
-            lane.pass_span(span, {}, now)
-        elif span.count == 0:
-            lane.pass_span(span, {}, now)
-        else:
-            flight = self._scheduler.start(lane, span, cut.nbytes, now)
-            self._out.append(Send(flight.id, lane.partition, cut, lane.state is not State.READY))
-            lane.send(flight)
-            budget.batch_sent(lane, flight, now)
-            self._streamlet.batch_sent()
 
     def _end(
         self, flight: Flight, outcome: Outcome, now: float, failure: Failure | None = None
@@ -392,5 +381,5 @@ class Machine:
     def _is_time(self, when: float, now: float) -> bool:
         """Whether `when` has come. If it has not, arrange to be woken then."""
         if when > now:
-            self.wake_at = min(self.wake_at, when)
+            self._lanes_due_at = min(self._lanes_due_at, when)
         return when <= now

@@ -124,26 +124,41 @@ class KafkaLog:
                 return Failure(Reason.LIMIT_EXCEEDED, message, offset)
         return None
 
-    async def write(self, emits: Emits, delayed: Callable[[Failure], None]) -> None:
+    def write(
+        self,
+        emits: Emits,
+        delayed: Callable[[Failure], None],
+        ended: Callable[[WriteRefused | None], None],
+    ) -> Callable[[], None]:
         sends: dict[str, asyncio.Future[Refusal | None]] = {}
+
+        def on_done() -> None:
+            if all(map(asyncio.Future.done, sends.values())):
+                ended(self._refused(sends))
+
+        def cancel() -> None:
+            for outlet, send in sends.items():
+                send.cancel()
+                self._producers[outlet].withdraw_cancelled()
+
         for outlet, records in emits.items():
             if self._outlets[outlet].empty_as_tombstone:
                 records = records.with_empty_values_null()
             if self._outlets[outlet].timestamp == "now":
                 records = records.without_timestamps()
-            sends[outlet] = self._producers[outlet].send(records, lambda e: delayed(failure_of(e)))
-        try:
-            refusals = {outlet: refusal for outlet in sends if (refusal := await sends[outlet])}
-        except asyncio.CancelledError:
-            for outlet, send in sends.items():
-                send.cancel()
-                self._producers[outlet].withdraw_cancelled()
-            raise
-        if refusals:
-            first = earliest(refusals.values())
-            outlet = next(name for name, each in refusals.items() if each is first)
-            failure = _failure_of_refusal(self._outlets[outlet], first)
-            raise WriteRefused(failure, {name: each.unconfirmed for name, each in refusals.items()})
+            sends[outlet] = self._producers[outlet].send(
+                records, lambda error: delayed(failure_of(error)), on_done=on_done
+            )
+        return cancel
+
+    def _refused(self, sends: Mapping[str, asyncio.Future[Refusal | None]]) -> WriteRefused | None:
+        refusals = {outlet: refusal for outlet in sends if (refusal := sends[outlet].result())}
+        if not refusals:
+            return None
+        first = earliest(refusals.values())
+        outlet = next(name for name, each in refusals.items() if each is first)
+        failure = _failure_of_refusal(self._outlets[outlet], first)
+        return WriteRefused(failure, {name: each.unconfirmed for name, each in refusals.items()})
 
     async def commit(
         self,

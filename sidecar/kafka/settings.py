@@ -42,6 +42,7 @@ def consumer_config(inlet: Inlet) -> ConsumerConfig:
         rebalance_timeout=inlet.rebalance_timeout,
         fetch_max_wait=inlet.fetch_max_wait,
         fetch_max_bytes=inlet.fetch_max_bytes,
+        linger=inlet.linger,
     )
 
 

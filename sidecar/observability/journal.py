@@ -8,6 +8,7 @@ import structlog
 from sidecar.config.settings import Settings
 from sidecar.config.variables import port_variable
 from sidecar.delivery import events as delivery
+from sidecar.delivery.commands import Send
 from sidecar.delivery.types import Partition, Stall
 from sidecar.runtime import events
 
@@ -52,6 +53,11 @@ class Journal:
     def observe(self, event: events.Event) -> None:
         allows = self._throttle.allows
         match event:
+            # Each batch brings these, so they must not have to pass every other case.
+            case Send() | events.Written():
+                pass
+            case delivery.BatchEnded() if event.outcome is delivery.Outcome.ACKNOWLEDGED:
+                pass
             case delivery.StallBegan(partition, stall):
                 self._stall_began(partition, stall)
             case delivery.StallChanged(partition, stall) if partition not in self._untold:

@@ -1,14 +1,19 @@
 """Counts the runtime's events, a batch at a time, and reads gauges only when scraped."""
 
 import asyncio
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import Any
 
 import prometheus_client as prometheus
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
 from sidecar import __version__
+from sidecar.config.settings import Settings
 from sidecar.delivery import events as delivery
 from sidecar.delivery.commands import Send
 from sidecar.delivery.types import Reason
@@ -23,89 +28,115 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
+class _Histogram:
+    def __init__(self) -> None:
+        # Not cumulative. The last is for all that is past the largest bound.
+        self.counts = [0] * (len(_BUCKETS) + 1)
+        self.sum = 0.0
+
+    def observe(self, seconds: float) -> None:
+        self.counts[bisect_left(_BUCKETS, seconds)] += 1
+        self.sum += seconds
+
+
+class _Counted(Collector):
+    """Plain numbers, which only the event loop touches. The library's take a lock each time."""
+
+    def __init__(self, settings: Settings) -> None:
+        inlets = [inlet.name for inlet in settings.inlets]
+        # Each series is there from the start, or `increase()` would miss its first event.
+        known: dict[tuple[str, ...], list[Any]] = {
+            (): [()],
+            ("inlet",): inlets,
+            ("outlet",): [outlet.name for outlet in settings.outlets],
+            ("inlet", "outcome"): [(i, outcome) for i in inlets for outcome in delivery.Outcome],
+        }
+        # By a label's value, or by a tuple of them where there is not just one.
+        self.series: dict[Metric, defaultdict[Any, Any]] = {}
+        for metric in Metric:
+            _, kind, labels, _ = metric.value
+            if kind != "gauge" and metric not in (Metric.THROTTLED, Metric.LOG_DROPPED):
+                new = _Histogram if kind == "histogram" else int
+                self.series[metric] = defaultdict(new, {each: new() for each in known[labels]})
+
+    def collect(self) -> Iterator[CounterMetricFamily | HistogramMetricFamily]:
+        bounds = [*map(floatToGoString, _BUCKETS), "+Inf"]
+        for metric, series in self.series.items():
+            name, kind, labels, help_text = metric.value
+            counters = CounterMetricFamily(name, help_text, labels=labels)
+            histograms = HistogramMetricFamily(name, help_text, labels=labels)
+            for key, value in series.items():
+                values = key if isinstance(key, tuple) else (key,)
+                if kind == "counter":
+                    counters.add_metric(values, value)
+                else:
+                    buckets = list(zip(bounds, accumulate(value.counts), strict=True))
+                    histograms.add_metric(values, buckets, value.sum)
+            yield counters if kind == "counter" else histograms
+
+
 class Metrics:
     def __init__(self, runtime: Runtime) -> None:
-        prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
+        counted = _Counted(runtime.settings)
+        self._series = series = counted.series
         self._registry = prometheus.CollectorRegistry()
         self._registry.register(_Gauges(runtime))
         prometheus.ProcessCollector(registry=self._registry)
-        self._families: dict[Metric, Any] = {}
-        self._series: dict[tuple[Metric, tuple[str, ...]], Any] = {}
-        inlets = [inlet.name for inlet in runtime.settings.inlets]
-        # Each series is there from the start, or `increase()` would miss its first event.
-        known: dict[tuple[str, ...], list[tuple[str, ...]]] = {
-            (): [()],
-            ("inlet",): [(inlet,) for inlet in inlets],
-            ("outlet",): [(outlet.name,) for outlet in runtime.settings.outlets],
-            ("inlet", "outcome"): [(i, outcome) for i in inlets for outcome in delivery.Outcome],
-        }
-        for metric in Metric:
-            name, kind, labels, help_text = metric.value
-            if kind == "gauge" or metric in (Metric.THROTTLED, Metric.LOG_DROPPED):
-                continue
-            self._families[metric] = (
-                prometheus.Counter(name, help_text, labels, registry=self._registry)
-                if kind == "counter"
-                else prometheus.Histogram(
-                    name, help_text, labels, registry=self._registry, buckets=_BUCKETS
-                )
-            )
-            for values in known[labels]:
-                self._of(metric, *values)
+        self._registry.register(counted)
+        # Every batch counts in these.
+        self._records_in, self._bytes_in = series[Metric.RECORDS_IN], series[Metric.BYTES_IN]
+        self._records_out, self._bytes_out = series[Metric.RECORDS_OUT], series[Metric.BYTES_OUT]
+        self._batches, self._streamlet_time = series[Metric.BATCHES], series[Metric.STREAMLET_TIME]
+        self._produce_time = series[Metric.PRODUCE_TIME]
 
     def render(self) -> bytes:
         return prometheus.generate_latest(self._registry)
 
     def observe(self, event: events.Event) -> None:
-        of = self._of
+        of = self._series
         match event:
-            case Send(partition=partition, records=records):
-                of(Metric.RECORDS_IN, partition.inlet).inc(len(records))
-                of(Metric.BYTES_IN, partition.inlet).inc(records.payload_bytes)
+            case Send():
+                inlet = event.partition.inlet
+                self._records_in[inlet] += event.records.count
+                self._bytes_in[inlet] += event.records.payload_bytes
                 if event.is_redelivery:
-                    of(Metric.REDELIVERIES, partition.inlet).inc()
-            case delivery.BatchEnded(_, partition, outcome, seconds):
-                of(Metric.BATCHES, partition.inlet, outcome).inc()
-                if outcome is not delivery.Outcome.INTERRUPTED:
-                    of(Metric.STREAMLET_TIME, partition.inlet).observe(seconds)
-            case events.Written(inlet, emits, seconds):
-                of(Metric.PRODUCE_TIME, inlet).observe(seconds)
-                for outlet, records in emits.items():
-                    of(Metric.RECORDS_OUT, outlet).inc(len(records))
-                    of(Metric.BYTES_OUT, outlet).inc(records.payload_bytes)
+                    of[Metric.REDELIVERIES][inlet] += 1
+            case delivery.BatchEnded():
+                inlet = event.partition.inlet
+                self._batches[inlet, event.outcome] += 1
+                if event.outcome is not delivery.Outcome.INTERRUPTED:
+                    self._streamlet_time[inlet].observe(event.seconds)
+            case events.Written():
+                self._produce_time[event.inlet].observe(event.seconds)
+                for outlet, records in event.emits.items():
+                    self._records_out[outlet] += records.count
+                    self._bytes_out[outlet] += records.payload_bytes
             case events.Committed(inlet, seconds, None):
-                of(Metric.COMMIT_TIME, inlet).observe(seconds)
+                of[Metric.COMMIT_TIME][inlet].observe(seconds)
             case events.Committed(inlet):
-                of(Metric.COMMIT_FAILURES, inlet).inc()
+                of[Metric.COMMIT_FAILURES][inlet] += 1
             case events.WriteFailed(inlet, reason) if reason is not Reason.QUOTA:
-                of(Metric.WRITE_FAILURES, inlet).inc()
+                of[Metric.WRITE_FAILURES][inlet] += 1
             case delivery.Discarded(outlet, count):
-                of(Metric.DISCARDED, outlet).inc(count)
+                of[Metric.DISCARDED][outlet] += count
             case events.EmitsNearExpiry(outlet, _, count):
-                of(Metric.NEAR_EXPIRY, outlet).inc(count)
+                of[Metric.NEAR_EXPIRY][outlet] += count
             case events.NullsFlattened(inlet, count):
-                of(Metric.NULLS, inlet).inc(count)
+                of[Metric.NULLS][inlet] += count
             case delivery.HeaderKeysRepaired(inlet, count):
-                of(Metric.HEADER_KEYS, inlet).inc(count)
+                of[Metric.HEADER_KEYS][inlet] += count
             case delivery.LossPassed(partition, offset, resumed_at) if resumed_at > offset:
-                of(Metric.LOST, partition.inlet).inc(resumed_at - offset)
+                of[Metric.LOST][partition.inlet] += resumed_at - offset
             case delivery.LossPassed(partition):
-                of(Metric.OFFSET_RESETS, partition.inlet).inc()
+                of[Metric.OFFSET_RESETS][partition.inlet] += 1
             case delivery.RecordSkipped(partition):
-                of(Metric.SKIPPED, partition.inlet).inc()
+                of[Metric.SKIPPED][partition.inlet] += 1
             case events.OffsetsVanished(inlet):
-                of(Metric.OFFSET_RESETS, inlet).inc()
+                of[Metric.OFFSET_RESETS][inlet] += 1
             case events.Rebalanced(inlet):
-                of(Metric.REBALANCES, inlet).inc()
+                of[Metric.REBALANCES][inlet] += 1
             case events.Connected(is_reconnect=True):
-                of(Metric.RECONNECTS).inc()
-
-    def _of(self, metric: Metric, *labels: str) -> Any:
-        series = self._series.get((metric, labels))
-        if series is None:
-            family = self._families[metric]
-            series = self._series[metric, labels] = family.labels(*labels) if labels else family
-        return series
+                of[Metric.RECONNECTS][()] += 1
 
 
 class _Gauges(Collector):

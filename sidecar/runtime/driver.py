@@ -1,7 +1,6 @@
 """Passes events from the log and the streamlet to the machine, and carries out its commands."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable, Mapping, Sequence
 
 from sidecar.delivery.commands import CancelWrite, Commit, DropAnswer, Fetch, ReadSkips, Send, Write
@@ -28,23 +27,24 @@ class Driver:
         self._observe = observe
         self._now = clock
         self._tasks = tasks
-        self._writes: dict[Partition, asyncio.Task[None]] = {}
+        # What cancels each write.
+        self._writes: dict[Partition, Callable[[], None]] = {}
         self._stepped = asyncio.Event()
+        self._step_is_due = asyncio.Event()
+        self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at = 0.0
-        self._alarm_moved = asyncio.Event()
         self._is_closed = False
         self.conversation: Conversation | None = None
         self.has_conversed = asyncio.Event()
 
-    async def keep_time(self) -> None:
+    async def run(self) -> None:
+        """Steps when the machine asks, and once after each burst of records, answers or writes.
+
+        Those come for many partitions at once, and what follows from them then also goes together.
+        """
         while True:
             self._step()
-            self._alarm_at = self._machine.wake_at
-            self._alarm_moved.clear()
-            with contextlib.suppress(TimeoutError):
-                # Timers are only good to a millisecond, and waking early would spin.
-                async with asyncio.timeout(self._alarm_at - self._now() + 0.001):
-                    await self._alarm_moved.wait()
+            await self._step_is_due.wait()
 
     def close(self) -> None:
         """Start nothing more. The adapters may still report an event while they are cancelled."""
@@ -96,7 +96,7 @@ class Driver:
         self, partition: Partition, offset: int, data: bytes, aborted: Sequence[tuple[int, int]]
     ) -> None:
         self._machine.fetched(partition, offset, data, aborted)
-        self._step()
+        self._step_is_due.set()
 
     def fetch_too_small(self, partition: Partition, offset: int, batch_bytes: int) -> None:
         self._machine.fetch_too_small(partition, offset, batch_bytes)
@@ -146,7 +146,7 @@ class Driver:
 
     def acknowledged(self, batch_id: int, emits: Emits) -> None:
         self._machine.acknowledged(batch_id, emits, self._log.check(emits), self._now())
-        self._step()
+        self._step_is_due.set()
 
     def failed(self, batch_id: int, failure: Failure) -> None:
         self._machine.failed(batch_id, failure, self._now())
@@ -162,6 +162,7 @@ class Driver:
     # Commands.
 
     def _step(self) -> None:
+        self._step_is_due.clear()
         if self._is_closed:
             return
         for item in self._machine.step(self._now()):
@@ -176,9 +177,9 @@ class Driver:
                     assert self.conversation is not None
                     self.conversation.drop_answer(item.batch_id)
                 case Write():
-                    self._writes[item.partition] = self._tasks.create_task(self._write(item))
+                    self._writes[item.partition] = self._write(item)
                 case CancelWrite():
-                    self._writes.pop(item.partition).cancel()
+                    self._writes.pop(item.partition)()
                 case Commit():
                     self._tasks.create_task(self._commit(item))
                 case ReadSkips():
@@ -186,31 +187,40 @@ class Driver:
                 case _:
                     self._observe(item)
         self._stepped.set()
-        if self._machine.wake_at < self._alarm_at:
-            self._alarm_moved.set()
+        if self._alarm is None or self._machine.wake_at < self._alarm_at:
+            self._set_alarm()
 
-    async def _write(self, write: Write) -> None:
-        # By id: a cancelled task keeps this frame, and a cycle would keep the emits with it.
-        partition, started, task_id = write.partition, self._now(), id(asyncio.current_task())
+    def _set_alarm(self) -> None:
+        def ring() -> None:
+            self._alarm = None
+            self._step_is_due.set()
+
+        if self._alarm is not None:
+            self._alarm.cancel()
+        self._alarm_at = self._machine.wake_at
+        # Timers are only good to a millisecond, and waking early would spin.
+        delay = self._alarm_at - self._now() + 0.001
+        self._alarm = asyncio.get_running_loop().call_later(delay, ring)
+
+    def _write(self, write: Write) -> Callable[[], None]:
+        partition, started = write.partition, self._now()
 
         def delayed(failure: Failure) -> None:
-            # A cancelled write can still be told of a failure before its task next runs.
-            if id(self._writes.get(partition)) == task_id:
-                self._observe(events.WriteFailed(partition.inlet, failure.reason))
-                self._machine.write_delayed(partition, failure)
+            self._observe(events.WriteFailed(partition.inlet, failure.reason))
+            self._machine.write_delayed(partition, failure)
 
-        try:
-            await self._log.write(write.emits, delayed)
-        except WriteRefused as refusal:
-            self._observe(events.WriteFailed(partition.inlet, refusal.failure.reason))
-            self._machine.write_refused(
-                partition, refusal.failure, refusal.unconfirmed, self._now()
-            )
-        else:
-            self._observe(events.Written(partition.inlet, write.emits, self._now() - started))
-            self._machine.written(partition)
-        del self._writes[partition]
-        self._step()
+        def ended(refused: WriteRefused | None) -> None:
+            now = self._now()
+            del self._writes[partition]
+            if refused is None:
+                self._observe(events.Written(partition.inlet, write.emits, now - started))
+                self._machine.written(partition, now)
+            else:
+                self._observe(events.WriteFailed(partition.inlet, refused.failure.reason))
+                self._machine.write_refused(partition, refused.failure, refused.unconfirmed, now)
+            self._step_is_due.set()
+
+        return self._log.write(write.emits, delayed, ended)
 
     async def _commit(self, commit: Commit) -> None:
         started, failure = self._now(), None

@@ -7,14 +7,12 @@ from sidecar.delivery.types import Emits, Failure, Partition, Skips
 from sidecar.runtime.events import EmitsNearExpiry
 
 
-class WriteRefused(Exception):
+class WriteRefused(NamedTuple):
     """The broker will not take some emits until somebody changes something."""
 
-    def __init__(self, failure: Failure, unconfirmed: Emits) -> None:
-        super().__init__(failure.message)
-        self.failure = failure
-        # In their original order for each key.
-        self.unconfirmed = unconfirmed
+    failure: Failure
+    # In their original order for each key.
+    unconfirmed: Emits
 
 
 class CommitFailed(Exception):
@@ -99,11 +97,16 @@ class Log(Protocol):
         An outlet without a topic is passed over.
         """
 
-    async def write(self, emits: Emits, delayed: Callable[[Failure], None]) -> None:
-        """Return once the broker has confirmed every emit, or raise `WriteRefused`.
+    def write(
+        self,
+        emits: Emits,
+        delayed: Callable[[Failure], None],
+        ended: Callable[[WriteRefused | None], None],
+    ) -> Callable[[], None]:
+        """`ended` is called later, with None once the broker has confirmed every emit.
 
-        Passing errors go to `delayed`, and are retried for ever without repeating a record.
-        Cancelling withdraws what has not been sent.
+        Passing errors go to `delayed`, and are retried for ever without repeating a record. Calling
+        the result withdraws what has not been sent, and neither is called after that.
         """
 
     async def commit(

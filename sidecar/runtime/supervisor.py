@@ -81,7 +81,7 @@ class Runtime:
             async with asyncio.TaskGroup() as tasks:
                 driver = Driver(self._machine, self._log, observe, self.clock, tasks)
                 self._driver = driver
-                tasks.create_task(driver.keep_time())
+                tasks.create_task(driver.run())
                 conversing = tasks.create_task(self._converse(driver))
                 tasks.create_task(self._consume(driver))
                 try:

@@ -10,12 +10,11 @@ from sidecar.kafka.log import KafkaLog
 
 
 def commit_before_write():
-    write, under_way = KafkaLog.write, set()
+    write = KafkaLog.write
 
-    async def write_without_waiting(self, emits, delayed):
-        task = asyncio.create_task(write(self, emits, delayed))
-        under_way.add(task)
-        task.add_done_callback(under_way.discard)
+    def write_without_waiting(self, emits, delayed, ended):
+        write(self, emits, lambda failure: None, lambda refused: None)
+        return asyncio.get_running_loop().call_soon(ended, None).cancel
 
     KafkaLog.write = write_without_waiting
 
@@ -24,16 +23,16 @@ def leak():
     """Keeps all emits, and a task, a thread and a socket for each assignment."""
     write, commit, kept, seen = KafkaLog.write, KafkaLog.commit, [], set()
 
-    async def write_and_keep(self, emits, delayed):
+    def write_and_keep(self, emits, *callbacks):
         kept.append(emits)
-        await write(self, emits, delayed)
+        return write(self, emits, *callbacks)
 
-    async def commit_and_keep(self, inlet, offsets, epochs):
+    async def commit_and_keep(self, inlet, offsets, epochs, skips):
         if max(epochs.values()) not in seen:
             seen.add(max(epochs.values()))
             kept.extend([socket.socket(), asyncio.create_task(asyncio.Event().wait())])
             threading.Thread(target=threading.Event().wait, daemon=True).start()
-        await commit(self, inlet, offsets, epochs)
+        await commit(self, inlet, offsets, epochs, skips)
 
     KafkaLog.write, KafkaLog.commit = write_and_keep, commit_and_keep
 

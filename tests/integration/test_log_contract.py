@@ -3,13 +3,10 @@
 import asyncio
 import contextlib
 
-import pytest
-
 from sidecar.config.settings import MIB, Inlet, Outlet, Settings
 from sidecar.delivery.types import Fault, Partition
 from sidecar.kafka.log import KafkaLog
 from sidecar.records import Columns, Row
-from sidecar.runtime.log import WriteRefused
 from tests.fake_kafka.either import TOPIC_MAX_BYTES, on_either_cluster
 from tests.support.batches import queue_of, take_all
 
@@ -24,6 +21,11 @@ class Member:
         self.ends = {}
         self.may_let_go = asyncio.Event()
         self._heard = asyncio.Queue()
+
+    async def write(self, *pairs):
+        ended = asyncio.get_running_loop().create_future()
+        self.log.write(emits(*pairs), print, ended.set_result)
+        return await ended
 
     async def hears(self, what):
         name, *details = await self._heard.get()
@@ -141,15 +143,14 @@ async def test_writing(cluster):
         assert log.check(emits(*keyed)) is None
         assert log.check(emits(*mixed)).fault is Fault.STREAMLET
         assert log.check(emits((b"a", b"v" * TOPIC_MAX_BYTES))).fault is Fault.LIMIT
-        await log.write(emits(*keyed), print)
+        assert await member.write(*keyed) is None
         assert cluster.written() == {0: [keyed[0], keyed[2]], 1: [keyed[1]]}
 
         # A refusal hands back exactly what was not written.
-        with pytest.raises(WriteRefused) as refusal:
-            await log.write(emits(*mixed), print)
-        handed_back = [row.value for row in refusal.value.unconfirmed["out"].rows()]
+        refusal = await member.write(*mixed)
+        handed_back = [row.value for row in refusal.unconfirmed["out"].rows()]
         assert (len(handed_back), b"5" in handed_back) == (2, True)
         # And the partition that refused takes the next write.
-        await log.write(emits((b"a", b"7"), (b"d", b"8")), print)
+        assert await member.write((b"a", b"7"), (b"d", b"8")) is None
         written = [value for pairs in cluster.written().values() for _, value in pairs]
         assert sorted(handed_back + written) == [b"%d" % n for n in range(1, 9)]

@@ -5,6 +5,7 @@ import heapq
 import itertools
 
 _MAX_TURNS_AT_ONE_INSTANT = 20_000
+_THREAD_TIME = 0.02
 
 
 class Stuck(Exception):
@@ -52,6 +53,12 @@ class VirtualLoop(asyncio.BaseEventLoop):
         handle = asyncio.Handle(callback, arguments, self, context)
         heapq.heappush(self._timers, (when, next(self._numbers), handle))
         return handle
+
+    def run_in_executor(self, executor, function, *arguments):
+        """No thread, but other things still happen meanwhile."""
+        done = self.create_future()
+        self.call_later(_THREAD_TIME, lambda: done.done() or done.set_result(function(*arguments)))
+        return done
 
     def _write_to_self(self):
         pass

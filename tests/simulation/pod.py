@@ -26,10 +26,10 @@ class Pod:
         while self.is_wanted:
             self._network = Network(world.cluster, self.name)
             random = Random(world.random.random())
-            log = KafkaLog(
-                self._settings(), Environment(self._network.connector, world.now, random)
+            environment = Environment(
+                self._network.connector, world.now, random, off_loop_bytes=200
             )
-            self.process.log = log
+            log = self.process.log = KafkaLog(self._settings(), environment)
             self.runtime = Runtime(world.settings, log, self.process, world.now)
             self.watch = watch.Watch(world, self.name, self.runtime)
             self._stopped_at = None

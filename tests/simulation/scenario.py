@@ -184,6 +184,7 @@ class Scenario:
             request_timeout=pick((5, 30)),
         )
         buffer = pick((4096, 4096, 16_384, 64 * MIB))
+        compression = pick(("none", "none", "none", "lz4"))
         inlets = tuple(
             Inlet(
                 name=name,
@@ -196,6 +197,7 @@ class Scenario:
                 session_timeout=SESSION_TIMEOUT,
                 heartbeat_interval=pick((1, 2, 2)),
                 fetch_max_wait=pick((0.5, 5, 5, 5, 5, 5, 5, 5)),
+                linger=pick((0, 0.01, 0.01, 0.2)),
             )
             for name in self.partitions
         )
@@ -203,7 +205,10 @@ class Scenario:
             pipeline="simulated",
             streamlet="stage",
             inlets=inlets,
-            outlets=tuple(Outlet(name=x, topic=x, connection=connection) for x in OUTLETS),
+            outlets=tuple(
+                Outlet(name=x, topic=x, connection=connection, compression=compression)
+                for x in OUTLETS
+            ),
             protocol=pick(("ankka", "packed")),
             reconnect_max_backoff=pick((1, 2, 4, 30)),
             stall_warning_after=pick((3, 300)),

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sidecar.delivery import batching, machine, stalls
+from sidecar.delivery import batching, dispatch, machine, stalls
 from sidecar.delivery.batch import Blame
 from sidecar.delivery.budget import Budget
 from sidecar.delivery.commits import Commits
@@ -156,7 +156,7 @@ def commit_a_batch_whose_emits_were_dropped(real, self, flight, now):
     self.acknowledge(flight, {}, now)
 
 
-@plant(Rule.LOST, machine, "cut_batch", first_seed=30)
+@plant(Rule.LOST, dispatch, "cut_batch", first_seed=30)
 def skip_the_records_before_the_named_one_too(real, lane, max_bytes, may_open):
     span, cut = real(lane, max_bytes, may_open=may_open)
     if span.count and lane.skips.next_from(span.start) == span.end:

@@ -58,6 +58,8 @@ class Environment:
     connector: Callable[[Security], Connect] = Connector
     wall_clock: Callable[[], float] = time.time
     random: Random = field(default_factory=Random)
+    # Compressing less than this takes no longer than handing it to a thread.
+    off_loop_bytes: int = 128 * 1024
 
 
 class KafkaClient:

@@ -19,3 +19,5 @@ class ConsumerConfig:
     rebalance_timeout: float
     fetch_max_wait: float
     fetch_max_bytes: int
+    # Partitions that are at their end are fetched at most this often.
+    linger: float

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import timedelta
+from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
 from sidecar.kafka.client.connection import Broker
@@ -55,20 +56,26 @@ class FetchSession:
         self._cached: Mapping[int, PartitionFetch] = {}
 
     async def fetch(
-        self, broker: Broker, wanted: Mapping[int, PartitionFetch], wait: float
+        self,
+        broker: Broker,
+        wanted: Mapping[int, PartitionFetch],
+        wait: float,
+        unchanged: Mapping[int, PartitionFetch] = MappingProxyType({}),
     ) -> Fetched:
-        request, epoch = self._request(wanted, wait), self._epoch
+        """`unchanged` are wanted too, just as they were in the last request."""
+        every = {**unchanged, **wanted}
+        request, epoch = self._request(every, wanted, wait), self._epoch
         # Unless an answer comes, there is no knowing what the broker remembers.
         self._epoch, self._cached = _FULL, {}
         response = await broker.request(apis.FETCH, request, wait=wait)
         code = getattr(response, "error_code", ErrorCode.none)
         if code in errors.FETCH_SESSION_LOST and epoch != _FULL:
-            return await self.fetch(broker, wanted, wait)
+            return await self.fetch(broker, every, wait)
         errors.raise_for(code, f"cannot fetch from {self._topic}")
         self._id = getattr(response, "session_id", _NO_SESSION)
         # A throttled answer is emptied, so what it would have said of each partition is lost.
         if self._id != _NO_SESSION and not response.throttle_time:
-            self._epoch, self._cached = epoch % (2**31 - 1) + 1, wanted
+            self._epoch, self._cached = epoch % (2**31 - 1) + 1, every
         answers = {
             int(each.partition_index): each
             for topic in response.responses
@@ -77,8 +84,11 @@ class FetchSession:
         is_fenced = broker.connection.versions.get(apis.FETCH.key, (0, 0))[1] >= _HAS_LEADER_EPOCHS
         return Fetched(answers, bool(response.throttle_time), is_fenced)
 
-    def _request(self, wanted: Mapping[int, PartitionFetch], wait: float) -> Fields:
+    def _request(
+        self, every: Mapping[int, PartitionFetch], new: Mapping[int, PartitionFetch], wait: float
+    ) -> Fields:
         cached = self._cached
+        wanted = new if cached else every
         changed = [
             Fields(
                 partition=number,
@@ -90,7 +100,7 @@ class FetchSession:
             for number, (offset, max_bytes, leader_epoch) in wanted.items()
             if cached.get(number) != wanted[number]
         ]
-        forgotten = [number for number in cached if number not in wanted]
+        forgotten = sorted(cached.keys() - every.keys())
         return Fields(
             replica_id=CONSUMER_REPLICA_ID,
             max_wait=timedelta(seconds=wait),

@@ -1,7 +1,7 @@
 """Serves the standing requests for records, and keeps each partition's end offset fresh."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -11,11 +11,11 @@ from sidecar.kafka.client.quotas import ClientId
 from sidecar.kafka.consumer import offsets
 from sidecar.kafka.consumer.answers import Answers
 from sidecar.kafka.consumer.config import ConsumerConfig
-from sidecar.kafka.consumer.fetch_session import FetchSession
+from sidecar.kafka.consumer.fetch_session import FetchSession, PartitionFetch
 from sidecar.kafka.consumer.listener import FetchListener
 from sidecar.kafka.consumer.offsets import Position
 from sidecar.kafka.consumer.partition import PartitionState, PendingFetch
-from sidecar.kafka.consumer.validation import Fetches, Validator
+from sidecar.kafka.consumer.validation import Validator
 from sidecar.kafka.protocol.errors import KafkaError, SlowBroker
 
 # The quick poll's first and longest wait for partitions that are at their end.
@@ -23,6 +23,8 @@ _QUICK_WAIT, _MAX_QUICK_WAIT = 0.02, 1.0
 _MAX_WAIT_WHEN_BEHIND = 30.0
 # An end offset is asked for when no fetch has brought it for this long.
 _END_OFFSET_AGE = 1.0
+# How early a timer may ring.
+_TIMER_ERROR = 0.0009
 
 
 class _Kind(Enum):
@@ -44,9 +46,25 @@ class _Poller:
     session: FetchSession
     wake: asyncio.Event = field(default_factory=asyncio.Event)
     # What is under way, and with whom.
-    fetches: Fetches = field(default_factory=dict)
+    fetches: dict[PartitionState, PendingFetch] = field(default_factory=dict)
     broker: Broker | None = None
     empty_answers: int = 0
+    # Only a long poller has these: the partitions to consider for its next poll, and those that
+    # stay in every poll, with no work for each, until an answer names them.
+    candidates: dict[PartitionState, None] = field(default_factory=dict)
+    idle: dict[int, tuple[PartitionState, PendingFetch]] = field(default_factory=dict)
+    idle_fetches: dict[int, PartitionFetch] = field(default_factory=dict)
+    # The metadata was refreshed, so the idle ones must be looked at again.
+    is_stale: bool = False
+    not_before: float = 0.0
+
+    def wake_idle(self, numbers: Iterable[int]) -> dict[PartitionState, PendingFetch]:
+        woken = {}
+        for number in self.idle.keys() & numbers:
+            state, pending = self.idle.pop(number)
+            del self.idle_fetches[number]
+            woken[state], pending.in_long_poll = pending, False
+        return woken
 
 
 class Fetcher:
@@ -94,7 +112,9 @@ class Fetcher:
             leader, refresh = self._topic.leader(number), self._client.request_refresh
             self._states[number] = PartitionState(number, start, leader, self._listener, refresh)
 
-    def remove(self, partitions: Iterable[int]) -> None:
+    def remove(self, partitions: Collection[int]) -> None:
+        for poller in self._pollers.values():
+            poller.wake_idle(partitions)
         for number in partitions:
             self._states.pop(number).close()
 
@@ -118,25 +138,33 @@ class Fetcher:
     def _route(self, state: PartitionState) -> None:
         if state.pending is None or not state.pending.is_free:
             return
-        config, key = self._config, (state.node, self._kind_for(state))
-        if (poller := self._pollers.get(key)) is None:
+        kind = self._kind_for(state)
+        self._poller(state.node, kind).wake.set()
+        if kind is _Kind.LONG or state.node in self._in_long_poll:
+            self._pollers[state.node, _Kind.LONG].candidates[state] = None
+
+    def _poller(self, node: int, kind: _Kind) -> _Poller:
+        if (poller := self._pollers.get((node, kind))) is None:
+            config = self._config
             session = FetchSession(
                 config.topic,
                 max_bytes=config.fetch_max_bytes,
                 read_committed=config.read_committed,
-                is_incremental=key[1] is _Kind.LONG,
+                is_incremental=kind is _Kind.LONG,
             )
             connections = Connections(self._client, self._client_id, config.request_timeout)
-            poller = self._pollers[key] = _Poller(*key, connections, session)
+            poller = self._pollers[node, kind] = _Poller(node, kind, connections, session)
             self._tasks.create_task(self._poll(poller))
-        poller.wake.set()
+        return poller
 
-    def _choose(self, poller: _Poller) -> Fetches:
+    def _choose(self, poller: _Poller) -> dict[PartitionState, PendingFetch]:
+        states: Iterable[PartitionState] = self._states.values()
+        if poller.kind is _Kind.LONG:
+            states, poller.candidates = poller.candidates, {}
         return {
             state: pending
-            for state in self._states.values()
+            for state in states
             if (pending := state.pending) is not None
-            and not pending.in_long_poll
             and state.node == poller.node
             and pending.is_free
             and self._kind_for(state) is poller.kind
@@ -144,6 +172,8 @@ class Fetcher:
 
     def _on_refresh(self) -> None:
         topic, now = self._topic, self._now()
+        for poller in self._pollers.values():
+            poller.is_stale = True
         for state in self._states.values():
             if (leader := topic.leader(state.number)) != state.leader:
                 state.follow(leader)
@@ -161,7 +191,7 @@ class Fetcher:
     async def _poll(self, poller: _Poller) -> None:
         while True:
             poller.wake.clear()
-            if not (fetches := self._choose(poller)):
+            if not (fetches := self._choose(poller)) and not poller.idle:
                 poller.empty_answers = 0
                 await poller.wake.wait()
                 continue
@@ -178,39 +208,56 @@ class Fetcher:
                 else:
                     await self._fetch(poller, poller.broker)
             except KafkaError as error:
+                poller.fetches |= poller.wake_idle(poller.idle)
                 for state, pending in poller.fetches.items():
                     state.back_off(pending, error)
             poller.fetches = {}
             for state, pending in fetches.items():
-                # The long poller takes its idle ones again by itself.
-                if not (pending.is_idle and state.pending is pending and poller.kind is _Kind.LONG):
+                if poller.kind is _Kind.LONG and pending.is_idle and state.pending is pending:
+                    self._keep_idle(poller, state, pending)
+                else:
                     self._route(state)
-            # What just came goes to the user before we ask again.
-            await asyncio.sleep(0)
+            # Even with no linger, what just came goes to the user before we ask again.
+            await asyncio.sleep(max(0.0, poller.not_before - self._now()))
+
+    def _keep_idle(self, poller: _Poller, state: PartitionState, pending: PendingFetch) -> None:
+        if pending.is_free and state.node == poller.node and self._kind_for(state) is _Kind.LONG:
+            pending.in_long_poll = True
+            poller.idle[state.number] = state, pending
+            poller.idle_fetches[state.number] = _wanted(state, pending)
+        else:
+            self._route(state)
 
     async def _fetch(self, poller: _Poller, broker: Broker) -> None:
         fetches, is_long, sent_at = poller.fetches, poller.kind is _Kind.LONG, self._now()
-        wanted = {
-            state.number: (pending.offset, pending.max_bytes, state.leader.epoch)
-            for state, pending in fetches.items()
-        }
+        wanted = {state.number: _wanted(state, pending) for state, pending in fetches.items()}
         if is_long:
+            # These have been replaced.
+            poller.wake_idle(wanted)
             self._in_long_poll.add(poller.node)
             for pending in fetches.values():
                 pending.in_long_poll = True
         poller.session.rack = self._answers.rack
         try:
-            fetched = await poller.session.fetch(broker, wanted, self._wait(poller))
+            fetched = await poller.session.fetch(
+                broker, wanted, self._wait(poller), poller.idle_fetches
+            )
         finally:
             if is_long:
                 self._in_long_poll.remove(poller.node)
                 for pending in fetches.values():
                     pending.in_long_poll = False
+        if is_long:
+            wakes_all, poller.is_stale = poller.is_stale or fetched.is_throttled, False
+            fetches |= poller.wake_idle(poller.idle if wakes_all else fetched.partitions)
         doubted = self._answers.handle(poller.node, broker, fetches, fetched, sent_at)
         if doubted:
             self._tasks.create_task(self._validator.check_out_of_range(poller.node, doubted))
         has_records = any(answer.records for answer in fetched.partitions.values())
         poller.empty_answers = 0 if has_records else min(poller.empty_answers + 1, 16)
+        if is_long and has_records and (linger := self._config.linger):
+            # On a common beat, so that the answers of several brokers come together.
+            poller.not_before = ((sent_at + _TIMER_ERROR) // linger + 1) * linger
         if poller.kind is _Kind.SLOW and not has_records:
             if (first := next(iter(fetches)).number) in self._states:
                 self._states[first] = self._states.pop(first)
@@ -234,7 +281,7 @@ class Fetcher:
         for poller in list(self._pollers.values()):
             if poller.broker is not None and poller.broker.connection.is_slow:
                 error = SlowBroker(f"{poller.broker.name} has not answered a fetch")
-                for state, pending in poller.fetches.items():
+                for state, pending in [*poller.fetches.items(), *poller.idle.values()]:
                     if state.pending is pending:
                         state.report(error)
 
@@ -271,3 +318,7 @@ class Fetcher:
                     state.see_end(end.offset, asked_at, asked_at)
                     self._route(state)
         self._asking_for_ends.discard(node)
+
+
+def _wanted(state: PartitionState, pending: PendingFetch) -> PartitionFetch:
+    return pending.offset, pending.max_bytes, state.leader.epoch

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -44,8 +45,11 @@ def earliest(refusals: Iterable[Refusal]) -> Refusal:
 class Send:
     """Some records, on their way as parts to any number of partitions."""
 
-    def __init__(self, on_delay: Callable[[KafkaError], None]) -> None:
+    def __init__(
+        self, on_delay: Callable[[KafkaError], None], on_done: Callable[[], None] | None = None
+    ) -> None:
         self.on_delay = on_delay
+        self._on_done = on_done
         self.done: asyncio.Future[Refusal | None] = asyncio.get_running_loop().create_future()
         self.parts_left = 0
         self._refusals: list[Refusal] = []
@@ -60,6 +64,8 @@ class Send:
             unconfirmed = Columns.concat([each.unconfirmed for each in self._refusals])
             refusal = earliest(self._refusals)._replace(unconfirmed=unconfirmed)
         self.done.set_result(refusal)
+        if self._on_done is not None:
+            self._on_done()
 
 
 @dataclass(slots=True, eq=False)
@@ -73,14 +79,16 @@ class Part:
 @dataclass(slots=True, eq=False)
 class Batch:
     parts: list[Part]
-    data: bytes
     sequence: int
+    # Of its records, by `Columns.nbytes`.
+    nbytes: int
+    # Any thread may call it.
+    encode: Callable[[], bytes]
+    # Empty until it is encoded.
+    data: bytes = b""
+    is_being_encoded: bool = False
     # An earlier attempt ended without a verdict.
     may_be_written: bool = False
-
-    @property
-    def nbytes(self) -> int:
-        return sum(part.records.nbytes for part in self.parts)
 
 
 class Accumulator:
@@ -122,7 +130,11 @@ class Accumulator:
         self._waiting.append(part)
 
     def can_send(self, now: float) -> bool:
-        if self.is_backing_off or not (self._waiting or self.in_flight < len(self.sealed)):
+        if self.in_flight < len(self.sealed):
+            has_a_batch = not self.sealed[self.in_flight].is_being_encoded
+        else:
+            has_a_batch = bool(self._waiting)
+        if self.is_backing_off or not has_a_batch:
             return False
         # A broker that does not know a producer takes any first sequence. If it refused one batch
         # and took the next, the first could never be written (KAFKA-15591).
@@ -162,7 +174,8 @@ class Accumulator:
         parts = (part for batch in self.sealed for part in batch.parts)
         if self.sealed and not self.in_flight and all(part.send.done.done() for part in parts):
             self.start_new_epoch()
-        self._waiting = deque(part for part in self._waiting if not part.send.done.done())
+        if self._waiting:
+            self._waiting = deque(part for part in self._waiting if not part.send.done.done())
 
     def start_new_epoch(self, *, new_id: bool = False) -> None:
         """Put the sealed parts back, to be numbered from 0 again."""
@@ -209,11 +222,12 @@ class Accumulator:
         parts = [first := self._waiting.popleft()]
         size = first.records.nbytes
         while self._waiting and not (first.goes_alone or self._waiting[0].goes_alone):
-            size += self._waiting[0].records.nbytes
-            if size > max_bytes:
+            if size + self._waiting[0].records.nbytes > max_bytes:
                 break
             parts.append(self._waiting.popleft())
-        data = encode_batch(
+            size += parts[-1].records.nbytes
+        encode = partial(
+            encode_batch,
             [part.records for part in parts],
             compression=self._compression,
             producer_id=self.producer.id,
@@ -221,7 +235,7 @@ class Accumulator:
             base_sequence=self._sequence,
             now_ms=now_ms,
         )
-        self.sealed.append(Batch(parts, data, self._sequence))
+        self.sealed.append(Batch(parts, self._sequence, size, encode))
         self._sequence += sum([len(part.records) for part in parts])
 
     def _split_waiting(self, max_bytes: int) -> None:

@@ -75,6 +75,8 @@ class Limits:
 
     def find_oversized(self, records: Columns) -> Oversized | None:
         limit, config = self._max_bytes, self._config
+        if records.nbytes <= limit:
+            return None
         for part in split_by_size(records, limit):
             if part.nbytes > limit and (size := self._encoded_size(part)) > limit:
                 offset = part.source_at(0)

@@ -10,10 +10,11 @@ from sidecar.kafka.client.client import Connections, KafkaClient
 from sidecar.kafka.client.connection import Broker
 from sidecar.kafka.client.metadata import NO_NODE
 from sidecar.kafka.client.quotas import ClientId
-from sidecar.kafka.producer import requests
+from sidecar.kafka.producer import encoding, requests
 from sidecar.kafka.producer.accumulator import (
     MAX_IN_FLIGHT,
     Accumulator,
+    Batch,
     Part,
     ProducerId,
     Refusal,
@@ -29,8 +30,9 @@ from sidecar.records.layout import BatchHeader
 if TYPE_CHECKING:
     from kio.schema.produce.v8 import ProduceResponse
 
-# While a request is out, less than a full batch waits so long for company.
+# While a request is out, less than half a full batch waits so long for company.
 _LINGER_WHILE_BUSY = 0.05
+_WORTH_A_REQUEST_BYTES = 1024 * 1024
 # Some services hang up on a request of about this size.
 _LARGE_REQUEST_BYTES = 1_000_000
 # Records are near expiry once they have used this much of the topic's retention.
@@ -79,23 +81,29 @@ class Producer:
                 self._client.on_refresh.remove(self._on_refresh)
 
     def send(
-        self, records: Columns, on_delay: Callable[[KafkaError], None], partition: int | None = None
+        self,
+        records: Columns,
+        on_delay: Callable[[KafkaError], None],
+        partition: int | None = None,
+        on_done: Callable[[], None] | None = None,
     ) -> asyncio.Future[Refusal | None]:
         """Done once every record is confirmed or refused. The topic must have been found.
 
         Passing errors go to `on_delay`, and are retried for ever without repeating a record. To
-        withdraw what has not been sent, cancel it and call `withdraw_cancelled`.
+        withdraw what has not been sent, cancel it and call `withdraw_cancelled`. `on_done` is
+        called at once, and unlike a callback on the future, an error in it ends the producer.
         """
-        send, count = Send(on_delay), len(self.topic.leaders)
+        send, count = Send(on_delay, on_done), len(self.topic.leaders)
         if partition is None:
             shares = split_by_partition(records, count, self._pick_unkeyed())
         else:
             shares = {partition: records}
+        max_bytes = self.limits.batch_bytes
         for number, share in shares.items():
             if number not in self._accumulators:
                 self._accumulators[number] = Accumulator(self._config.compression)
             accumulator = self._loaded[number] = self._accumulators[number]
-            for part in split_by_size(share, self.limits.batch_bytes):
+            for part in split_by_size(share, max_bytes):
                 accumulator.add(Part(send, part))
             self._wake(number)
         return send.done
@@ -213,28 +221,36 @@ class Producer:
         if not ready or len(in_flight) >= MAX_IN_FLIGHT:
             return None
         linger = in_flight[-1].sent_at + _LINGER_WHILE_BUSY - now if in_flight else 0.0
-        if (
-            linger > 0
-            and sum(each.unsent_bytes for each in ready.values()) < self.limits.batch_bytes
-        ):
+        max_bytes = self.limits.batch_bytes
+        if linger > 0 and sum(each.unsent_bytes for each in ready.values()) < max_bytes // 2:
             return linger + 0.001
-        in_flight.append(self._produce(broker, ready))
-        in_flight[-1].answer.add_done_callback(lambda _: wake.set())
+        now_ms = int(self._client.environment.wall_clock() * 1000)
+        sealed = {n: each.next_batch(max_bytes, now_ms) for n, each in ready.items()}
+        if self._config.compression != "none":
+            for group in encoding.large_groups(sealed, self._client.environment.off_loop_bytes):
+                self._tasks.create_task(self._encode_off_loop(group))
+            sealed = {n: batch for n, batch in sealed.items() if not batch.is_being_encoded}
+        if sealed:
+            in_flight.append(self._produce(broker, sealed, MAX_IN_FLIGHT - len(in_flight)))
+            in_flight[-1].answer.add_done_callback(lambda _: wake.set())
         return 0.0 if any(each.can_send(now) for each in ready.values()) else None
 
-    def _produce(self, broker: Broker, ready: dict[int, Accumulator]) -> _Request:
+    async def _encode_off_loop(self, batches: dict[int, Batch]) -> None:
+        await encoding.encode_off_loop(list(batches.values()))
+        for number in batches:
+            self._wake(number)
+
+    def _produce(self, broker: Broker, sealed: dict[int, Batch], requests_left: int) -> _Request:
+        # A broker answers a request only once it has read all of it. So megabytes are spread over
+        # the requests that may be sent, and the first partitions go on while the last are written.
+        even = sum([each.nbytes for each in sealed.values()]) // requests_left
+        room = min(max(even, _WORTH_A_REQUEST_BYTES), self.limits.request_bytes)
         batches: dict[int, bytes] = {}
         attempts, nbytes = {}, 0
-        max_bytes, now_ms = (
-            self.limits.batch_bytes,
-            int(self._client.environment.wall_clock() * 1000),
-        )
-        for number, accumulator in ready.items():
-            batch = accumulator.next_batch(max_bytes, now_ms).data
-            if (
-                batches
-                and nbytes + len(batch) + requests.BATCH_OVERHEAD > self.limits.request_bytes
-            ):
+        for number, each in sealed.items():
+            accumulator = self._accumulators[number]
+            batch = each.data = each.data or each.encode()
+            if batches and nbytes + len(batch) + requests.BATCH_OVERHEAD > room:
                 break
             nbytes += len(batch) + requests.BATCH_OVERHEAD
             accumulator.in_flight += 1
@@ -260,7 +276,7 @@ class Producer:
             else:
                 self._check_expiry(accumulator.sealed[0].data)
                 accumulator.confirm(now)
-            if not accumulator.in_flight:
+            if accumulator and not accumulator.in_flight:
                 accumulator.withdraw_cancelled()
             if not accumulator:
                 del self._loaded[number]

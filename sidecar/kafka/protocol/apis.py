@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from kio.serial import entity_reader, entity_writer
 
+from sidecar.kafka.protocol import writers
 from sidecar.kafka.protocol.errors import UnsupportedVersion
 
 if TYPE_CHECKING:
@@ -57,7 +58,8 @@ class Codec:
         self.version = version
         self._key = request.__api_key__
         self._no_tags = b"\0" if request.__flexible__ else b""
-        self._write: Any = entity_writer(request)
+        self._write_by_hand = writers.BY_NAME.get(name)
+        self._write: Any = None if self._write_by_hand else entity_writer(request)
         self._read_header: Any = entity_reader(response.__header_schema__)
         self._read: Any = entity_reader(response)
 
@@ -66,6 +68,8 @@ class Codec:
         name = client_id.encode()
         header = _HEADER.pack(self._key, self.version, correlation_id, len(name))
         pieces = [header + name + self._no_tags]
+        if self._write_by_hand is not None:
+            return pieces + self._write_by_hand(self.version, request)
         self._write(Fields(write=pieces.append), request)
         return pieces
 

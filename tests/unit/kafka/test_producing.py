@@ -18,10 +18,10 @@ def batches_written(stage):
 
 @simulated
 async def test_no_request_is_larger_than_max_request_size():
-    stage = Stage(4, 8)
+    stage = Stage(12, 30)
     stage.cluster.max_request_bytes = 1_000_000
-    for number in range(4):
-        stage.send(values(f"to {number}", 3000, size=1000), number, per_batch=500)
+    for number in range(12):
+        stage.send(values(f"to {number}", 1000, size=1000), number, per_batch=500)
     stage.start(outlet={"max_request_bytes": 1_000_000})
     await until(stage.is_caught_up)
     assert len(stage.written()) == 12_000
@@ -40,13 +40,13 @@ async def test_the_largest_record_that_passes_the_check_makes_a_request_of_exact
 
 @simulated
 async def test_a_broker_that_hangs_up_on_large_requests_is_named_with_the_remedy():
-    stage = Stage(4, 8)
+    stage = Stage(12, 200)
     stage.cluster.max_request_bytes = 1_046_528
-    for number in range(4):
+    for number in range(12):
         stage.send(values(f"to {number}", 100, size=10_000), number, per_batch=100)
     sidecar = stage.start()
-    await until(lambda: any(map(sidecar.stall, range(4))))
-    assert "lower max.request.size" in next(filter(None, map(sidecar.stall, range(4)))).message
+    await until(lambda: any(map(sidecar.stall, range(12))))
+    assert "lower max.request.size" in next(filter(None, map(sidecar.stall, range(12)))).message
 
 
 @simulated
@@ -112,7 +112,7 @@ async def test_a_sequence_and_an_epoch_are_each_used_up_before_they_can_wrap():
 
     def write():
         accumulator.add(Part(send, Columns.from_rows([Row(n, 0, None, b"") for n in range(10)])))
-        header = BatchHeader.read(accumulator.next_batch(1 << 20, 0).data)
+        header = BatchHeader.read(accumulator.next_batch(1 << 20, 0).encode())
         accumulator.in_flight += 1
         accumulator.confirm(0)
         return header.producer_epoch, header.base_sequence

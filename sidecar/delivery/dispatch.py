@@ -1,0 +1,48 @@
+"""Starts the batches that are ready, for as long as the budget has room for them."""
+
+from collections.abc import Iterator
+
+from sidecar.delivery import events
+from sidecar.delivery.assignment import Assignment
+from sidecar.delivery.batching import cut_batch
+from sidecar.delivery.budget import Budget
+from sidecar.delivery.commands import Send
+from sidecar.delivery.lane import Lane, State
+from sidecar.delivery.presence import Presence
+from sidecar.delivery.scheduler import Scheduler
+from sidecar.delivery.types import Failure
+
+
+def start_batches(
+    assignment: Assignment, budget: Budget, scheduler: Scheduler, streamlet: Presence, now: float
+) -> Iterator[Send | events.Event]:
+    while budget.may_send and (lane := scheduler.choose(budget, now)):
+        yield from _start_batch(lane, budget, scheduler, streamlet, now)
+        scheduler.withdraw(lane)
+        budget.recount(lane, now)
+        # With a batch and a fetch both under way, there is nothing more to decide.
+        if lane.stall or not (lane.flight and budget.has_asked(lane)):
+            assignment.touch(lane.partition)
+
+
+def _start_batch(
+    lane: Lane, budget: Budget, scheduler: Scheduler, streamlet: Presence, now: float
+) -> Iterator[Send | events.Event]:
+    repaired = lane.queue.repaired_header_keys
+    span, cut = cut_batch(lane, budget.batch_bytes(lane), may_open=budget.may_open)
+    if count := lane.queue.repaired_header_keys - repaired:
+        yield events.HeaderKeysRepaired(lane.partition.inlet, count)
+    if isinstance(cut, Failure):
+        lane.fail(span, cut, now)
+    elif isinstance(cut, events.RecordSkipped):
+        if lane.skips.note_skipped(cut.offset):
+            yield cut
+        lane.pass_span(span, {}, now)
+    elif span.count == 0:
+        lane.pass_span(span, {}, now)
+    else:
+        flight = scheduler.start(lane, span, cut.nbytes, now)
+        yield Send(flight.id, lane.partition, cut, lane.state is not State.READY)
+        lane.send(flight)
+        budget.batch_sent(lane, flight, now)
+        streamlet.batch_sent()
