@@ -14,16 +14,18 @@ from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 
-from sidecar.local.kafka import Cluster, java
+from sidecar.local.kafka import Cluster, Listener, java
 from sidecar.local.kafka.jars import KAFKA_VERSION
+from sidecar.local.ports import LOOPBACK, free_port
 from sidecar.local.tether import scratch_folder
 from sidecar.ops.errors import CommandError
 from sidecar.records import KERNEL
+from sidecar.records.allocator import reuse_large_buffers
 from tests.bench import report
 from tests.bench.contenders import CONTENDERS
+from tests.bench.distance import delaying_proxy
 from tests.bench.environments import pinned_version
 from tests.bench.plan import GB, SHORT, WORKLOADS, Plan, trials
-from tests.bench.targets import Figures
 from tests.support import go_streamlet, release, stock_sdk
 from tests.support.kafka import Kafka
 
@@ -56,8 +58,7 @@ def parse_plan():
         plan = replace(plan, contenders=tuple(arguments.contender))
     if arguments.rounds:
         rounds = (arguments.rounds, arguments.rounds)
-        plan = replace(plan, headline_rounds=rounds, variation_rounds=rounds, repeat_until=None)
-        plan = replace(plan, long_rounds=arguments.rounds)
+        plan = replace(plan, main_rounds=rounds, other_rounds=rounds, long_rounds=arguments.rounds)
     usual = report.RESULTS if plan == Plan() else report.RESULTS.with_stem("bench-partial")
     return plan, arguments.output or usual
 
@@ -84,11 +85,19 @@ def install(plan):
 
 @contextlib.contextmanager
 def broker(in_memory):
+    inner, outer = free_port(), free_port()
+    far = Listener("FAR", ports=[inner], advertised=[f"{LOOPBACK}:{outer}"])
+    settings = {"properties": _BROKER_PROPERTIES, "jvm_options": _BROKER_JVM, "listeners": [far]}
+    # For the proxy, which runs in this process.
+    reuse_large_buffers()
     with (
         scratch_folder("flow-bench-kafka-", _MEMORY_DISK if in_memory else None) as data,
-        Cluster(data=data, properties=_BROKER_PROPERTIES, jvm_options=_BROKER_JVM) as cluster,
+        Cluster(data=data, **settings) as cluster,
+        delaying_proxy(outer, inner) as far_servers,
     ):
-        yield Kafka(cluster.bootstrap_servers)
+        kafka = Kafka(cluster.bootstrap_servers)
+        kafka.far_servers = far_servers
+        yield kafka
         cluster.nodes[0].kill()
 
 
@@ -126,10 +135,6 @@ def run(plan, output):
     with broker(in_memory) as kafka:
         for workload, contender, measure in trials(plan, kafka):
             names = {"workload": workload, "contender": contender}
-            is_late = plan.repeat_until and time.monotonic() - began > plan.repeat_until
-            if is_late and Figures(results["trials"]).all(workload, contender, "rate"):
-                print(f"Short of time: skipping a round of {workload}", file=sys.stderr)
-                continue
             try:
                 figures = measure()
             except Exception as error:

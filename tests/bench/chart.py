@@ -1,9 +1,9 @@
-"""The headline workloads as an SVG bar chart."""
+"""Every contender's rate, as an SVG bar chart."""
 
 from html import escape
 
 from tests.bench.contenders import CONTENDERS
-from tests.bench.workloads import HEADLINE
+from tests.bench.workloads import COMPARED_WIDELY
 
 _WIDTH, _BARS_AT, _BARS_WIDTH, _ROW = 760, 200, 470, 20
 _OURS, _PEERS = "#1f6feb", "#9aa4b1"
@@ -11,7 +11,7 @@ _OURS, _PEERS = "#1f6feb", "#9aa4b1"
 
 def chart(figures):
     parts, y = [], 4
-    for workload in HEADLINE:
+    for workload in COMPARED_WIDELY:
         rates = {each: figures.all(workload.name, each.name, "rate") for each in CONTENDERS}
         medians = {c: figures.median(workload.name, c.name, "rate") for c in rates if rates[c]}
         if not medians:

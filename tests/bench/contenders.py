@@ -17,7 +17,7 @@ from tests.support.pipeline import Sidecar
 from tests.support.processes import SIDECAR as CHECKOUT
 from tests.support.processes import Processes, free_port
 
-# For the peers, when throughput is measured. The sidecar has no such setting.
+# For the peers on a backlog, where it makes them faster than their default does.
 LINGER_MS = 20
 # What the sidecar and the SDK ask of glibc. It helps librdkafka too, so the peers get it.
 _ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": 8 * 2**20, "MALLOC_TRIM_THRESHOLD_": 32 * 2**20}
@@ -47,7 +47,8 @@ class Contender:
     # None for a program that talks to Kafka itself.
     sidecar_env: dict[str, str] | None = None
     only_forwards: bool = False
-    warm_up: float = 0.4
+    # Seconds, for a trial that does not start at a backlog's first fifth.
+    warm_up: float = 1.0
     # The release's installs it, the first time.
     sidecar_command: Callable[[], list] = lambda: CHECKOUT
 
@@ -71,7 +72,7 @@ RELEASE = Contender(
 CONFLUENT = Contender("confluent", "confluent-kafka loop", _script("confluent_loop.py"))
 COLUMNS = Contender("columns", "Sidecar + SDK, columns", _script("streamlet.py", "columns"), {})
 GO = Contender("go", "Sidecar + Go", lambda: [go_streamlet.build()], {}, only_forwards=True)
-JAVA = Contender("java", "Java client loop", java_loop, warm_up=3.0)
+JAVA = Contender("java", "Java client loop", java_loop, warm_up=4.0)
 AIOKAFKA = Contender("aiokafka", "aiokafka loop", _script("aiokafka_loop.py"))
 QUIX = Contender(
     "quix", "Quix Streams", _script("quix_app.py", python=lambda: python_with("quixstreams"))
@@ -127,7 +128,7 @@ def started(contender, kafka, workload, input_topic, *, linger_ms=LINGER_MS):
     """The contender at work in a new group, on output topics that are deleted afterwards."""
     outputs = {port: kafka.create_topic(f"bench-{port}", n) for port, n in workload.outlets.items()}
     job = Job(
-        brokers=kafka.bootstrap_servers,
+        brokers=kafka.far_servers if workload.is_far else kafka.bootstrap_servers,
         group=unique("bench"),
         input=input_topic,
         outputs=outputs,
@@ -153,8 +154,9 @@ def started(contender, kafka, workload, input_topic, *, linger_ms=LINGER_MS):
 
 
 def sidecar_settings(job, port):
-    """Where things are, and the workload's codec. Everything else keeps its default."""
+    """Where things are, the codec, and no linger if the peers have none. The rest is default."""
     return {
+        **({} if job.linger_ms else {"FLOW_LINGER": "0"}),
         "FLOW_PIPELINE": "bench",
         "FLOW_STREAMLET": "bench",
         "FLOW_BOOTSTRAP_SERVERS": job.brokers,

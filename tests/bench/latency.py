@@ -1,20 +1,22 @@
-"""End-to-end latency: from a producer's call, through the contender, to a consumer's poll."""
+"""A steady load: its CPU, and the latency from a producer's call to a consumer's poll."""
 
 import contextlib
 import statistics
 import threading
 import time
+from dataclasses import replace
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 
 from tests.bench.check import WrongOutput
 from tests.bench.contenders import cpu_seconds, delete_topics, started
-from tests.bench.workloads import BASE, PASS_THROUGH
+from tests.bench.workloads import BASE, Shape, Workload
 from tests.support.kafka import TIMEOUT, unique
 from tests.support.wait import wait_until
 
-RATES = (10_000, 200)
-_SHORTEST_TICK = 0.001
+# The default of both librdkafka and the Java client.
+_PEERS_LINGER_MS = 5
+_SHORTEST_TICK = 0.0005
 
 
 def _record(number):
@@ -24,7 +26,7 @@ def _record(number):
 class _Probe:
     """Writes numbered records on one thread and reads them on another, against one clock."""
 
-    def __init__(self, kafka, job):
+    def __init__(self, kafka, job, partitions):
         self._topic = job.input
         self._producer = kafka.producer({"linger.ms": 0, "socket.nagle.disable": True})
         self._producer.list_topics(job.input, timeout=TIMEOUT)
@@ -33,7 +35,7 @@ class _Probe:
         out = job.outputs["out"]
         self._consumer.list_topics(out, timeout=TIMEOUT)
         self._consumer.assign(
-            [TopicPartition(out, number, OFFSET_BEGINNING) for number in range(BASE.partitions)]
+            [TopicPartition(out, number, OFFSET_BEGINNING) for number in range(partitions)]
         )
         self._sent_at, self._arrivals = [], []
         self._closing = threading.Event()
@@ -68,24 +70,29 @@ class _Probe:
         return [(at - self._sent_at[int(value)]) * 1000 for at, _, value in arrivals]
 
 
-def measure_latency(kafka, contender, seconds):
-    topic = kafka.create_topic("bench-in", BASE.partitions)
-    figures = {}
+def measure_load(kafka, contender, load, seconds):
+    topic = kafka.create_topic("bench-in", load.partitions)
+    workload = Workload(load.name, load.title, Shape(partitions=load.partitions))
+    if load.flow_linger:
+        contender = replace(contender, sidecar_env={"FLOW_LINGER": load.flow_linger})
+    linger_ms = _PEERS_LINGER_MS if load.lingers else 0
     try:
         with (
-            started(contender, kafka, PASS_THROUGH, topic, linger_ms=0) as running,
-            contextlib.closing(_Probe(kafka, running.job)) as probe,
+            started(contender, kafka, workload, topic, linger_ms=linger_ms) as running,
+            contextlib.closing(_Probe(kafka, running.job, load.partitions)) as probe,
         ):
             probe.run(rate=1000, seconds=0.02)
-            probe.run(max(RATES), contender.warm_up)
-            for rate in RATES:
-                before = sum(map(cpu_seconds, running.children))
-                # The low rate needs the longer time to gather enough records.
-                times = probe.run(rate, seconds if rate == min(RATES) else seconds / 2)
-                cpu = sum(map(cpu_seconds, running.children)) - before
-                figures[f"p50_ms_at_{rate}"] = statistics.median(times)
-                figures[f"p99_ms_at_{rate}"] = statistics.quantiles(times, n=100)[98]
-                figures[f"cpu_us_at_{rate}"] = cpu / len(times) * 1e6
+            # Java's compiler goes by the number of calls, so a low rate would leave it cold.
+            probe.run(max(load.rate, 2000), contender.warm_up)
+            began, before = time.monotonic(), list(map(cpu_seconds, running.children))
+            times = probe.run(load.rate, seconds)
+            after, elapsed = list(map(cpu_seconds, running.children)), time.monotonic() - began
     finally:
         delete_topics(kafka, [topic])
-    return figures
+    shares = [(end - start) / elapsed * 100 for start, end in zip(before, after, strict=True)]
+    figures = {
+        "p50_ms": statistics.median(times),
+        "p99_ms": statistics.quantiles(times, n=100)[98],
+        "cpu_percent": sum(shares),
+    }
+    return figures | ({"sidecar_cpu_percent": shares[0]} if contender.is_ours else {})

@@ -5,14 +5,23 @@ import json
 import re
 import statistics
 import sys
+from functools import partial
 from pathlib import Path
 
 from tests.bench.chart import chart
-from tests.bench.contenders import CONTENDERS, RELEASE, SIDECAR
-from tests.bench.latency import RATES
+from tests.bench.contenders import CONFLUENT, CONTENDERS, JAVA, RELEASE, SIDECAR
+from tests.bench.echo import ECHOES
 from tests.bench.memory import CASES
-from tests.bench.targets import Figures, targets
-from tests.bench.workloads import HEADLINE, VARIATIONS
+from tests.bench.targets import Figures, against_the_loop, targets
+from tests.bench.workloads import (
+    BACKLOGS,
+    COMPARED_WIDELY,
+    FEW_PARTITIONS,
+    LINGERS,
+    LOADS,
+    MANY_PARTITIONS,
+    VARIATIONS,
+)
 from tests.support.proxy import Api
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -20,9 +29,11 @@ RESULTS = REPOSITORY / "build" / "bench.json"
 PAGE = REPOSITORY / "docs" / "performance.md"
 
 _MARKS = re.compile(r"(<!-- bench: (.+?) -->)(.*?)(<!-- end -->)", re.DOTALL)
-# Each row of these stands alone. The other tables set contenders side by side, which is fair
-# only within one run.
-_BY_ROW = ("targets", "release", "restarts", "many ports", "memory")
+# These have a row for each contender, and contenders can be compared only within one run.
+_WHOLE_RUN_ONLY = ("machine", "contenders")
+_MAIN = (SIDECAR, CONFLUENT, JAVA)
+_LINGER_COLUMNS = {"% of a core": "cpu_percent", "Median ms": "p50_ms", "99th percentile": "p99_ms"}
+_ECHO_COLUMNS = {"Round trip ms": "p50_ms", "CPU ms": "cpu_ms", "% of a core": "cpu_percent"}
 
 
 def _number(value):
@@ -49,7 +60,7 @@ def _table(heading, rows):
     return "\n".join([lines[0], "|---" * len(kept) + "|", *lines[1:]])
 
 
-def _targets(figures, plan):
+def _targets(figures):
     return _table(
         ["Measure", "Target", "Result", ""],
         [
@@ -59,12 +70,12 @@ def _targets(figures, plan):
                 f"{_number(target.value)}{target.unit}",
                 "met" if target.is_met else "**missed**",
             ]
-            for target in targets(figures, plan["backlog_bytes"])
+            for target in targets(figures)
         ],
     )
 
 
-def _headline(figures, workload):
+def _contenders(figures, workload):
     def row(contender):
         def cell(figure, unit=1):
             return _spread(figures.all(workload.name, contender.name, figure), unit)
@@ -85,31 +96,27 @@ def _headline(figures, workload):
     return _table([*heading, "Of that, the sidecar", "Peak MiB"], list(map(row, ranked)))
 
 
-def _variations(figures, title, figure, unit=1):
-    return _table(
-        [title, *(contender.title for contender in CONTENDERS)],
-        [
-            [w.title, *(_spread(figures.all(w.name, c.name, figure), unit) for c in CONTENDERS)]
-            for w in VARIATIONS
-        ],
-    )
+def _side_by_side(figures, title, workloads, figure, unit=1):
+    def row(workload):
+        cells = [_spread(figures.all(workload.name, c.name, figure), unit) for c in _MAIN]
+        ratio = goal = ""
+        if target := against_the_loop(figures, workload, figure):
+            ratio = f"{target.value:.2f}×"
+            if target.limit:
+                verdict = "met" if target.is_met else "**missed**"
+                goal = f"{target.comparison} {target.limit:g}×, {verdict}"
+        return [workload.title, *cells, ratio, goal]
+
+    heading = [title, *(each.title for each in _MAIN), "Ours ÷ confluent-kafka", "Target"]
+    return _table(heading, list(map(row, workloads)))
 
 
-def _latency(figures):
-    columns = {
-        title: f"{figure}_at_{rate}"
-        for rate in sorted(RATES)
-        for figure, title in (
-            ("p50_ms", f"p50 ms at {rate:,}/s"),
-            ("p99_ms", f"p99 ms at {rate:,}/s"),
-            ("cpu_us", f"CPU µs a record at {rate:,}/s"),
-        )
-    }
+def _by_workload(figures, title, workloads, contender, columns):
     return _table(
-        ["Latency", *columns],
+        [title, *columns],
         [
-            [c.title, *(_spread(figures.all("latency", c.name, f)) for f in columns.values())]
-            for c in CONTENDERS
+            [each.title, *(_spread(figures.all(each.name, contender, f)) for f in columns.values())]
+            for each in workloads
         ],
     )
 
@@ -118,7 +125,7 @@ def _special_cases(figures):
     cases = {
         "8 partitions, all healthy": ("healthy", "sidecar"),
         "8 partitions, 1 stalled": ("stalled", "sidecar"),
-        "The whole backlog, first record to last": ("backlog", "sidecar"),
+        **{each.title: (each.name, "sidecar") for each in (FEW_PARTITIONS, MANY_PARTITIONS)},
         "The stock SDK and the sidecar": ("stock", "stock"),
         "The stock SDK and a bare gRPC client": ("stock", "bare"),
     }
@@ -133,23 +140,6 @@ def _special_cases(figures):
             for title, case in cases.items()
         ],
     )
-
-
-def _release(figures):
-    def row(workload):
-        sides = [(workload.name, each.name) for each in (SIDECAR, RELEASE)]
-        if not (ratio := figures.ratio(*sides, "rate")):
-            return [workload.title]
-        return [
-            workload.title,
-            *(_spread(figures.all(*side, "rate"), 1000) for side in sides),
-            f"{ratio:.2f}×",
-            f"{figures.ratio(*sides, 'sidecar_cpu_us'):.2f}×",
-        ]
-
-    heading = ["1,000 records/s", SIDECAR.title, RELEASE.title, "Against the release"]
-    heading.append("The sidecar's CPU a record, against the release's")
-    return _table(heading, list(map(row, HEADLINE + VARIATIONS)))
 
 
 def _restarts(figures):
@@ -187,9 +177,9 @@ def _many_ports(figures):
     return _table(["Many ports", *columns, "Those are"], [row(SIDECAR), row(RELEASE)])
 
 
-def _memory(figures, plan):
+def _memory(figures):
     titles = {case.name: case.title for case in CASES}
-    titles["zstd-backlog"] = f"A zstd backlog of {plan['backlog_bytes'] / 1e9:g} GB"
+    titles["zstd"] = "A zstd backlog"
 
     def row(name):
         peak, early, late, deferred = (
@@ -203,34 +193,6 @@ def _memory(figures, plan):
 
     heading = ["Memory", "Peak MiB", "After a tenth of the refusal, and all", "Batches deferred"]
     return _table(heading, list(map(row, titles)))
-
-
-def _peer_wins(figures):
-    """Every figure on which some peer beats the sidecar with the ordinary API."""
-
-    def winners(workload, figure, is_more_better):
-        for peer in (each for each in CONTENDERS if not each.is_ours):
-            ratio = figures.ratio((workload, peer.name), (workload, "sidecar"), figure)
-            if ratio and (ratio > 1) == is_more_better:
-                yield f"{peer.title} ({ratio:.2f}×)"
-
-    rows = [
-        [
-            workload.title,
-            ", ".join(winners(workload.name, "rate", True)),
-            ", ".join(winners(workload.name, "cpu_us", False)),
-        ]
-        for workload in HEADLINE + VARIATIONS
-    ]
-    rows += [
-        [
-            f"Median latency at {rate:,} records/s",
-            ", ".join(winners("latency", f"p50_ms_at_{rate}", False)),
-            ", ".join(winners("latency", f"cpu_us_at_{rate}", False)),
-        ]
-        for rate in sorted(RATES)
-    ]
-    return _table(["Where a peer wins", "Faster than the sidecar + SDK", "Less CPU"], rows)
 
 
 def _machine(results):
@@ -247,23 +209,25 @@ def _machine(results):
 def sections(results):
     """Markdown for each marked place in the page. It is empty for what was not measured."""
     figures = Figures(results["trials"])
-    variations = [
-        _variations(figures, "1,000 records/s", "rate", 1000),
-        _variations(figures, "CPU µs a record", "cpu_us"),
-        _variations(figures, "Peak MiB", "peak_mib"),
-    ]
+    side_by_side = partial(_side_by_side, figures)
+    contenders = (_contenders(figures, workload) for workload in COMPARED_WIDELY)
     return {
         "machine": _machine(results),
-        "headline": "\n\n".join(filter(None, (_headline(figures, w) for w in HEADLINE))),
-        "variations": "\n\n".join(filter(None, variations)),
-        "latency": _latency(figures),
+        "backlogs": side_by_side("1,000 records/s", BACKLOGS, "rate", 1000),
+        "load cpu": side_by_side("% of a core", LOADS, "cpu_percent"),
+        "load median": side_by_side("Median latency, ms", LOADS, "p50_ms"),
+        "load tail": side_by_side("99th percentile, ms", LOADS, "p99_ms"),
+        "linger": _by_workload(figures, "`FLOW_LINGER`", LINGERS, SIDECAR.name, _LINGER_COLUMNS),
+        "echo": _by_workload(figures, "A bare grpc.aio echo", ECHOES, "echo", _ECHO_COLUMNS),
+        "contenders": "\n\n".join(filter(None, contenders)),
+        "variations": side_by_side("1,000 records/s", VARIATIONS, "rate", 1000),
+        "backlog cpu": side_by_side("CPU µs a record", BACKLOGS + VARIATIONS, "cpu_us"),
+        "backlog memory": side_by_side("Peak MiB", BACKLOGS + VARIATIONS, "peak_mib"),
         "special cases": _special_cases(figures),
-        "release": _release(figures),
         "restarts": _restarts(figures),
         "many ports": _many_ports(figures),
-        "memory": _memory(figures, results["plan"]),
-        "peer wins": _peer_wins(figures),
-        "targets": _targets(figures, results["plan"]),
+        "memory": _memory(figures),
+        "targets": _targets(figures),
     }
 
 
@@ -285,11 +249,13 @@ def publish_rows(results, page):
     content = sections(results)
 
     def fill(marked):
-        if marked[2] not in _BY_ROW or not content[marked[2]]:
+        if marked[2] in _WHOLE_RUN_ONLY or not content.get(marked[2]):
             return marked[0]
         new = content[marked[2]].splitlines()
         old = [line for line in marked[3].splitlines() if line.startswith("|")]
-        rows = {line.split("|")[1]: line for line in old[2:] + new[2:]}
+        # Under another heading, the old rows would not line up.
+        kept = old[2:] if old[:1] == new[:1] else []
+        rows = {line.split("|")[1]: line for line in kept + new[2:]}
         return "\n".join([marked[1], "", *new[:2], *rows.values(), "", marked[4]])
 
     page.write_text(_MARKS.sub(fill, page.read_text("utf-8")), "utf-8")

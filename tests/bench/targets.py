@@ -13,6 +13,12 @@ _COMPARISONS = {
     "at most": operator.le,
     "under": operator.lt,
 }
+# By figure and workload: ours, divided by the confluent-kafka loop's.
+_AGAINST_THE_LOOP = {
+    "rate": {"pass-through": 1.4, "1kB": 1.2, "zstd": 1.2, "far": 1},
+    "cpu_percent": {"200/s": 3, "1000/s": 2, "1000/s-wide": 2},
+    "p50_ms": {"200/s": 1.5, "1000/s": 1.5, "1000/s-wide": 1.5, "1000/s-no-linger": 2},
+}
 
 
 class Figures:
@@ -43,7 +49,7 @@ class Figures:
 class Target(NamedTuple):
     measure: str
     comparison: str
-    limit: float
+    limit: float | None
     unit: str
     value: float | None
 
@@ -52,7 +58,7 @@ class Target(NamedTuple):
         return _COMPARISONS[self.comparison](self.value, self.limit)
 
 
-def targets(figures, backlog_bytes):
+def targets(figures):
     """Those that the run has figures for."""
 
     def against(peer, workload, figure="rate"):
@@ -64,33 +70,37 @@ def targets(figures, backlog_bytes):
     stalled, healthy = ("stalled", "sidecar"), ("healthy", "sidecar")
     others = figures.ratio(stalled, healthy, "rate_without_partition_0")
     stock = figures.ratio(("stock", "stock"), ("stock", "bare"), "rate")
-    latency = against("confluent", "latency", "p50_ms_at_200")
-    passing = against("confluent", "pass-through")
+    wide = figures.ratio(("2000-partitions", "sidecar"), ("20-partitions", "sidecar"), "cpu_us")
     routing = against("confluent", "router")
-    backlog = f"Sidecar memory under a {backlog_bytes / 1e9:g} GB backlog"
     idle_cpu = figures.median("idle", "sidecar", "cpu_percent")
     release = against("release", "pass-through")
     pause = figures.worst("restarts", "sidecar", "stayed_seconds")
     requests = figures.worst("many-ports", "sidecar", "other_requests")
     chatter = "Idle requests of 100 ports, apart from Heartbeat and Fetch"
     every = [
-        Target("Pass-through, against the confluent-kafka loop", "at least", 1, "×", passing),
+        Target("CPU for a backlog over 2,000 partitions, against 20", "at most", 5, "×", wide),
+        Target("Sidecar CPU when idle", "under", 0.5, "% of a core", idle_cpu),
+        Target("Sidecar memory when idle", "under", 60, " MiB", memory("idle")),
         Target("Pass-through, against the release", "at least", 1, "×", release),
         Target("JSON router, against the confluent-kafka loop", "at least", 0.9, "×", routing),
         Target("JSON router, against Quix Streams", "over", 1, "×", against("quix", "router")),
         Target("JSON router, against FastStream", "over", 1, "×", against("faststream", "router")),
         Target("With the stock SDK, against a bare gRPC client", "at least", 0.7, "×", stock),
-        Target("Median latency at 200 records/s, against that loop", "at most", 1.5, "×", latency),
         Target("Rate of the other 7 partitions while 1 stalls", "at least", 0.95, "×", others),
         Target("Longest pause of a partition that stays, in restarts", "at most", 1, " s", pause),
         Target(chatter, "under", 20, " a second", requests),
-        Target("Sidecar memory when idle", "at most", 70, " MiB", memory("idle")),
-        Target(backlog, "at most", 250, " MiB", memory("backlog")),
+        Target("Sidecar memory under a backlog", "at most", 250, " MiB", memory("pass-through")),
         Target("Sidecar memory, 200 partitions", "at most", 250, " MiB", memory("200-partitions")),
-        Target("Sidecar CPU when idle", "under", 1, "% of a core", idle_cpu),
     ]
-    worst_cases = ["zstd-backlog", *(case.name for case in CASES)]
-    if None not in (peaks := list(map(memory, worst_cases))):
+    if None not in (peaks := [memory(case.name) for case in CASES]):
         measure = "Sidecar memory in its worst cases, against the generated pod's limit"
         every.append(Target(measure, "under", POD_LIMIT_MIB, " MiB", max(peaks)))
     return [target for target in every if target.value is not None]
+
+
+def against_the_loop(figures, workload, figure):
+    """A cell of the main tables. None if it was not measured, and its limit None if it has none."""
+    ratio = figures.ratio((workload.name, "sidecar"), (workload.name, "confluent"), figure)
+    comparison = "at least" if figure == "rate" else "at most"
+    limit = _AGAINST_THE_LOOP.get(figure, {}).get(workload.name)
+    return ratio and Target(workload.title, comparison, limit, "×", ratio)

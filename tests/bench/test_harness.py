@@ -11,11 +11,13 @@ from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 from tests.bench import report
 from tests.bench.check import WrongOutput, check_output
 from tests.bench.contenders import CONFLUENT, SIDECAR
+from tests.bench.echo import ECHOES, measure_echo
+from tests.bench.latency import measure_load
 from tests.bench.many_ports import measure_many_ports
 from tests.bench.restarts import Passage, Period, longest_waits, measure_restarts
-from tests.bench.targets import Figures, targets
+from tests.bench.targets import Figures, against_the_loop, targets
 from tests.bench.throughput import measure_throughput
-from tests.bench.workloads import Shape, Workload, cycles, fill
+from tests.bench.workloads import LINGERS, LOADS, PASS_THROUGH, Shape, Workload, cycles, fill
 from tests.support.kafka import Record, unique
 
 pytestmark = pytest.mark.xdist_group("bench")
@@ -31,7 +33,7 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's clo
 
 
 def results_of(trials):
-    return {"trials": trials, "machine": MACHINE, "plan": {"backlog_bytes": 1}, "seconds": 1}
+    return {"trials": trials, "machine": MACHINE, "seconds": 1}
 
 
 def test_two_contenders_are_measured_checked_and_published(kafka, tmp_path):
@@ -78,15 +80,29 @@ def test_wrong_output_is_refused(kafka, spoil, complaint):
 
 
 def test_a_target_is_judged_by_medians_and_can_be_missed():
-    rates = {"sidecar": [1, 95, 900], "confluent": [100]}
-    trials = [
-        {"workload": workload, "contender": contender, "rate": rate}
-        for workload in ("pass-through", "router")
-        for contender in rates
-        for rate in rates[contender]
+    rates = {"sidecar": [1, 95, 900], "confluent": [100], "release": [100]}
+    figures = Figures(
+        [
+            {"workload": workload, "contender": contender, "rate": rate, "p50_ms": rate}
+            for workload in ("pass-through", "router", "200/s")
+            for contender in rates
+            for rate in rates[contender]
+        ]
+    )
+    judged = [
+        *targets(figures),
+        against_the_loop(figures, PASS_THROUGH, "rate"),
+        against_the_loop(figures, LOADS[0], "p50_ms"),
     ]
-    judged = [(each.value, each.is_met) for each in targets(Figures(trials), 1)]
-    assert judged == [(0.95, False), (0.95, True)]
+    assert [(each.value, each.is_met) for each in judged] == [(0.95, False), (0.95, True)] * 2
+
+
+@on_linux
+def test_a_steady_load_and_an_echo_are_measured(kafka):
+    load = measure_load(kafka, SIDECAR, LINGERS[-1], seconds=0.2)
+    assert 0 < load["p50_ms"] <= load["p99_ms"]
+    assert 0 < load["sidecar_cpu_percent"] < load["cpu_percent"]
+    assert min(measure_echo(ECHOES[0], seconds=0.1).values()) > 0
 
 
 def test_a_wait_counts_for_the_change_in_which_it_ends():
@@ -117,9 +133,8 @@ def test_restarts_and_many_ports_are_measured(kafka):
 
 def test_a_partial_run_changes_only_its_own_rows(tmp_path):
     def race(workload, ours):
-        rest = {"workload": workload, "cpu_us": 1, "sidecar_cpu_us": 1}
-        rates = {"sidecar": ours, "release": 1000}
-        return [{"contender": name, "rate": rate, **rest} for name, rate in rates.items()]
+        rates = {"sidecar": ours, "confluent": 1000}
+        return [{"workload": workload, "contender": name, "rate": rates[name]} for name in rates]
 
     page = tmp_path / "performance.md"
     shutil.copy(report.PAGE, page)
@@ -130,6 +145,5 @@ def test_a_partial_run_changes_only_its_own_rows(tmp_path):
     after = page.read_text("utf-8").splitlines()
 
     assert [new for old, new in zip(before, after, strict=True) if new != old] == [
-        "| Pass-through, against the release | at least 1× | 0.500× | **missed** |",
-        "| Pass-through | 0.500 | 1.00 | 0.50× | 1.00× |",
+        "| 256 B values | 0.500 | 1.00 | 0.50× | at least 1.4×, **missed** |",
     ]

@@ -12,10 +12,10 @@ from tests.bench.workloads import BASE, PASS_THROUGH
 from tests.support.kafka import TIMEOUT
 from tests.support.wait import wait_until
 
-# Seldom, because asking takes CPU from the contender.
-_LOOK_EVERY = 0.2
+_SHORTEST_LOOK, _LONGEST_LOOK = 0.02, 0.5
+_LONGEST_TRIAL = 300
 # Past this share of the input some partitions have run dry, which is no longer a steady state.
-_USABLE_INPUT = 0.9
+_USABLE_INPUT = 0.8
 
 
 class _Sample(NamedTuple):
@@ -47,36 +47,44 @@ class _Meter:
         cpu = [cpu_seconds(child) for child in self._running.children]
         return _Sample(time.monotonic(), written, cpu)
 
-    def on_reaching(self, total, interval=0.005):
-        def reached():
-            sample = self.sample()
-            return sample.total >= total and sample
-
-        return wait_until(reached, f"{total} records of output", 120, interval)
+    def on_reaching(self, total):
+        """It looks more often as the total nears, since looking takes CPU from the contender."""
+        deadline, last = time.monotonic() + _LONGEST_TRIAL, self.sample()
+        wait = _SHORTEST_LOOK
+        while last.total < total:
+            assert last.at < deadline, f"only {last.total} of {total} records came out"
+            time.sleep(wait)
+            previous, last = last, self.sample()
+            if last.total > previous.total:
+                rate = (last.total - previous.total) / (last.at - previous.at)
+                wait = min(max((total - last.total) / rate / 2, _SHORTEST_LOOK), _LONGEST_LOOK)
+        return last
 
     def after(self, start, seconds, limit):
-        """A sample `seconds` after `start`, or sooner if the output is about to pass `limit`."""
+        """A sample `seconds` after `start`, or sooner if the output reaches `limit`."""
         last = start
-        while (left := start.at + seconds - time.monotonic()) > 0:
-            time.sleep(min(left, _LOOK_EVERY))
-            previous, last = last, self.sample()
-            if 2 * last.total - previous.total > limit:
-                return last
+        while (left := start.at + seconds - time.monotonic()) > 0 and last.total < limit:
+            time.sleep(min(left, _LONGEST_LOOK / 2))
+            last = self.sample()
         # Output comes in steps. Measuring from the edge of one to the edge of another keeps a
         # contender with large batches from gaining or losing one.
-        return self.on_reaching(last.total + 1)
+        return last if last.total >= limit else self.on_reaching(last.total + 1)
 
 
 def measure_throughput(kafka, contender, workload, backlog, seconds, *, check_in_full):
-    """`backlog` is a topic and its record count. With `seconds=None`, all of it is timed."""
+    """`backlog` is a topic and its record count.
+
+    With `seconds=None` it is timed from its first fifth to its end. Otherwise it is timed for so
+    long after the contender's warm-up, or less if it runs low.
+    """
     topic, records = backlog
     with started(contender, kafka, workload, topic) as running:
         meter = _Meter(kafka, workload, running)
-        first = meter.on_reaching(1, interval=0.02)
         if seconds is None:
-            last = meter.on_reaching(records, interval=0.05)
+            first = meter.on_reaching(records // 5)
+            last = meter.on_reaching(records)
         else:
-            first = meter.after(first, contender.warm_up, records / 2)
+            first = meter.after(meter.on_reaching(1), contender.warm_up, records / 2)
             last = meter.after(first, seconds, records * _USABLE_INPUT)
         peaks = [peak_mib(child) for child in running.children]
         running.stop()
@@ -91,6 +99,7 @@ def measure_throughput(kafka, contender, workload, backlog, seconds, *, check_in
         "cpu_us": sum(cpu_us),
         "peak_mib": sum(peaks),
         "seconds": elapsed,
+        "records": records,
     }
     if contender.is_ours:
         figures |= {"sidecar_cpu_us": cpu_us[0], "sidecar_peak_mib": peaks[0]}

@@ -14,7 +14,7 @@ from aiokafka.protocol.produce import ProduceRequest
 from sidecar.records import Columns, Row, encode_batch
 
 # As an upstream producer under load might write them.
-_INPUT_BATCH_BYTES = 64 * 1024
+_INPUT_BATCH_BYTES = 128 * 1024
 _CYCLE_BYTES = 12_000_000
 
 
@@ -37,6 +37,8 @@ class Workload:
     # By default as many as the input has. Always a multiple, which the output check counts on.
     output_partitions: int | None = None
     failing_partition: int | None = None
+    # Whether the contender reaches the broker through `distance.delaying_proxy`.
+    is_far: bool = False
 
     @property
     def outlets(self):
@@ -44,23 +46,56 @@ class Workload:
         return dict.fromkeys(ports, self.output_partitions or self.shape.partitions)
 
 
+@dataclass(frozen=True)
+class Load:
+    """Records that come evenly spaced, and are passed through."""
+
+    name: str
+    title: str
+    rate: int
+    partitions: int = 4
+    # If not, the peers have linger.ms=0 and the sidecar FLOW_LINGER=0.
+    lingers: bool = True
+    # For the sidecar, if not its default.
+    flow_linger: str | None = None
+
+
 BASE = Shape()
-PASS_THROUGH = Workload("pass-through", "Pass-through", BASE)
-HEADLINE = [
+PASS_THROUGH = Workload("pass-through", "256 B values", BASE)
+ZSTD = Workload("zstd", "zstd in and out", Shape(compression="zstd"))
+# With `LOADS`, the rows of the main table.
+BACKLOGS = [
     PASS_THROUGH,
+    Workload("far", "The broker 20 ms away", BASE, is_far=True),
+    Workload("1kB", "1 kB values", Shape(value_bytes=1000)),
+    ZSTD,
+]
+LOADS = [
+    Load("200/s", "200 records/s", 200),
+    Load("1000/s", "1,000 records/s", 1000),
+    Load("1000/s-wide", "1,000 records/s over 200 partitions", 1000, partitions=200),
+    Load("1000/s-no-linger", "1,000 records/s, neither side lingering", 1000, lingers=False),
+    Load("10000/s", "10,000 records/s", 10_000),
+]
+LINGERS = [
+    Load(f"linger-{each}", f"`{each}`", 1000, flow_linger=each)
+    for each in ("0", "5ms", "10ms", "25ms", "100ms")
+]
+JSON_WORK = [
     Workload("router", "JSON router", BASE, "route"),
     Workload("transform", "JSON transform", BASE, "transform"),
 ]
-ZSTD = Workload("zstd", "zstd in and out", Shape(compression="zstd"))
+# Every contender runs these.
+COMPARED_WIDELY = [PASS_THROUGH, *JSON_WORK]
 VARIATIONS = [
     Workload("fan-out", "4 to 200 partitions", BASE, output_partitions=200),
     Workload("200-partitions", "200 partitions", Shape(partitions=200)),
     Workload("100B", "100 B values", Shape(value_bytes=100)),
-    Workload("1kB", "1 kB values", Shape(value_bytes=1000)),
     Workload("100kB", "100 kB values", Shape(value_bytes=100_000)),
     Workload("headers", "3 headers", Shape(headers=True)),
-    ZSTD,
 ]
+FEW_PARTITIONS = Workload("20-partitions", "20 partitions", Shape(partitions=20))
+MANY_PARTITIONS = Workload("2000-partitions", "2,000 partitions", Shape(partitions=2000))
 HEALTHY = Workload("healthy", "8 partitions", Shape(partitions=8))
 STALLED = replace(HEALTHY, name="stalled", failing_partition=0)
 
@@ -102,8 +137,8 @@ def _headers(rng):
     return (("traceparent", trace), ("source", b"checkout"), ("schema", b"cart.v1"))
 
 
-def fill(kafka, shape, value_bytes):
-    """A new topic with at least so many bytes of values. Gives its name and its record count."""
+def fill(kafka, shape, at_least):
+    """A new topic with at least so many records. Gives its name and its record count."""
     topic = kafka.create_topic("bench-in", shape.partitions)
     rows = cycles(shape)
     step = max(1, _INPUT_BATCH_BYTES // shape.value_bytes)
@@ -113,7 +148,7 @@ def fill(kafka, shape, value_bytes):
         for at in range(0, len(rows[0]), step)
     ]
     records = len(rows[0]) * shape.partitions
-    repeats = -(-value_bytes // (records * shape.value_bytes))
+    repeats = -(-at_least // records)
     asyncio.run(_send(kafka.bootstrap_servers, topic, requests, repeats))
     assert sum(kafka.end_offsets(topic).values()) == records * repeats, "the fill was refused"
     return topic, records * repeats

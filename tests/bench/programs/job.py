@@ -33,7 +33,7 @@ def with_tax(value):
 
 def librdkafka_consumer():
     # By default a full local queue stops fetching for a whole second.
-    return {"fetch.queue.backoff.ms": 10, "socket.nagle.disable": True}
+    return {"fetch.queue.backoff.ms": 10, "socket.nagle.disable": True, "check.crcs": True}
 
 
 def librdkafka_producer(job):
