@@ -108,8 +108,8 @@ SHARED = (
     Option("batch-max-bytes", kinds.size(1),
            "The most bytes in a batch. One larger record travels alone.", side="inlet"),
     Option("linger", kinds.LINGER,
-           "The longest that a record waits to share a fetch, a gRPC message and a write with "
-           "others. `0` gives the least latency, for more CPU. See "
+           "The least time between fetches, so that records share a fetch, a gRPC message and a "
+           "write. `0` gives the least latency, for more CPU. See "
            "[Choosing `FLOW_LINGER`](performance.md#choosing-flow_linger).", side="inlet"),
     Option("connection-config", kinds.PROPERTIES, "Kafka properties, as Java properties text.",
            "none"),

@@ -150,7 +150,7 @@ KNOWN = by_spelling((*TUNING, *SYNONYMS, PROTOCOL, *TLS, *SASL, *GUARDED))
 _NO_EFFECT = {
     r"max\.poll\.records": "FLOW_BATCH_MAX_RECORDS caps a batch",
     r"buffer\.memory|max\.partition\.fetch\.bytes": "FLOW_BUFFER_MAX_BYTES bounds memory",
-    r"linger\.ms|batch\.size": "emits are written at once; FLOW_LINGER gathers records before that",
+    r"linger\.ms|batch\.size": "FLOW_LINGER gathers records, and the sidecar sizes its batches",
     r"fetch\.min\.bytes": "records are delivered as soon as they arrive",
     r"retries|delivery\.timeout\.ms|max\.block\.ms": "a write is retried until it is confirmed",
     r"max\.in\.flight\..*": "the sidecar orders its own writes",

@@ -292,7 +292,10 @@ class Budget:
                 self._reserve(account, 0)
 
     def _enough(self, account: _Account) -> int:
-        """A batch's worth. While loans are to spare, four, to outlast a distant broker's fetch."""
+        """How much to read ahead: one batch, which is half of `fetch_size`.
+
+        While loans are to spare it is four, so as to outlast a fetch from a distant broker.
+        """
         is_to_spare = not self._borrowers and self._total.borrowed < self._for_loans // 2
         return 2 * account.fetch_size if is_to_spare else account.fetch_size // 2
 

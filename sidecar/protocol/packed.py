@@ -39,9 +39,9 @@ _EMITS_FRAMING = 96
 
 # Reading an entry costs far more than its two bytes, so their number needs a limit of its own.
 MAX_EMITS_ENTRIES = 10_000
-# Past this, the copy that gathering takes costs more than a message does. No entry that we write
-# is under 6 bytes, so this many hold no more entries than are allowed.
-GATHER_MAX_BYTES = 6 * MAX_EMITS_ENTRIES
+# No entry that we write is under 6 bytes, so an `Answers` of this size keeps to that limit.
+ANSWERS_MAX_BYTES = 6 * MAX_EMITS_ENTRIES
+# The tag and the length that `gather` adds, up to 2 MiB.
 GATHER_FRAMING = 4
 
 _T = TypeVar("_T")

@@ -28,7 +28,7 @@ cdef enum:
     NULL_LENGTH = -1
     SAME = -2
     # For fewer bytes, letting other threads run costs more than the work does.
-    WORTH_THE_GIL = 64 * 1024
+    RELEASE_GIL_BYTES = 64 * 1024
 
 cdef int64_t RECORD_OVERHEAD = layout.RECORD_OVERHEAD
 cdef int64_t HEADER_OVERHEAD = layout.HEADER_OVERHEAD
@@ -81,7 +81,7 @@ cdef inline bint is_ascii(Span text) noexcept:
 def crc32c(data, uint32_t crc=0):
     cdef Span span
     pinned = pin(data, &span)
-    if span.length < WORTH_THE_GIL:
+    if span.length < RELEASE_GIL_BYTES:
         return crc32c_fastest(crc, span.data, span.length)
     with nogil:
         crc = crc32c_fastest(crc, span.data, span.length)

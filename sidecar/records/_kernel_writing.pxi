@@ -135,7 +135,7 @@ def write_batch(
     count = 0
     cdef Output output = Output(out, start + ATTRIBUTES_AT, 0)
     for view in views:
-        if size < WORTH_THE_GIL:
+        if size < RELEASE_GIL_BYTES:
             write_records(&output, view, count, first, now_ms)
         else:
             with nogil:

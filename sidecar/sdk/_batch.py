@@ -28,7 +28,7 @@ class Batch(_Fields):
         self.partition = partition
         self._records: list[Record] | None = records
         # The records in the order of the columns, whatever the streamlet does to its own list.
-        # It is set after that list so that it is freed after it: see `delivered_records`.
+        # It is set after that list so that it is freed after it: see `_SharingColumns`.
         self._in_order = list(records)
         self._columns: Columns | None = None
         self._delivery: Delivery | None = None

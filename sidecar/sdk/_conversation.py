@@ -51,6 +51,8 @@ class Conversation:
         # A sidecar that has sent several batches in a message reads several answers in one.
         self._may_gather = False
         self._running = 0
+        # Those of the running batches that wait for a thread.
+        self._not_begun: deque[packed.Batch] = deque()
         self._tasks: set[asyncio.Task[None]] = set()
         self._draining = False
         self._over = False
@@ -94,6 +96,7 @@ class Conversation:
                 log.info("the sidecar has gone")
             finally:
                 self._over = True
+                self._not_begun.clear()
                 for task in (reader, *self._tasks):
                     task.cancel()
         if self._violation:
@@ -113,7 +116,7 @@ class Conversation:
 
     def _with_the_next(self, first: bytes) -> bytes:
         outbox, messages = self._outbox, [first]
-        room = min(packed.GATHER_MAX_BYTES, self._max_bytes - packed.GATHER_FRAMING) - len(first)
+        room = min(packed.ANSWERS_MAX_BYTES, self._max_bytes - packed.GATHER_FRAMING) - len(first)
         while outbox and (message := outbox[0]) is not None and (room := room - len(message)) >= 0:
             messages.append(message)
             outbox.popleft()
@@ -197,12 +200,18 @@ class Conversation:
             for message in messages:
                 self._process(message)()
         else:
-            self._workers.run([partial(self._process, message) for message in messages])
+            self._not_begun += messages
+            self._workers.run([self._process_next] * len(messages))
+
+    def _process_next(self) -> Callable[[], None]:
+        """A `Job`, with nothing to do if the call ended while it waited for a thread."""
+        try:
+            message = self._not_begun.popleft()
+        except IndexError:
+            return lambda: None
+        return self._process(message)
 
     def _process(self, message: packed.Batch) -> Callable[[], None]:
-        """A `Job`. One that was still waiting for a thread when the call ended does not begin."""
-        if self._over:
-            return lambda: None
         try:
             batch = Batch.from_columns(message.inlet, message.partition, message.records)
             reply = self._encode(message, self._runner.process(batch))
@@ -225,13 +234,19 @@ class Conversation:
     def _answer(self, message: packed.Batch, reply: list[bytes] | Raised) -> None:
         if self._over:
             return
-        if isinstance(reply, Raised):
-            self._failures.failed(message, reply)
-            self._send(self._dialect.fail(message.batch_id, reply))
-            reply.release()
-        else:
-            self._failures.acknowledged(message)
-            self._send(*reply)
+        try:
+            if isinstance(reply, Raised):
+                self._failures.failed(message, reply)
+                self._send(self._dialect.fail(message.batch_id, reply))
+                reply.release()
+            else:
+                self._failures.acknowledged(message)
+                self._send(*reply)
+        except Exception as error:
+            # The streamlet's log filters run here, and so do the methods of its exceptions.
+            details = {"message": "a batch could not be answered", "exception": error}
+            asyncio.get_running_loop().call_exception_handler(details)
+            self.end()
         self._running -= 1
         self._last_answered = message.inlet, message.partition
         self._may_close.clear()

@@ -1,9 +1,10 @@
 """A record, and how a batch's columns become records."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass, fields
 from itertools import islice
 from operator import is_
+from types import GetSetDescriptorType
 from typing import TYPE_CHECKING, Any
 
 from sidecar.records import Columns, Row, split_column
@@ -123,6 +124,12 @@ class Record(_WithHeaders):
     def __reduce__(self) -> tuple[Any, ...]:
         parts = self.value, self.key, self.headers, self.offset, self.timestamp_ms, self.tombstone
         return type(self), parts
+
+
+for _field in fields(Record):
+    # `dataclass` takes the compiled class's properties for default values.
+    if isinstance(_field.default, GetSetDescriptorType):
+        _field.default = MISSING
 
 
 def headers_as_delivered(record: Record) -> bool:

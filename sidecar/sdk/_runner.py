@@ -19,6 +19,9 @@ from sidecar.sdk._threads import wait_for
 
 _MESSAGE_MAX_LENGTH = 2_000
 _TRACE_MAX_LENGTH = 16_000
+_QUICK_BUT_ASYNC = (
+    "process returned something to await; write `async def process`, or remove @quick"
+)
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,8 @@ class Raised:
         stall would pile up one copy for each attempt until the garbage collector next ran.
         """
         for error in related_errors(self.error):
-            error.__traceback__ = None
+            # Not by assignment, which a frozen dataclass refuses.
+            BaseException.with_traceback(error, None)
 
 
 def _shortened(text: str, limit: int) -> str:
@@ -95,6 +99,8 @@ class Runner:
             result = self.streamlet.process(batch)
             # The first test only spares the commonest case the second, which is slow.
             if type(result) is not GeneratorType and isinstance(result, Awaitable | AsyncIterable):
+                if self.is_quick:
+                    raise TypeError(_QUICK_BUT_ASYNC)
                 return wait_for(self._await(batch, answer, result))
             _gather(answer, result)
             return answer.finish()

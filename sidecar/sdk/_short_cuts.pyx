@@ -184,6 +184,9 @@ cdef class Loop:
         self.taken += 1
         return self.current
 
+    def close(self):
+        self.records = self.current = None
+
     def __del__(self):
         if self.records is not None and self.taken:
             self.records.note_left(self.current, 1)

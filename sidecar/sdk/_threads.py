@@ -17,7 +17,7 @@ Job = Callable[[], Callable[[], None]]
 
 _LOOP_THREAD = "streamlet-loop"
 _QUICK_SECONDS = 0.001
-# The longest that a batch which hangs holds up those that came with it.
+# A batch that hangs holds up those that came with it for two of these at most.
 _WATCHDOG_SECONDS = 0.005
 
 
@@ -77,7 +77,7 @@ class Workers:
         self._watchdog: asyncio.TimerHandle | None = None
 
     def run(self, jobs: Sequence[Job]) -> None:
-        """A job runs on a thread and must not raise. What it returns is then called on the loop."""
+        """A job runs on a thread, and what it returns is called on the loop. Neither may raise."""
         self._waiting += jobs
         self._unfinished += len(jobs)
         if self._watchdog is not None:

@@ -54,17 +54,17 @@ class _Poller:
     candidates: dict[PartitionState, None] = field(default_factory=dict)
     idle: dict[int, tuple[PartitionState, PendingFetch]] = field(default_factory=dict)
     idle_fetches: dict[int, PartitionFetch] = field(default_factory=dict)
-    # The metadata was refreshed, so the idle ones must be looked at again.
+    # The metadata was refreshed or a delay reported, so the idle ones must be looked at again.
     is_stale: bool = False
     not_before: float = 0.0
 
-    def wake_idle(self, numbers: Iterable[int]) -> dict[PartitionState, PendingFetch]:
-        woken = {}
+    def take_idle(self, numbers: Iterable[int]) -> dict[PartitionState, PendingFetch]:
+        taken = {}
         for number in self.idle.keys() & numbers:
             state, pending = self.idle.pop(number)
             del self.idle_fetches[number]
-            woken[state], pending.in_long_poll = pending, False
-        return woken
+            taken[state], pending.in_long_poll = pending, False
+        return taken
 
 
 class Fetcher:
@@ -114,7 +114,7 @@ class Fetcher:
 
     def remove(self, partitions: Collection[int]) -> None:
         for poller in self._pollers.values():
-            poller.wake_idle(partitions)
+            poller.take_idle(partitions)
         for number in partitions:
             self._states.pop(number).close()
 
@@ -208,7 +208,7 @@ class Fetcher:
                 else:
                     await self._fetch(poller, poller.broker)
             except KafkaError as error:
-                poller.fetches |= poller.wake_idle(poller.idle)
+                poller.fetches |= poller.take_idle(poller.idle)
                 for state, pending in poller.fetches.items():
                     state.back_off(pending, error)
             poller.fetches = {}
@@ -229,11 +229,12 @@ class Fetcher:
             self._route(state)
 
     async def _fetch(self, poller: _Poller, broker: Broker) -> None:
+        """Adds the idle partitions that the answer concerns to `poller.fetches`."""
         fetches, is_long, sent_at = poller.fetches, poller.kind is _Kind.LONG, self._now()
         wanted = {state.number: _wanted(state, pending) for state, pending in fetches.items()}
         if is_long:
-            # These have been replaced.
-            poller.wake_idle(wanted)
+            # A partition with a new request is no longer idle under its old one.
+            poller.take_idle(wanted)
             self._in_long_poll.add(poller.node)
             for pending in fetches.values():
                 pending.in_long_poll = True
@@ -249,7 +250,7 @@ class Fetcher:
                     pending.in_long_poll = False
         if is_long:
             wakes_all, poller.is_stale = poller.is_stale or fetched.is_throttled, False
-            fetches |= poller.wake_idle(poller.idle if wakes_all else fetched.partitions)
+            fetches |= poller.take_idle(poller.idle if wakes_all else fetched.partitions)
         doubted = self._answers.handle(poller.node, broker, fetches, fetched, sent_at)
         if doubted:
             self._tasks.create_task(self._validator.check_out_of_range(poller.node, doubted))
@@ -284,6 +285,8 @@ class Fetcher:
                 for state, pending in [*poller.fetches.items(), *poller.idle.values()]:
                     if state.pending is pending:
                         state.report(error)
+            # Whoever reported a delay, the next answer must be able to end it.
+            poller.is_stale |= not all(pending.is_idle for _, pending in poller.idle.values())
 
     def _refresh_ends(self) -> None:
         # A long poll returns as soon as the end moves.

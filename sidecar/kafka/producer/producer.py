@@ -91,7 +91,8 @@ class Producer:
 
         Passing errors go to `on_delay`, and are retried for ever without repeating a record. To
         withdraw what has not been sent, cancel it and call `withdraw_cancelled`. `on_done` is
-        called at once, and unlike a callback on the future, an error in it ends the producer.
+        called as the result is set, a turn of the loop before a callback on the future would be,
+        and an error in it ends the producer.
         """
         send, count = Send(on_delay, on_done), len(self.topic.leaders)
         if partition is None:

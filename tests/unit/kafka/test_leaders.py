@@ -228,3 +228,19 @@ def test_an_answer_that_was_overtaken_does_not_move_the_end_back():
     state.see_end(6, asked_at=1, now=4)
     state.see_end(9, asked_at=5, now=6)
     assert ends == [12, 9]
+
+
+@simulated
+async def test_an_idle_partition_s_delay_ends_with_the_next_answer_to_a_fetch():
+    stage = Stage()
+    sidecar = await read_a_hundred(stage)
+    await asyncio.sleep(2)
+    # Fresh metadata would end it too, so that comes late.
+    fetching = {call._connection for call in stage.requests("fetch")}
+    stage.cluster.weather.latency = lambda each: 0.001 if each in fetching else 20
+    broker = stage.cluster.brokers[1]
+    broker.freeze()
+    (lane,) = sidecar.runtime._machine._lanes.values()
+    await until(lambda: lane.fetch_failure)
+    broker.recover()
+    assert await until(lambda: not lane.fetch_failure) < 1

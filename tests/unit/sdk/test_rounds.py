@@ -1,15 +1,18 @@
 """Batches that come in one message, and the threads that they run on."""
 
+import dataclasses
+import logging
 import os
 import subprocess
 import sys
 import threading
 import tracemalloc
 
+import grpc
 import pytest
 
 from sidecar.records import Row
-from sidecar.sdk import quick
+from sidecar.sdk import Record, quick
 from sidecar.sdk._compiled import COMPILED
 from tests.support.sdk_client import TIMEOUT, Client
 from tests.support.wait import wait_until
@@ -111,6 +114,76 @@ def test_a_kept_record_is_whole_and_does_not_keep_its_batch(streamlet, served, r
         wait_until(lambda: tracemalloc.get_traced_memory()[0] < 4 * 2**20, "the batches to go", 10)
     found = {(x.offset, x.timestamp_ms, x.key, x.value, *x.headers, x.tombstone) for x in kept}
     assert found == {(1, 7, b"k", b"v", ("h", b"1"), False)}
+
+
+@dataclasses.dataclass(frozen=True)
+class FrozenError(Exception):
+    code: int
+
+
+def test_an_exception_that_cannot_be_changed_fails_its_own_batch(streamlet, served):
+    def process(self, batch):
+        if batch.partition == 1:
+            raise FrozenError(7)
+
+    with Client(served(streamlet(process)).address) as client:
+        sent = client.send_together(ONE, range(4))
+        replies = [client.receive() for _ in sent]
+    assert [reply.batch_id for reply in replies if reply.failure] == [sent[1]]
+
+
+def test_a_verdict_that_cannot_be_given_ends_the_conversation(streamlet, served, request):
+    def broken(record):
+        return "batch failed" not in record.msg or 1 / 0
+
+    log = logging.getLogger("sidecar.sdk")
+    log.addFilter(broken)
+    request.addfinalizer(lambda: log.removeFilter(broken))
+    server = served(streamlet(echo))
+    with Client(server.address) as client:
+        client.send_together(ONE, range(6))
+        assert len(list(iter(client.receive, None))) < 6
+    with Client(server.address) as client:
+        assert client.ask(ONE).emits == [("out", ONE[0])]
+
+
+def test_batches_that_wait_for_a_thread_go_with_their_conversation(streamlet, served, request):
+    release = threading.Event()
+    request.addfinalizer(release.set)
+    server = served(streamlet(lambda self, batch: release.wait(TIMEOUT) and None), workers=1)
+    tracemalloc.start()
+    request.addfinalizer(tracemalloc.stop)
+    for _ in range(10):
+        with Client(server.address) as client:
+            client.send_together([Row(0, 0, None, bytes(2**20))], range(3))
+            # Refused only after the batches have been read.
+            client.send_bytes(b"")
+            with pytest.raises(grpc.RpcError, match="an empty message"):
+                client.receive()
+        client._batches.clear()
+    wait_until(lambda: tracemalloc.get_traced_memory()[0] < 12 * 2**20, "the batches to go", 10)
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+def test_a_quick_process_that_returns_a_coroutine_is_told_what_to_change(streamlet, served):
+    with Client(served(streamlet(quick(lambda *both: echo_async(*both)))).address) as client:
+        assert "write `async def process`, or remove @quick" in client.ask(ONE).failure.message
+
+
+def test_a_record_s_stored_fields_have_no_defaults():
+    defaults = {each.default for each in dataclasses.fields(Record) if each.name != "headers"}
+    assert defaults == {dataclasses.MISSING}
+
+
+def test_a_loop_over_a_batch_can_be_closed(streamlet, served):
+    def process(self, batch):
+        records = iter(batch)
+        yield self.out.emit(next(records))
+        records.close()
+        yield from map(self.out.emit, records)
+
+    with Client(served(streamlet(process)).address) as client:
+        assert len(client.ask([*ONE, Row(1, 5, b"k", b"w")]).emits) == 1
 
 
 _SERVE = """
