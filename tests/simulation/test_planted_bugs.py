@@ -59,7 +59,7 @@ def commit_what_was_sent(real, self, now):
     return commit
 
 
-@plant(Rule.COMMIT_BACKWARDS, Commits, "finish", first_seed=68)
+@plant(Rule.COMMIT_BACKWARDS, Commits, "finish", first_seed=53)
 def go_back_after_a_failed_commit(real, self, failure, now):
     lanes = real(self, failure, now)
     for lane in lanes if failure else ():
@@ -77,7 +77,7 @@ def write_the_emits_of_a_failed_batch(real, self, flight, *details):
     self.acknowledge(flight)
 
 
-@plant(Rule.REORDERED, Lane, "pass_span", first_seed=541)
+@plant(Rule.REORDERED, Lane, "pass_span", first_seed=265)
 def write_the_newest_batch_first(real, lane, span, emits, now):
     real(lane, span, emits, now)
     if len(lane.outputs) == 2 and lane.outputs[0].refusals and not lane.outputs[0].is_writing:
@@ -104,7 +104,7 @@ def write_confirmed_emits_again(real, self, partition, failure, unconfirmed, now
     real(self, partition, failure, self._lanes[partition].outputs[0].emits, now)
 
 
-@plant(Rule.STOPPED, Scheduler, "choose", first_seed=150)
+@plant(Rule.STOPPED, Scheduler, "choose", first_seed=391)
 def let_a_stall_hold_everybody(real, self, budget, now):
     if any(lane.stall for lane in budget._accounts):
         for lane in [each for each in self._ready if not each.stall]:
@@ -131,7 +131,7 @@ def forget_a_stall_in_a_rebalance(real, self, earlier):
         self.stall, self.moved_at = None, self.redelivery.not_before
 
 
-@plant(watch.WRONG_STALL, machine, "find_culprits", first_seed=254)
+@plant(watch.WRONG_STALL, machine, "find_culprits", first_seed=35)
 def blame_everybody_for_a_crash(real, flights, *rest):
     return {flight.id: Blame.CULPRIT for flight in flights}
 
@@ -146,7 +146,7 @@ def drain_without_a_deadline(real, self, now):
     real(self, now + 1000)
 
 
-@plant(watch.TOO_MANY_BYTES, Budget, "room_for_emits", first_seed=130)
+@plant(watch.TOO_MANY_BYTES, Budget, "room_for_emits", first_seed=37)
 def hold_every_emit(real, self, lane, flight, flights, now):
     return Room.HOLD
 
@@ -156,7 +156,7 @@ def commit_a_batch_whose_emits_were_dropped(real, self, flight, now):
     self.acknowledge(flight, {}, now)
 
 
-@plant(Rule.LOST, dispatch, "cut_batch", first_seed=30)
+@plant(Rule.LOST, dispatch, "cut_batch", first_seed=11)
 def skip_the_records_before_the_named_one_too(real, lane, max_bytes, may_open):
     span, cut = real(lane, max_bytes, may_open=may_open)
     if span.count and lane.skips.next_from(span.start) == span.end:
@@ -164,12 +164,12 @@ def skip_the_records_before_the_named_one_too(real, lane, max_bytes, may_open):
     return span, cut
 
 
-@plant(Rule.NOT_SKIPPED, Machine, "assigned", first_seed=18422)
+@plant(Rule.NOT_SKIPPED, Machine, "assigned", first_seed=76)
 def forget_skips_in_a_rebalance(real, self, inlet, epoch, committed, skips):
     real(self, inlet, epoch, committed, {})
 
 
-@plant(watch.SKIPPED, LaneSkips, "is_the_record", first_seed=5606)
+@plant(watch.SKIPPED, LaneSkips, "is_the_record", first_seed=2782)
 def skip_whatever_has_the_offset(real, self, offset, timestamp):
     return True
 
@@ -177,13 +177,13 @@ def skip_whatever_has_the_offset(real, self, offset, timestamp):
 # In the Kafka client.
 
 
-@plant(watch.SKIPPED, PartitionState, "needs_validation", first_seed=38)
+@plant(watch.SKIPPED, PartitionState, "needs_validation", first_seed=51)
 def do_not_check_the_epoch_after_an_election(real, self, offset):
     self.is_validated = True
     return False
 
 
-@plant(watch.SKIPPED, Fetcher, "position", first_seed=313)
+@plant(watch.SKIPPED, Fetcher, "position", first_seed=38)
 def commit_without_the_epoch(real, self, number, offset):
     return Position(offset)
 
@@ -201,7 +201,7 @@ def retry_a_batch_behind_the_next(real, self, number, accumulator, code, index):
     self._back_off(accumulator, KafkaError())
 
 
-@plant(Rule.REORDERED, Accumulator, "can_send", first_seed=519)
+@plant(Rule.REORDERED, Accumulator, "can_send", first_seed=482)
 def send_a_second_batch_before_the_broker_knows_the_producer(real, self, now):
     return real(self, -2.0)
 
