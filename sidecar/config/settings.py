@@ -48,7 +48,8 @@ class Inlet:
     heartbeat_interval: float = 1.0
     # Kafka's `max.poll.interval.ms`. It must exceed the drain time.
     rebalance_timeout: float = 60.0
-    fetch_max_wait: float = 0.5
+    # Twice the Java client's. A record ends the wait, and empty fetches are a third of idle CPU.
+    fetch_max_wait: float = 1.0
     fetch_max_bytes: int = 8 * MIB
 
 
