@@ -38,9 +38,10 @@ def results_of(trials):
 
 def test_two_contenders_are_measured_checked_and_published(kafka, tmp_path):
     backlog = fill(kafka, ROUTER.shape, 1)
+    # From the very start, since so small a backlog can pass between two looks.
     trials = [
         {"workload": "router", "contender": contender.name}
-        | measure_throughput(kafka, contender, ROUTER, backlog, None, check_in_full=True)
+        | measure_throughput(kafka, contender, ROUTER, backlog, None, check_in_full=True, untimed=0)
         for contender in (SIDECAR, CONFLUENT)
     ]
     results = results_of(trials)

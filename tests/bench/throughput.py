@@ -71,17 +71,17 @@ class _Meter:
         return last if last.total >= limit else self.on_reaching(last.total + 1)
 
 
-def measure_throughput(kafka, contender, workload, backlog, seconds, *, check_in_full):
+def measure_throughput(kafka, contender, workload, backlog, seconds, *, check_in_full, untimed=0.2):
     """`backlog` is a topic and its record count.
 
-    With `seconds=None` it is timed from its first fifth to its end. Otherwise it is timed for so
-    long after the contender's warm-up, or less if it runs low.
+    With `seconds=None` it is timed from the share `untimed` to its end. Otherwise it is timed for
+    so long after the contender's warm-up, or less if it runs low.
     """
     topic, records = backlog
     with started(contender, kafka, workload, topic) as running:
         meter = _Meter(kafka, workload, running)
         if seconds is None:
-            first = meter.on_reaching(records // 5)
+            first = meter.on_reaching(int(records * untimed))
             last = meter.on_reaching(records)
         else:
             first = meter.after(meter.on_reaching(1), contender.warm_up, records / 2)
