@@ -126,6 +126,8 @@ class Brokers:
     def write(self, node, topic, values):
         """To partition 0 on this very broker, whatever the others say of its leader."""
         self.wait_until_leading(node, topic)
+        # A broker says that it leads a moment before its replica does.
+        wait_until(lambda: _end_offsets(node, topic, [0]), f"{topic} to be served", PATIENCE)
         now = int(time.time() * 1000)
         rows = [Row(number, now, None, value) for number, value in enumerate(values)]
         raw_kafka.produce(Kafka(node.address()), topic, batch_of(rows))
