@@ -109,7 +109,7 @@ SHARED = (
            "The most bytes in a batch. One larger record travels alone.", side="inlet"),
     Option("linger", kinds.LINGER,
            "The least time between fetches, so that records share a fetch, a gRPC message and a "
-           "write. `0` gives the least latency, for more CPU. See "
+           "write. `0` gives the least latency only while there is CPU to spare. See "
            "[Choosing `FLOW_LINGER`](performance.md#choosing-flow_linger).", side="inlet"),
     Option("connection-config", kinds.PROPERTIES, "Kafka properties, as Java properties text.",
            "none"),
