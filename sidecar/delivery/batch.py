@@ -1,11 +1,13 @@
 """A batch in each of its forms: with the streamlet, acknowledged, or to be delivered again."""
 
+from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from sidecar.delivery.policy import GRACE
+from sidecar.delivery.policy import FIRST_BACKOFF, GRACE, LONGEST_RETRY, SHORTEST_RETRY, Policy
 from sidecar.delivery.types import Emits, Failure, Fault, Partition, Span
+from sidecar.records.layout import read_int64s
 
 
 @dataclass(slots=True)
@@ -18,6 +20,10 @@ class Flight:
     nbytes: int
     sent_at: float
     went_alone: bool
+    # The column of its records' offsets.
+    offsets: bytes
+    # Whether its streamlet works a record at a time, and so acknowledges in part.
+    is_by_record: bool
     # What it has emitted so far, and the room that the budget has given it for that.
     emitted_bytes: int = 0
     granted_bytes: int = 0
@@ -25,6 +31,24 @@ class Flight:
     is_deferred: bool = False
     # It has failed by passing a limit, and is still running.
     overflowed: bool = False
+
+    def before(self, offset: int) -> Span:
+        """The span of its records before this one, or of the first alone if there are none."""
+        offsets = read_int64s(self.offsets)
+        count = max(1, bisect_left(offsets, offset))
+        if count == len(offsets):
+            return self.span
+        return replace(self.span, end=offsets[count], last=offsets[count - 1], count=count)
+
+    def next_batch_records(self, policy: Policy, limit: int, now: float) -> int:
+        """The size of the partition's next batch, now that `span` is acknowledged."""
+        inlet, done = self.partition.inlet, self.span.count
+        if self.is_by_record:
+            is_whole = done == len(self.offsets) // 8
+            limit = policy.next_batch_by_record(inlet, limit, done, is_whole=is_whole)
+        else:
+            limit = policy.next_batch_records(inlet, limit, done, now - self.sent_at)
+        return min(limit, policy.records_that_fit(done, self.emitted_bytes))
 
 
 @dataclass(slots=True)
@@ -118,6 +142,32 @@ class Redelivery:
     @property
     def ended_a_conversation(self) -> bool:
         return self.blame in (Blame.CULPRIT, Blame.HUNG)
+
+    def back_off(
+        self, policy: Policy, failure: Failure, blame: Blame, now: float, *, may_split: bool
+    ) -> None:
+        self._count(failure, blame)
+        delay = policy.backoff(self.attempts)
+        narrows = policy.narrows(self.attempts, names_a_record=failure.offset is not None)
+        if may_split and narrows and failure.retry_after is None:
+            # Each split is progress, so it does not wait, beyond a turn for the other partitions.
+            self.max_records = (self.span.count + 1) // 2
+            delay = FIRST_BACKOFF if self.ended_a_conversation else 0.0
+        self._wait(delay, failure, now)
+
+    def back_off_from_record(self, policy: Policy, failure: Failure, now: float) -> None:
+        self._count(failure, Blame.NONE)
+        self._wait(policy.record_backoff(self.attempts), failure, now)
+
+    def _count(self, failure: Failure, blame: Blame) -> None:
+        self.failure, self.blame = failure, blame
+        self.ended_the_latest = self.ended_a_conversation
+        self.attempts += 1
+
+    def _wait(self, delay: float, failure: Failure, now: float) -> None:
+        if failure.retry_after is not None:
+            delay = min(max(failure.retry_after, SHORTEST_RETRY), LONGEST_RETRY)
+        self.delay, self.not_before = delay, now + delay
 
     def confirmed_before(self, span: Span, emits: Emits) -> dict[str, int]:
         """The outlets that confirmed these very emits when this batch was delivered before."""

@@ -26,6 +26,7 @@ from sidecar.delivery.commands import Fetch
 from sidecar.delivery.lane import Lane
 from sidecar.delivery.policy import GRACE, Policy
 from sidecar.delivery.types import Room, Span
+from sidecar.records import Columns
 
 # A fetch that takes longer than this has a failing broker, and must not keep others waiting.
 _RESERVATION_SECONDS = 2.0
@@ -167,6 +168,17 @@ class Budget:
             # A deferred batch gets its room beforehand, so that it is not deferred twice.
             self.recount(lane, now)
             self._grant(lane, flight, lane.redelivery.emitted_bytes, now)
+
+    def leave_over(self, lane: Lane, flight: Flight, rest: Columns) -> None:
+        """Move records from the batch's end to what the lane has read, if there is room there."""
+        whole, flight.span = flight.span, flight.before(rest.offset_at(0))
+        if self._over_budget and self._over_budget[1] is whole:
+            self._over_budget = lane, flight.span
+        account = self._accounts[lane]
+        is_within_share = account.read + rest.nbytes <= 2 * account.share
+        can_borrow = self._total.borrowed + rest.nbytes <= self._for_loans
+        lane.leave_over(rest, may_keep=is_within_share or can_borrow)
+        self.recount_reading(lane)
 
     # Emits.
 

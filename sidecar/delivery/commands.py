@@ -21,6 +21,16 @@ class Send:
     partition: Partition
     records: Columns
     is_redelivery: bool
+    # How many of the first records a partial acknowledgement left over. They were counted before.
+    left_over: int = 0
+
+
+@dataclass(slots=True)
+class Drain:
+    """Tell the streamlet that the partition is leaving, and how long its batch has."""
+
+    partition: Partition
+    seconds: float
 
 
 @dataclass(slots=True)
@@ -63,4 +73,4 @@ class ReadSkips:
     numbers: list[int]
 
 
-Command = Fetch | Send | DropAnswer | Write | CancelWrite | Commit | ReadSkips
+Command = Fetch | Send | Drain | DropAnswer | Write | CancelWrite | Commit | ReadSkips

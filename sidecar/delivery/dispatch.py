@@ -41,8 +41,12 @@ def _start_batch(
     elif span.count == 0:
         lane.pass_span(span, {}, now)
     else:
-        flight = scheduler.start(lane, span, cut.nbytes, now)
-        yield Send(flight.id, lane.partition, cut, lane.state is not State.READY)
-        lane.send(flight)
+        flight = scheduler.start(lane, span, cut, streamlet.is_by_record, now)
+        is_redelivery = lane.state is not State.READY
+        left_over = 0
+        if span.first < lane.left_over_end and not is_redelivery:
+            left_over = cut.count_before(lane.left_over_end)
+        yield Send(flight.id, lane.partition, cut, is_redelivery, left_over)
+        lane.send(flight, left_over)
         budget.batch_sent(lane, flight, now)
         streamlet.batch_sent()

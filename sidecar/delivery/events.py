@@ -8,6 +8,8 @@ from sidecar.delivery.types import Failure, Partition, Stall
 
 class Outcome(StrEnum):
     ACKNOWLEDGED = "acknowledged"
+    # Its first records were acknowledged, and the rest go into the next batch.
+    PARTIAL = "partial"
     FAILED = "failed"
     # The conversation ended first.
     INTERRUPTED = "interrupted"

@@ -19,7 +19,7 @@ from sidecar.delivery.batch import Blame, Flight, Output, Redelivery
 from sidecar.delivery.policy import FIRST_BACKOFF, FIRST_BATCH_RECORDS, GRACE, Policy
 from sidecar.delivery.skips import LaneSkips
 from sidecar.delivery.types import Emits, Failure, Partition, Reason, Skips, Span, Stall
-from sidecar.records import RecordQueue
+from sidecar.records import Columns, RecordQueue
 
 # A fetch that is held up by one of these is being served, however slowly.
 _SLOW_READS = (Reason.QUOTA, Reason.BROKER_SLOW, Reason.EMPTY_FETCHES)
@@ -54,10 +54,10 @@ STATE_CHANGES = {
         "records are unreadable, too large or lost, or a redelivery is inherited"
     ),
     (State.READY, State.REDELIVERING): "refused emits are dropped",
-    (State.IN_FLIGHT, State.READY): "acknowledged",
+    (State.IN_FLIGHT, State.READY): "acknowledged, whole or in part",
     (State.IN_FLIGHT, State.BACKING_OFF): "failed, made a bad emit, or broke the conversation",
     (State.IN_FLIGHT, State.REDELIVERING): (
-        "interrupted, deferred, a part is acknowledged, or refused emits are dropped"
+        "interrupted, deferred, a half is acknowledged, or refused emits are dropped"
     ),
     (State.BACKING_OFF, State.REDELIVERING): (
         "the wait ends, a skip or a new streamlet cuts it short, or refused emits are dropped"
@@ -104,6 +104,8 @@ class Lane:
         self.max_records = min(FIRST_BATCH_RECORDS, policy.batch_limits[partition.inlet].records)
         self.expected_emit_bytes = 0
         self.records_in = 0
+        # The end of the records that partial acknowledgements have left over.
+        self.left_over_end = 0
 
         # What `stalls` goes by. Each time is when a wait began.
         self.stall: Stall | None = None
@@ -115,21 +117,25 @@ class Lane:
 
     # Changes of state.
 
-    def send(self, flight: Flight) -> None:
+    def send(self, flight: Flight, left_over: int) -> None:
         self._enter(State.IN_FLIGHT)
         self.flight = flight
-        self.records_in += flight.span.count
+        self.records_in += flight.span.count - left_over
 
     def acknowledge(self, flight: Flight, emits: Emits, now: float) -> None:
-        policy, span = self.policy, flight.span
+        self.max_records = flight.next_batch_records(self.policy, self.max_records, now)
         self.expected_emit_bytes = flight.emitted_bytes
-        self.max_records = min(
-            policy.next_batch_records(
-                self.partition.inlet, self.max_records, span.count, now - flight.sent_at
-            ),
-            policy.records_that_fit(span.count, flight.emitted_bytes),
-        )
-        self.pass_span(span, emits, now)
+        self.pass_span(flight.span, emits, now)
+
+    def leave_over(self, rest: Columns, *, may_keep: bool) -> None:
+        """Take back the end of a batch whose front is about to be acknowledged."""
+        self.left_over_end = max(self.left_over_end, self.queue.position)
+        # This is progress, so what is left is owed as new records are, with no backoff.
+        self.redelivery = None
+        if may_keep:
+            self.queue.put_back(rest, rest.offset_at(0))
+        else:
+            self.rewind(rest.offset_at(0))
 
     def pass_span(self, span: Span, emits: Emits, now: float) -> None:
         """The one way towards a commit: for a span that is acknowledged, empty or skipped."""
@@ -147,16 +153,17 @@ class Lane:
         # A failure to fetch it again does not change which batch is owed.
         if span.count:
             again.span, again.max_records = span, span.count
-        again.failure, again.blame = failure, blame
-        again.ended_the_latest = again.ended_a_conversation
-        again.attempts += 1
-        again.delay = self.policy.backoff(again.attempts)
-        names_a_record = failure.offset is not None
-        if span.count > 1 and self.policy.narrows(again.attempts, names_a_record=names_a_record):
-            # Each split is progress, so it does not wait, beyond a turn for the other partitions.
-            again.max_records = (span.count + 1) // 2
-            again.delay = FIRST_BACKOFF if again.ended_a_conversation else 0.0
-        again.not_before = now + again.delay
+        again.back_off(self.policy, failure, blame, now, may_split=span.count > 1)
+
+    def fail_batch(self, flight: Flight, failure: Failure, now: float) -> None:
+        if not flight.is_by_record or failure.offset is None:
+            self.fail(flight.span, failure, now)
+            return
+        # The records before the bad one go first, and then it goes alone.
+        span = flight.before(failure.offset)
+        again = self._go_back(State.BACKING_OFF, span, now)
+        again.span, again.max_records = span, span.count
+        again.back_off_from_record(self.policy, failure, now)
 
     def interrupt(self, flight: Flight, blame: Blame, now: float) -> None:
         """The conversation broke, and this batch is not known to be the cause."""
@@ -235,9 +242,8 @@ class Lane:
     # Changes of ownership.
 
     def start_drain(self, now: float) -> None:
-        if self.ownership is Ownership.OWNED:
-            self._own(Ownership.DRAINING)
-            self.drain_deadline = now + self.policy.drain_time
+        self._own(Ownership.DRAINING)
+        self.drain_deadline = now + self.policy.drain_time
 
     def finish_drain(self) -> None:
         self._own(Ownership.DRAINED)

@@ -17,7 +17,7 @@ acknowledgement, or a span without records. The two exceptions are at the operat
 named in `skips`, and `_meet_loss`.
 
 *Never skips.* A batch that ends in any other way rewinds its lane to its start. Its emits never
-reach an `Output`.
+reach an `Output`. What a partial acknowledgement leaves over goes back to the lane's queue.
 
 *A stall holds one partition.* A lane that fails drops its bytes and sets a time. Nothing waits on
 it. See `scheduler` for a batch that breaks the whole conversation.
@@ -37,7 +37,7 @@ from sidecar.delivery import events, stalls
 from sidecar.delivery.assignment import Assignment
 from sidecar.delivery.batch import Blame, Flight, Output
 from sidecar.delivery.budget import Budget
-from sidecar.delivery.commands import CancelWrite, Command, DropAnswer, Write
+from sidecar.delivery.commands import CancelWrite, Command, Drain, DropAnswer, Write
 from sidecar.delivery.commits import Commits
 from sidecar.delivery.dispatch import start_batches
 from sidecar.delivery.events import Outcome
@@ -48,6 +48,7 @@ from sidecar.delivery.scheduler import Scheduler
 from sidecar.delivery.skips import SkipPoll
 from sidecar.delivery.snapshot import Snapshot
 from sidecar.delivery.types import Emits, Failure, Partition, Room, Skips, Span
+from sidecar.records import Columns
 
 # How often every lane is looked over for waits that have become stalls.
 _REVIEW_INTERVAL = 1.0
@@ -98,7 +99,7 @@ class Machine:
 
     def drain(self, partition: Partition, now: float) -> None:
         if lane := self._touch(partition):
-            lane.start_drain(now)
+            self._start_drain(lane, now)
 
     def stop(self) -> None:
         self._is_stopping = True
@@ -108,6 +109,8 @@ class Machine:
         for number in numbers:
             lane = self._assignment.remove(Partition(inlet, number))
             self._cancel_work(lane)
+            if lane.ownership is Ownership.OWNED:
+                self._out.append(Drain(lane.partition, 0.0))
             lane.revoke()
             self._commits[inlet].remove(lane)
             self._budget.close(lane)
@@ -179,8 +182,8 @@ class Machine:
 
     # Events from the streamlet.
 
-    def conversation_started(self, now: float) -> None:
-        self._streamlet.start()
+    def conversation_started(self, now: float, *, is_by_record: bool = False) -> None:
+        self._streamlet.start(is_by_record)
         self._assignment.touch_all()
         for lane in self._lanes.values():
             if lane.outputs and lane.outputs[0].is_invalid:
@@ -211,15 +214,24 @@ class Machine:
             return Room.DROP
         return self._budget.room_for_emits(lane, flight, self._scheduler.flights, now)
 
-    def acknowledged(self, batch_id: int, emits: Emits, flaw: Failure | None, now: float) -> None:
-        """`flaw` is why the broker would refuse an emit, if that is known beforehand."""
+    def acknowledged(
+        self,
+        batch_id: int,
+        emits: Emits,
+        flaw: Failure | None,
+        now: float,
+        rest: Columns | None = None,
+    ) -> None:
+        """All records but the `rest`. `flaw` is why the broker would refuse an emit, if known."""
         flight = self._scheduler.flight(batch_id)
         if flaw is not None:
             self.failed(batch_id, flaw, now)
         elif flight.is_deferred:
             if lane := self._end(flight, Outcome.DEFERRED, now):
                 lane.defer(flight, now)
-        elif lane := self._end(flight, Outcome.ACKNOWLEDGED, now):
+        elif lane := self._end(flight, Outcome.PARTIAL if rest else Outcome.ACKNOWLEDGED, now):
+            if rest:
+                self._budget.leave_over(lane, flight, rest)
             if not (bound := self._policy.outlets).issuperset(emits):
                 self._out += [events.Discarded(x, len(emits[x])) for x in emits if x not in bound]
                 emits = {name: emits[name] for name in emits if name in bound}
@@ -229,7 +241,7 @@ class Machine:
     def failed(self, batch_id: int, failure: Failure, now: float) -> None:
         flight = self._scheduler.flight(batch_id)
         if lane := self._end(flight, Outcome.FAILED, now, failure):
-            lane.fail(flight.span, failure, now)
+            lane.fail_batch(flight, failure, now)
 
     def overflowed(self, batch_id: int, failure: Failure, now: float) -> None:
         """The batch has failed, but keeps its slot for as long as the streamlet runs it."""
@@ -301,9 +313,14 @@ class Machine:
         else:
             lane.fail(Span.at(offset), loss, now)
 
+    def _start_drain(self, lane: Lane, now: float) -> None:
+        if lane.ownership is Ownership.OWNED:
+            lane.start_drain(now)
+            self._out.append(Drain(lane.partition, self._policy.drain_time))
+
     def _advance_ownership(self, lane: Lane, now: float) -> None:
         if self._is_stopping:
-            lane.start_drain(now)
+            self._start_drain(lane, now)
         if lane.ownership is not Ownership.DRAINING:
             return
         if not lane.has_work_to_finish(now):
@@ -322,9 +339,7 @@ class Machine:
 
         is_shut_out = budget.is_shut_out(lane)
         waits_for = self._streamlet.failure or (stalls.NO_ROOM if is_shut_out else None)
-        lane.note_waiting(waits_for is not None, now)
-        found = stalls.find_stall(lane, slot, waits_for, now)
-        if (found or lane.stall) and (event := stalls.review_stall(lane, found, now)):
+        if event := stalls.review(lane, slot, waits_for, now):
             self._out.append(event)
 
         may_read = lane.has_use_for_records(slot, now) and not (is_shut_out and lane.stall)

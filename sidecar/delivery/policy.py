@@ -5,6 +5,10 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 FIRST_BACKOFF = 0.5
+# Most failures of a single record pass by themselves, and its partition is waiting.
+FIRST_RECORD_BACKOFF = 0.05
+# The bounds on a wait that the streamlet asks for.
+SHORTEST_RETRY, LONGEST_RETRY = 0.01, 24 * 3600.0
 FIRST_BATCH_RECORDS = 100
 # Commits this far apart cost the broker little, and a crash repeats at most this much more.
 COMMIT_INTERVAL = 0.1
@@ -46,6 +50,12 @@ class Policy:
         return min(self.drain_time, self.batch_timeout or self.drain_time)
 
     @property
+    def batch_time(self) -> float:
+        """How long a batch should take. One that is three times as slow should still finish during
+        a stop or a rebalance, and not be taken for hung."""
+        return self.longest_batch / 3
+
+    @property
     def longest_wait(self) -> float:
         """The age up to which a batch's answer may wait for room."""
         return self.longest_batch * 2 / 3
@@ -54,6 +64,10 @@ class Policy:
         doublings = min(max(failures - 1, 0), 32)
         return min(FIRST_BACKOFF * (1 << doublings), self.max_backoff)
 
+    def record_backoff(self, failures: int) -> float:
+        backoff = self.backoff(failures - 1)
+        return backoff if failures > 1 else min(backoff, FIRST_RECORD_BACKOFF)
+
     def narrows(self, failures: int, *, names_a_record: bool) -> bool:
         """Whether to halve a batch that has failed so many times."""
         if self.narrow_after == "auto":
@@ -61,17 +75,21 @@ class Policy:
         return self.narrow_after is not None and failures >= self.narrow_after
 
     def next_batch_records(self, inlet: str, limit: int, records: int, seconds: float) -> int:
-        """Size a partition's next batch from how long its last one took.
-
-        One that is three times as slow as the last should still finish during a stop or a
-        rebalance, and not be taken for hung.
-        """
-        aim = self.longest_batch / 3
+        """Size a partition's next batch from how long its last one took."""
+        aim = self.batch_time
         affordable = max(1, int(records * aim / max(seconds, 1e-6)))
         if seconds > aim:
             return min(limit, affordable)
         # Growth is by steps, since a few quick records say little about many.
         return min(max(limit, min(records * 4, affordable)), self.batch_limits[inlet].records)
+
+    def next_batch_by_record(self, inlet: str, limit: int, done: int, *, is_whole: bool) -> int:
+        """The same for a streamlet that ends a batch when its time is up.
+
+        A long batch keeps its concurrent calls busy, but what it leaves must be sent again.
+        """
+        wanted = max(FIRST_BATCH_RECORDS, done * 4, limit if is_whole else limit // 2)
+        return min(wanted, self.batch_limits[inlet].records)
 
     def records_that_fit(self, records: int, emitted_bytes: int) -> int:
         """How many records the next batch may have, going by what the last one emitted.

@@ -17,11 +17,12 @@ class Presence:
             Reason.STREAMLET_UNAVAILABLE, "the streamlet has not answered yet"
         )
         self.reconnect_at = 0.0
+        self.is_by_record = False
         self._failures = 0
         self._had_a_batch = False
 
-    def start(self) -> None:
-        self.failure = None
+    def start(self, is_by_record: bool) -> None:
+        self.failure, self.is_by_record = None, is_by_record
 
     def batch_sent(self) -> None:
         self._had_a_batch = True

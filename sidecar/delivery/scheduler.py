@@ -6,6 +6,7 @@ from sidecar.delivery.batch import Flight
 from sidecar.delivery.budget import Budget
 from sidecar.delivery.lane import Lane
 from sidecar.delivery.types import Partition, Span
+from sidecar.records import Columns
 
 
 class Scheduler:
@@ -61,9 +62,20 @@ class Scheduler:
                 return lane
         return None
 
-    def start(self, lane: Lane, span: Span, nbytes: int, now: float) -> Flight:
+    def start(
+        self, lane: Lane, span: Span, records: Columns, is_by_record: bool, now: float
+    ) -> Flight:
         self._last_id += 1
-        flight = Flight(self._last_id, lane.partition, span, nbytes, now, lane in self._suspects)
+        flight = Flight(
+            self._last_id,
+            lane.partition,
+            span,
+            records.nbytes,
+            sent_at=now,
+            went_alone=lane in self._suspects,
+            offsets=records.offsets,
+            is_by_record=is_by_record,
+        )
         self._by_id[flight.id] = self._by_partition[lane.partition] = flight
         if flight.went_alone:
             self._alone = flight

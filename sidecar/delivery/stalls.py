@@ -16,14 +16,19 @@ NO_ROOM = Failure(
 _UNANSWERED = Failure(Reason.BATCH_UNANSWERED, "the streamlet has not answered this batch")
 
 
-def find_stall(
-    lane: Lane, slot: Flight | None, waits_for: Failure | None, now: float
-) -> Stall | None:
-    """The failure nearest to the committed offset.
+def review(lane: Lane, slot: Flight | None, waits_for: Failure | None, now: float) -> Event | None:
+    """Bring the lane's stall up to date.
 
     `slot` is the partition's batch with the streamlet, from this assignment or an earlier one.
     `waits_for` is why it could not send one: there is no streamlet, or no room.
     """
+    lane.note_waiting(waits_for is not None, now)
+    found = _find(lane, slot, waits_for, now)
+    return _update(lane, found, now) if found or lane.stall else None
+
+
+def _find(lane: Lane, slot: Flight | None, waits_for: Failure | None, now: float) -> Stall | None:
+    """The failure nearest to the committed offset."""
     at, again = lane.committed, lane.redelivery
     if lane.uncommitted_since is not None and lane.is_commit_late(now):
         failure = lane.commit_failure or Failure(Reason.BROKER_SLOW, "the commit has no answer yet")
@@ -49,8 +54,8 @@ def find_stall(
     return None
 
 
-def review_stall(lane: Lane, found: Stall | None, now: float) -> Event | None:
-    """Bring the lane's stall up to date. Its age runs for as long as the commit stays put."""
+def _update(lane: Lane, found: Stall | None, now: float) -> Event | None:
+    """A stall's age runs for as long as the commit stays put."""
     earlier, partition = lane.stall, lane.partition
     if earlier is None:
         if found is None:

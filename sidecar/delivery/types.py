@@ -93,6 +93,8 @@ class Failure:
     trace: str = ""
     # After a loss, where the log can be read again.
     resume_offset: int | None = None
+    # The wait that the streamlet has asked for, in seconds.
+    retry_after: float | None = None
 
     @property
     def fault(self) -> Fault:

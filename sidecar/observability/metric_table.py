@@ -42,7 +42,8 @@ class Metric(Enum):
         "flow_records_in_total",
         "counter",
         _INLET,
-        "Records sent to the streamlet, redeliveries included.",
+        "Records sent to the streamlet, redeliveries included. What a partial acknowledgement "
+        "leaves over counts once.",
     )
     BYTES_IN = Definition(
         "flow_bytes_in_total", "counter", _INLET, "Their keys, values and headers, in bytes."
@@ -69,8 +70,9 @@ class Metric(Enum):
         "flow_batches_total",
         "counter",
         ("inlet", "outcome"),
-        "Batches by outcome: acknowledged, failed, interrupted (the conversation ended), "
-        "dropped (the partition had moved) or deferred (its emits found no room).",
+        "Batches by outcome: acknowledged, partial (only its first records were), failed, "
+        "interrupted (the conversation ended), dropped (the partition had moved) or deferred "
+        "(its emits found no room).",
     )
     REDELIVERIES = Definition(
         "flow_redeliveries_total", "counter", _INLET, "Batches that were sent again."

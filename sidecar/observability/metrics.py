@@ -96,9 +96,11 @@ class Metrics:
         of = self._series
         match event:
             case Send():
-                inlet = event.partition.inlet
-                self._records_in[inlet] += event.records.count
-                self._bytes_in[inlet] += event.records.payload_bytes
+                inlet, records = event.partition.inlet, event.records
+                if event.left_over:
+                    records = records.slice(event.left_over, records.count)
+                self._records_in[inlet] += records.count
+                self._bytes_in[inlet] += records.payload_bytes
                 if event.is_redelivery:
                     of[Metric.REDELIVERIES][inlet] += 1
             case delivery.BatchEnded():

@@ -5,13 +5,12 @@ own batch only: what it emitted is dropped, as is all that it emits later, and t
 reported when the streamlet has finished with it.
 """
 
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Set
 from dataclasses import dataclass, field
 
 from sidecar.config.settings import Settings
-from sidecar.delivery.types import Failure, Reason
+from sidecar.delivery.types import Emits, Failure, Reason
 from sidecar.process.untrusted import NAME_MAX_CHARACTERS, TRACE_MAX_CHARACTERS, clipped
 from sidecar.protocol import ankka, packed
 from sidecar.protocol.generated.ankka_pb2 import Record
@@ -24,6 +23,7 @@ from sidecar.records import (
     Row,
     resolve_emits,
 )
+from sidecar.records.layout import read_int64s
 from sidecar.runtime.streamlet import ConversationLost, StreamletListener
 from sidecar.text.units import format_size
 
@@ -187,22 +187,30 @@ class Answers:
             answer.overflow_reported = True
             self._listener.overflowed(answer.batch_id, failure)
 
-    def acknowledge(self, answer: Answer) -> None:
+    def acknowledge(self, answer: Answer, first: int = 0) -> None:
+        """The whole batch, or only so many of its first records."""
         emits = {outlet: each.whole() for outlet, each in answer.outlets.items()}
+        rest = _rest(answer, emits, first) if first and not answer.failure else None
         self._finish(answer)
         if answer.failure:
             self._listener.failed(answer.batch_id, answer.failure)
         else:
-            self._listener.acknowledged(answer.batch_id, emits)
+            self._listener.acknowledged(answer.batch_id, emits, rest)
 
     def fail(
-        self, answer: Answer, message: str, offset: int | None = None, trace: str = ""
+        self,
+        answer: Answer,
+        message: str,
+        offset: int | None = None,
+        trace: str = "",
+        retry_after: float | None = None,
     ) -> None:
         failure = answer.failure or Failure(
             Reason.BATCH_FAILED,
             clipped(message) or "the streamlet failed the batch and gave no reason",
             offset if offset is not None and _has_offset(answer.records, offset) else None,
             clipped(trace, TRACE_MAX_CHARACTERS),
+            retry_after=retry_after,
         )
         self._finish(answer)
         self._listener.failed(answer.batch_id, failure)
@@ -221,6 +229,24 @@ class Answers:
         answer.fail(Reason.LIMIT_EXCEEDED, message)
 
 
+def _rest(answer: Answer, emits: Emits, first: int) -> Columns | None:
+    """The records after the `first`. It fails the batch if they cannot be told from the others."""
+    count = answer.records.count
+    if first > count:
+        answer.fail(Reason.BATCH_FAILED, f"ack_first is {first}, in a batch of {count} records")
+    if first >= count:
+        return None
+    rest = answer.records.slice(first, count)
+    for outlet, records in emits.items():
+        if (source := max(read_int64s(records.offsets))) >= rest.offset_at(0):
+            answer.fail(
+                Reason.BATCH_FAILED,
+                f"an emit to outlet {outlet!r} comes from the record at offset {source}, "
+                f"which ack_first = {first} does not acknowledge",
+            )
+    return rest
+
+
 def _has_offset(records: Columns, offset: int) -> bool:
-    index = bisect_left(range(records.count), offset, key=records.offset_at)
+    index = records.count_before(offset)
     return index < records.count and records.offset_at(index) == offset

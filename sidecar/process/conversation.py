@@ -32,12 +32,14 @@ from sidecar.protocol.generated import ankka_pb2
 from sidecar.protocol.generated.ankka_pb2 import Start, Stop
 from sidecar.records import Columns
 from sidecar.runtime.streamlet import ConversationLost, StreamletListener
+from sidecar.runtime.supervisor import policy_from
 from sidecar.text.units import format_duration
 
 # What a write raises once the call is over. The reader is the one to say why it ended.
 _CALL_ENDED = (grpc.aio.BaseError, asyncio.InvalidStateError)
 # Gathering costs a copy, which past this takes longer than a message of its own does.
 _GATHER_BYTES = 512 * 1024
+_OFFERED = (packed.PARTIAL_ACK, packed.RETRY_AFTER, packed.DRAIN)
 
 
 class _Queued(NamedTuple):
@@ -64,15 +66,23 @@ class _Conversation(ABC):
         self._settings = settings
         self._answers = answers
         self._listener = listener
-        self._to_send: deque[_Queued | Stop] = deque()
+        # Bytes are a message that is ready to go.
+        self._to_send: deque[_Queued | bytes | Stop] = deque()
         self._has_queued = asyncio.Event()
         # How many bytes of batches may share a message.
         self._gather_bytes = 0
         self._stopping = False
+        self._wants_drains = False
+        self.is_by_record = False
 
     def send(self, batch_id: int, partition: Partition, records: Columns) -> None:
         self._to_send.append(_Queued(self._answers.register(batch_id), partition, records))
         self._has_queued.set()
+
+    def drain(self, partition: Partition, seconds: float) -> None:
+        if self._wants_drains:
+            self._to_send.append(packed.encode_drain(*partition, seconds))
+            self._has_queued.set()
 
     def drop_answer(self, batch_id: int) -> None:
         self._answers.drop(batch_id)
@@ -122,7 +132,11 @@ class _Conversation(ABC):
                     await self._call.write(self._encode_stop(self._to_send[0]))
                     await self._call.done_writing()
                     return
-                await self._write_batches()
+                if isinstance(notice := self._to_send[0], bytes):
+                    self._to_send.popleft()
+                    await self._call.write(notice)
+                else:
+                    await self._write_batches()
 
     async def _write_batches(self) -> None:
         if messages := self._take_batches():
@@ -197,9 +211,10 @@ class PackedConversation(_Conversation):
 
     async def _open(self, start: Start, messages: AsyncIterator[bytes]) -> None:
         timeout = self._settings.discovery_timeout
+        offer = packed.Offer(_OFFERED, policy_from(self._settings).batch_time)
         try:
             async with asyncio.timeout(timeout):
-                await self._write_start(packed.encode_start(start))
+                await self._write_start(packed.encode_start(start, offer))
                 first = await anext(messages)
         except TimeoutError:
             raise ConversationLost(
@@ -213,6 +228,8 @@ class PackedConversation(_Conversation):
         if packed.BATCHES in ready.features:
             most = self._settings.message_max_bytes - packed.GATHER_FRAMING
             self._gather_bytes = min(_GATHER_BYTES, most)
+        self._wants_drains = packed.DRAIN in ready.features
+        self.is_by_record = packed.PARTIAL_ACK in ready.features
 
     def _encode_batch(self, answer: Answer, partition: Partition, records: Columns) -> bytes:
         # Here an emit can refer to its source, so the input is needed until the batch ends.
@@ -230,14 +247,15 @@ class PackedConversation(_Conversation):
         for message in decoded if isinstance(decoded, list) else (decoded,):
             answer = answers.find(message.batch_id)
             if isinstance(message, packed.Fail):
-                answers.fail(answer, message.message, message.offset, message.trace)
+                answers.fail(answer, *message[1:])
                 continue
             answers.check_message_size(answer, len(data))
             for emits in message.emits:
                 answers.check_outlet(answer, emits.outlet)
                 answers.add_packed(answer, emits)
             await answers.make_room(answer)
-            if message.ack:
-                answers.acknowledge(answer)
+            if message.ack or message.ack_first:
+                # If both are set, the one that claims less is believed.
+                answers.acknowledge(answer, message.ack_first)
             else:
                 answers.keep_waiting(answer)

@@ -253,7 +253,7 @@ cdef object read_answer(Reader reader, Answer, Emits, int64_t *entries_left):
             emits.append(read_emits(read_nested(&reader), Emits))
         else:
             raise Unusual
-    return tuple.__new__(Answer, (batch_id, emits, ack))
+    return tuple.__new__(Answer, (batch_id, emits, ack, 0))
 
 
 def read(bytes data not None, One, Emits, int64_t max_entries):

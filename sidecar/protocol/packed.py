@@ -4,6 +4,7 @@ Give gRPC no serializers, and pass its bytes through these functions. Decoding c
 only: whether columns add up is for `Columns.validate` and `resolve_emits` to say.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -30,8 +31,11 @@ try:
 except ImportError:
     COMPILED = False
 
-# What a `Ready` may offer.
+# The features of an `Offer` and of a `Ready`.
 BATCHES = "batches"
+DRAIN = "drain"
+PARTIAL_ACK = "partial-ack"
+RETRY_AFTER = "retry-after"
 
 # Upper bounds on the tags, lengths and small fields of an `Answer` and of one `Emits` in it.
 _ANSWER_FRAMING = 32
@@ -54,6 +58,17 @@ class Batch(NamedTuple):
     records: Columns
 
 
+class Offer(NamedTuple):
+    features: Sequence[str] = ()
+    batch_seconds: float = 0.0
+
+
+class Drain(NamedTuple):
+    inlet: str
+    partition: int
+    seconds: float
+
+
 class Ready(NamedTuple):
     features: Sequence[str] = ()
 
@@ -70,6 +85,7 @@ class Answer(NamedTuple):
     batch_id: int
     emits: Sequence[Emits]
     ack: bool
+    ack_first: int = 0
 
 
 class Fail(NamedTuple):
@@ -77,10 +93,27 @@ class Fail(NamedTuple):
     message: str
     offset: int | None = None
     trace: str = ""
+    retry_after: float | None = None
 
 
-def encode_start(start: Start) -> bytes:
-    return packed_pb2.ToProcess(start=start).SerializeToString()
+ToProcess = Start | Batch | list[Batch] | Drain | Stop
+
+
+def encode_start(start: Start, offer: Offer | None = None) -> bytes:
+    message = packed_pb2.ToProcess(start=start)
+    if offer is not None:
+        message.offer.features.extend(offer.features)
+        message.offer.batch_time_ms = _milliseconds(offer.batch_seconds)
+    return message.SerializeToString()
+
+
+def encode_drain(inlet: str, partition: int, seconds: float) -> bytes:
+    drain = packed_pb2.Drain(inlet=inlet, partition=partition, timeout_ms=_milliseconds(seconds))
+    return packed_pb2.ToProcess(drain=drain).SerializeToString()
+
+
+def _milliseconds(seconds: float) -> int:
+    return min(math.ceil(seconds * 1000), 2**32 - 1)
 
 
 def encode_stop(stop: Stop) -> bytes:
@@ -107,8 +140,10 @@ def gather(messages: Sequence[bytes]) -> bytes:
     return b"".join(nested(packed_pb2.ToProcess.BATCHES_FIELD_NUMBER, messages))
 
 
-def encode_answers(batch_id: int, emits: Iterable[Emits], max_bytes: int) -> Iterator[bytes]:
-    """The fewest messages, or nearly, that hold `emits` and then acknowledge the batch.
+def encode_answers(
+    batch_id: int, emits: Iterable[Emits], max_bytes: int, ack_first: int = 0
+) -> Iterator[bytes]:
+    """The fewest messages, or nearly, that hold `emits` and then acknowledge the batch, or a part.
 
     Only a message with a single emit can be larger than `max_bytes`.
     """
@@ -122,13 +157,14 @@ def encode_answers(batch_id: int, emits: Iterable[Emits], max_bytes: int) -> Ite
                 waiting, used = [], 0
             waiting.append(piece)
             used += size
-    yield encode_answer(batch_id, waiting, ack=True)
+    yield encode_answer(batch_id, waiting, ack=not ack_first, ack_first=ack_first)
 
 
-def encode_answer(batch_id: int, emits: Iterable[Emits], *, ack: bool) -> bytes:
-    if COMPILED:
+def encode_answer(batch_id: int, emits: Iterable[Emits], *, ack: bool, ack_first: int = 0) -> bytes:
+    if COMPILED and not ack_first:
         return short_cuts.write_answer(batch_id, emits, ack)
-    answer = [packed_pb2.Answer(batch_id=batch_id, ack=ack).SerializeToString()]
+    head = packed_pb2.Answer(batch_id=batch_id, ack=ack, ack_first=ack_first)
+    answer = [head.SerializeToString()]
     for outlet, sources, parts in emits:
         fields = [packed_pb2.Emits(outlet=outlet).SerializeToString()]
         if sources:
@@ -138,14 +174,28 @@ def encode_answer(batch_id: int, emits: Iterable[Emits], *, ack: bool) -> bytes:
     return b"".join(nested(packed_pb2.FromProcess.ANSWER_FIELD_NUMBER, answer))
 
 
-def encode_fail(batch_id: int, message: str, offset: int | None = None, trace: str = "") -> bytes:
+def encode_fail(
+    batch_id: int,
+    message: str,
+    offset: int | None = None,
+    trace: str = "",
+    retry_after: float | None = None,
+) -> bytes:
     # An exception's text can hold lone surrogates, which a protobuf string cannot.
     message, trace = (text.encode(errors="backslashreplace").decode() for text in (message, trace))
     fail = packed_pb2.Fail(batch_id=batch_id, message=message, offset=offset, trace=trace)
+    if retry_after is not None:
+        fail.retry_after_ms = _milliseconds(retry_after)
     return packed_pb2.FromProcess(fail=fail).SerializeToString()
 
 
-def decode_to_process(data: bytes) -> Start | Batch | list[Batch] | Stop:
+def decode_offer(start: bytes) -> Offer:
+    """Of a message that `decode_to_process` has found to be a `Start`."""
+    offer = packed_pb2.ToProcess.FromString(start).offer
+    return Offer(tuple(offer.features), offer.batch_time_ms / 1000)
+
+
+def decode_to_process(data: bytes) -> ToProcess:
     if COMPILED and (usual := short_cuts.read(data, Batch, None, len(data))):
         return usual
     return _decode(data, packed_pb2.ToProcess, _read_to_process)
@@ -187,13 +237,15 @@ def _decode(data: bytes, kind: type[Message], read: Callable[[bytes], _T]) -> _T
         raise MalformedMessage("a message that cannot be parsed") from None
 
 
-def _read_to_process(data: bytes) -> Start | Batch | list[Batch] | Stop:
+def _read_to_process(data: bytes) -> ToProcess:
     view = _ToProcessView.FromString(data)
     match view.WhichOneof("message"):
         case "batch":
             return _read_batch(view.batch)
         case "batches" if view.batches.batches:
             return list(map(_read_batch, view.batches.batches))
+        case "drain":
+            return Drain(view.drain.inlet, view.drain.partition, view.drain.timeout_ms / 1000)
         case "start":
             return packed_pb2.ToProcess.FromString(data).start
         case "stop":
@@ -225,12 +277,16 @@ def _read_from_process(data: bytes) -> Ready | Answer | Fail | list[Answer | Fai
 def _read_answers(views: Sequence[Any]) -> list[Answer]:
     if sum(len(view.emits) for view in views) > MAX_EMITS_ENTRIES:
         raise MalformedMessage(f"an answer with over {MAX_EMITS_ENTRIES} `emits` entries")
-    return [Answer(view.batch_id, list(map(_read_emits, view.emits)), view.ack) for view in views]
+    return [
+        Answer(view.batch_id, list(map(_read_emits, view.emits)), view.ack, view.ack_first)
+        for view in views
+    ]
 
 
 def _read_fail(view: Any) -> Fail:
     offset = view.offset if view.HasField("offset") else None
-    return Fail(view.batch_id, view.message, offset, view.trace)
+    retry_after = view.retry_after_ms / 1000 if view.HasField("retry_after_ms") else None
+    return Fail(view.batch_id, view.message, offset, view.trace, retry_after)
 
 
 def _read_emits(view: Any) -> Emits:

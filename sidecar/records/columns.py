@@ -1,5 +1,6 @@
 """A batch of records, held as a dozen byte strings however many records there are."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import islice
@@ -73,6 +74,10 @@ class Columns:
 
     def timestamp_at(self, index: int) -> int:
         return self._int64_at(self.timestamps, index)
+
+    def count_before(self, offset: int) -> int:
+        """How many of these records, which must be in order, have a lower offset."""
+        return bisect_left(range(self.count), offset, key=self.offset_at)
 
     def source_at(self, index: int) -> int | None:
         """The offset of the record that an emit came from, if the protocol has told it."""

@@ -23,6 +23,7 @@ from sidecar.records.layout import (
 )
 
 _NO_LIMIT = 2**63 - 1
+_NO_RECORDS = Columns()
 
 
 @dataclass(slots=True)
@@ -47,6 +48,9 @@ class RecordQueue:
         self.largest_batch_bytes = 0
         self.repaired_header_keys = 0
         self._decompress_max_bytes = decompress_max_bytes
+        # Records that were put back, and the position after them. They come before `_fetches`.
+        self._put_back = _NO_RECORDS
+        self._put_back_end = position
         self._fetches: deque[_Fetch] = deque()
         self._open: OpenBatch | None = None
         # What follows the last of `_fetches`.
@@ -54,7 +58,7 @@ class RecordQueue:
 
     def __bool__(self) -> bool:
         """Whether `take` has anything to return, move over or raise."""
-        return bool(self._fetches) or self.broken
+        return bool(self._fetches) or self.broken or self._put_back.count > 0
 
     @property
     def broken(self) -> bool:
@@ -70,6 +74,8 @@ class RecordQueue:
     @property
     def end_without_decompressing(self) -> int | None:
         """The offset after the next batch, if it is open or plain. Taking less opens no other."""
+        if self._put_back.count:
+            return self._put_back_end
         if self._open:
             header = self._open.header
         elif self._fetches:
@@ -106,6 +112,42 @@ class RecordQueue:
         empty. `UnreadableBatch` is raised once the records ahead of it have all been taken.
         """
         before = _NO_LIMIT if before is None else before
+        if not self._put_back.count:
+            return self._decode(max_records, max_bytes, before)
+        front = self._take_put_back(max_records, max_bytes, before)
+        max_records, max_bytes = max_records - front.count, max_bytes - front.nbytes
+        start = self.position
+        if self._put_back.count or min(max_records, max_bytes, before - start) <= 0:
+            return front
+        try:
+            more = self._decode(max_records, max_bytes, before)
+        except UnreadableBatch:
+            return front
+        if more.nbytes > max_bytes:
+            self.put_back(more, start)
+            return front
+        return Columns.concat([front, more])
+
+    def put_back(self, records: Columns, position: int) -> None:
+        """Undo the taking of the last records, which began at `position`."""
+        if not self._put_back.count:
+            self._put_back_end = self.position
+        self._put_back = Columns.concat([records, self._put_back])
+        self.held_bytes += records.nbytes
+        self.position = position
+
+    def _take_put_back(self, max_records: int, max_bytes: int, before: int) -> Columns:
+        records = self._put_back
+        front = records.slice(0, min(max_records, records.count_before(before)))
+        while front.count > 1 and front.nbytes > max_bytes:
+            front = front.slice(0, front.count // 2)
+        self._put_back = rest = records.slice(front.count, records.count)
+        self.held_bytes -= front.nbytes
+        end = rest.offset_at(0) if rest.count else self._put_back_end
+        self.position = max(self.position, min(end, before))
+        return front
+
+    def _decode(self, max_records: int, max_bytes: int, before: int) -> Columns:
         collector = loops.Collector(
             self.position, before, min(max_records, _NO_LIMIT), min(max_bytes, _NO_LIMIT)
         )

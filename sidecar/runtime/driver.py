@@ -3,9 +3,19 @@
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 
-from sidecar.delivery.commands import CancelWrite, Commit, DropAnswer, Fetch, ReadSkips, Send, Write
+from sidecar.delivery.commands import (
+    CancelWrite,
+    Commit,
+    Drain,
+    DropAnswer,
+    Fetch,
+    ReadSkips,
+    Send,
+    Write,
+)
 from sidecar.delivery.machine import Machine
 from sidecar.delivery.types import Emits, Failure, Partition, Room, Skips
+from sidecar.records import Columns
 from sidecar.runtime import events
 from sidecar.runtime.log import CommitFailed, Log, WriteRefused
 from sidecar.runtime.streamlet import Conversation
@@ -128,7 +138,7 @@ class Driver:
         self._observe(events.Connected(conversation.protocol, self.has_conversed.is_set()))
         self.conversation = conversation
         self.has_conversed.set()
-        self._machine.conversation_started(self._now())
+        self._machine.conversation_started(self._now(), is_by_record=conversation.is_by_record)
         self._step()
 
     def conversation_lost(self, reason: str, culprit: int | None) -> float:
@@ -144,8 +154,8 @@ class Driver:
             await self._next_step()
         return room is Room.HOLD
 
-    def acknowledged(self, batch_id: int, emits: Emits) -> None:
-        self._machine.acknowledged(batch_id, emits, self._log.check(emits), self._now())
+    def acknowledged(self, batch_id: int, emits: Emits, rest: Columns | None = None) -> None:
+        self._machine.acknowledged(batch_id, emits, self._log.check(emits), self._now(), rest)
         self._step_is_due.set()
 
     def failed(self, batch_id: int, failure: Failure) -> None:
@@ -182,6 +192,9 @@ class Driver:
                     self._writes.pop(item.partition)()
                 case Commit():
                     self._tasks.create_task(self._commit(item))
+                case Drain():
+                    if self.conversation is not None:
+                        self.conversation.drain(item.partition, item.seconds)
                 case ReadSkips():
                     self._tasks.create_task(self._read_skips(item))
                 case _:

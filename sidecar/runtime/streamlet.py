@@ -28,8 +28,15 @@ class Conversation(Protocol):
     def protocol(self) -> str:
         """The package name of the protocol being spoken."""
 
+    @property
+    def is_by_record(self) -> bool:
+        """Whether the streamlet has said that it works a record at a time."""
+
     def send(self, batch_id: int, partition: Partition, records: Columns) -> None:
         """Queue a batch. This never blocks or raises: a failure ends `converse` instead."""
+
+    def drain(self, partition: Partition, seconds: float) -> None:
+        """Say that the partition is leaving, if the streamlet has asked to be told."""
 
     def drop_answer(self, batch_id: int) -> None:
         """Free what is held for a batch whose answer is of no more use. It ends as `failed`."""
@@ -49,8 +56,11 @@ class StreamletListener(Protocol):
         After False, drop all that it emits, but go on counting. Its end is reported as usual.
         """
 
-    def acknowledged(self, batch_id: int, emits: Emits) -> None:
-        """`emits` is whole and checked, and has no entry for an outlet without records."""
+    def acknowledged(self, batch_id: int, emits: Emits, rest: Columns | None = None) -> None:
+        """`emits` is whole and checked, and has no entry for an outlet without records.
+
+        `rest` holds the batch's last records, if those were not acknowledged.
+        """
 
     def failed(self, batch_id: int, failure: Failure) -> None:
         """The streamlet has finished with the batch, and failed it or went past a limit."""

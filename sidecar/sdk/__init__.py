@@ -6,6 +6,7 @@ from sidecar.sdk import json
 from sidecar.sdk._avro import AvroInlet, AvroOutlet
 from sidecar.sdk._batch import Batch
 from sidecar.sdk._emit import Emit, Forward
+from sidecar.sdk._json_ports import JsonInlet, JsonOutlet
 from sidecar.sdk._parameters import (
     BooleanParameter,
     Config,
@@ -16,7 +17,8 @@ from sidecar.sdk._parameters import (
     Parameter,
     StringParameter,
 )
-from sidecar.sdk._ports import Inlet, JsonInlet, JsonOutlet, Outlet
+from sidecar.sdk._ports import Inlet, Outlet
+from sidecar.sdk._raised import Retry
 from sidecar.sdk._record import NULL, Record
 from sidecar.sdk._server import Server, serve
 from sidecar.sdk._streamlet import Streamlet, describe, quick
@@ -43,6 +45,7 @@ __all__ = [
     "Parameter",
     "Record",
     "RegistryError",
+    "Retry",
     "Server",
     "Streamlet",
     "StringParameter",

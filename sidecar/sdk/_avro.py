@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from sidecar.registry import wire
 from sidecar.sdk import _avro_schemas as schemas
-from sidecar.sdk._avro_classes import is_record_class, to_object, to_plain
 from sidecar.sdk._avro_schemas import SchemaSource
 from sidecar.sdk._batch import Batch
+from sidecar.sdk._classes import is_record_class, to_object, to_plain
 from sidecar.sdk._emit import KEEP, Emit, Forward, Keep
 from sidecar.sdk._ports import Inlet, Outlet
-from sidecar.sdk._record import Record
+from sidecar.sdk._record import Record, value_of
 
 if TYPE_CHECKING:
     from sidecar.registry.avro import AvroSchema
@@ -56,7 +56,7 @@ class AvroInlet(Inlet, Generic[T]):
 
     async def decode_async(self, record: Record | bytes | None) -> T | None:
         """The same, without blocking the event loop while a schema is fetched."""
-        value = _value_of(record)
+        value = value_of(record)
         if value is not None and not _is_known(schema_id := wire.schema_id_of(value)):
             await asyncio.to_thread(lambda: schemas.current().avro(schema_id))
         return self.decode(record)
@@ -137,20 +137,12 @@ def encode(value: object, subject: str, schema: "AvroSchema") -> bytes:
 
 
 def decode(record: Record | bytes | None, reader: "AvroSchema | None", into: type | None) -> Any:
-    if (value := _value_of(record)) is None:
+    if (value := value_of(record)) is None:
         return None
     schema_id = wire.schema_id_of(value)
     writer = schemas.current().avro(schema_id)
     datum = writer.read(value[wire.HEAD_BYTES :], reader, names=into is not None)
     return datum if into is None else to_object(into, datum)
-
-
-def _value_of(record: Record | bytes | None) -> bytes | None:
-    if isinstance(record, Record):
-        return None if record.tombstone else record.value
-    if record is None or isinstance(record, bytes):
-        return record
-    raise TypeError(f"decode takes a Record or bytes, not {type(record).__name__}")
 
 
 def _is_known(key: "int | tuple[str, AvroSchema]") -> bool:

@@ -37,7 +37,8 @@ class Batch(_Fields):
     def from_columns(cls, inlet: str, partition: int, columns: Columns) -> "Batch":
         """A batch as the sidecar delivers it."""
         batch = cls(inlet, partition, [])
-        batch._records, batch._columns, batch._delivery = None, columns, Delivery(columns)
+        batch._records, batch._columns = None, columns
+        batch._delivery = Delivery(inlet, partition, columns)
         return batch
 
     @property

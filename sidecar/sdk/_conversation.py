@@ -2,12 +2,11 @@
 
 import asyncio
 import contextlib
-import json
 import logging
+import math
+import sys
 import time
 from collections import deque
-from collections.abc import Callable
-from functools import partial
 from typing import NoReturn
 
 import grpc
@@ -15,58 +14,48 @@ import grpc
 from sidecar.protocol import EMITS_MAX_BYTES_KEY, MalformedMessage, packed
 from sidecar.protocol.generated.ankka_pb2 import Start, Stop
 from sidecar.records import MalformedColumns
-from sidecar.sdk._answer import BadEmit
-from sidecar.sdk._batch import Batch
-from sidecar.sdk._dialects import Dialect, Incoming
-from sidecar.sdk._failure_log import FailureLog
-from sidecar.sdk._runner import Outcome, Raised, Runner
-from sidecar.sdk._threads import Workers
+from sidecar.sdk._answer import Limits
+from sidecar.sdk._dialects import Dialect
+from sidecar.sdk._host import Batches, Host, Refused
+from sidecar.sdk._processing import Place
 from sidecar.text.terminal import printable
-from sidecar.text.units import format_size
 
 log = logging.getLogger("sidecar.sdk")
 
 _DEFAULT_MAX_MESSAGE_BYTES = 4 * 1024 * 1024
-_NOT_BATCHES = (Start, Stop)
+_MAX_LINGER = 2.0
+_ENDINGS = (Start, Stop)
 
 
 class Conversation:
     def __init__(
-        self,
-        call: "grpc.aio.ServicerContext[bytes, bytes]",
-        dialect: Dialect,
-        runner: Runner,
-        workers: Workers,
-        failures: FailureLog,
+        self, call: "grpc.aio.ServicerContext[bytes, bytes]", dialect: Dialect, host: Host
     ) -> None:
         self._call = call
         self._dialect = dialect
-        self._runner = runner
-        self._workers = workers
-        self._failures = failures
+        self._host = host
+        self._batches: Batches | None = None
         self._max_bytes = _DEFAULT_MAX_MESSAGE_BYTES
         # None ends the call.
         self._outbox: deque[bytes | None] = deque()
         self._has_mail = asyncio.Event()
         # A sidecar that has sent several batches in a message reads several answers in one.
         self._may_gather = False
-        self._running = 0
-        # Those of the running batches that wait for a thread.
-        self._not_begun: deque[packed.Batch] = deque()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._running: dict[int, Place] = {}
         self._draining = False
-        self._over = False
         self._violation: str | None = None
         self._linger = 0.0
         self._written_at = 0.0
         # The next batch of this inlet and partition shows that every answer has been read.
-        self._last_answered: tuple[str, int] | None = None
+        self._last_answered: Place | None = None
         self._may_close = asyncio.Event()
 
-    def stop(self, linger: float) -> None:
-        """Drain, and give the sidecar up to `linger` seconds to read the last answer."""
+    def stop(self, grace: float | None) -> None:
+        """Drain, and give the sidecar a little of the time to read the last answer."""
+        if self._batches is not None:
+            self._batches.drain_all(math.inf if grace is None else grace)
         if not self._draining:
-            self._linger = linger
+            self._linger = min(_MAX_LINGER, (grace or 0) / 10)
             self._drain()
 
     def _drain(self) -> None:
@@ -86,19 +75,17 @@ class Conversation:
         self._has_mail.set()
 
     async def run(self) -> None:
-        await self._accept_start()
+        batches = self._batches = await self._accept_start()
         async with asyncio.TaskGroup() as tasks:
-            reader = tasks.create_task(self._read(tasks))
+            reader = tasks.create_task(self._read(batches))
             try:
                 await self._write_all()
                 await self._wait_until_read()
             except grpc.aio.BaseError:
                 log.info("the sidecar has gone")
             finally:
-                self._over = True
-                self._not_begun.clear()
-                for task in (reader, *self._tasks):
-                    task.cancel()
+                reader.cancel()
+                await batches.close()
         if self._violation:
             await self._refuse(self._violation)
 
@@ -132,51 +119,60 @@ class Conversation:
         self._linger = 0.0
         self._may_close.set()
 
-    async def _accept_start(self) -> None:
+    async def _accept_start(self) -> Batches:
+        data = await self._call.read()
         try:
-            start = await self._receive()
+            start = self._dialect.decode(data) if isinstance(data, bytes) else None
         except MalformedMessage as error:
             await self._refuse(f"the sidecar sent {error}")
         if not isinstance(start, Start):
             await self._refuse("the conversation did not begin with Start")
-        # Not on a worker: batches of an earlier conversation may be holding them all.
-        if failure := await asyncio.to_thread(self._configure, start.config_json):
-            await self._refuse(f"the parameters were refused: {failure.message}", failure.error)
-        self._max_bytes = start.max_message_bytes or _DEFAULT_MAX_MESSAGE_BYTES
+        limits = self._limits(start, self._dialect.offer(data))
+        self._max_bytes = limits.message_bytes
+        try:
+            batches = await self._host.open(start.config_json, self._dialect, limits, self._answer)
+        except Refused as refusal:
+            await self._call.abort(grpc.StatusCode.INVALID_ARGUMENT, str(refusal))
+        self._send(*self._dialect.ready(self._host.features))
+        log.info("a sidecar of pipeline %r connected over %s", start.pipeline, self._dialect.name)
+        if packed.PARTIAL_ACK in self._host.features and limits.batch_seconds is None:
+            log.warning(
+                "this sidecar takes no partial acknowledgement, so a record that fails also holds "
+                "up those before it in its batch. They are not run again"
+            )
+        return batches
+
+    def _limits(self, start: Start, offer: packed.Offer) -> Limits:
+        emits_bytes = sys.maxsize
         for key, value in self._call.invocation_metadata() or ():
             if key == EMITS_MAX_BYTES_KEY and value.isdigit():
-                # Only a backstop. Short of it the sidecar judges, since it knows the exact size.
-                self._runner.emits_max_bytes = 2 * int(value)
-        self._send(*self._dialect.ready())
-        log.info("a sidecar of pipeline %r connected over %s", start.pipeline, self._dialect.name)
+                emits_bytes = int(value)
+        seconds = offer.batch_seconds or math.inf
+        return Limits(
+            start.max_message_bytes or _DEFAULT_MAX_MESSAGE_BYTES,
+            emits_bytes,
+            seconds if packed.PARTIAL_ACK in offer.features else None,
+        )
 
-    def _configure(self, config_json: str) -> Raised | None:
-        try:
-            values = json.loads(config_json or "{}")
-            if not isinstance(values, dict):
-                raise ValueError("config_json is not a JSON object")
-            self._runner.configure(values)
-        except BaseException as error:
-            return Raised(error)
-        return None
-
-    async def _refuse(self, reason: str, error: BaseException | None = None) -> NoReturn:
-        log.error("%s", printable(reason), exc_info=error)
+    async def _refuse(self, reason: str) -> NoReturn:
+        log.error("%s", printable(reason))
         await self._call.abort(grpc.StatusCode.INVALID_ARGUMENT, reason)
 
-    async def _receive(self) -> Incoming:
+    async def _receive(self) -> packed.ToProcess:
         data = await self._call.read()
         # The end of the sidecar's half of the stream means what `Stop` means.
         return self._dialect.decode(data) if isinstance(data, bytes) else Stop()
 
-    async def _read(self, tasks: asyncio.TaskGroup) -> None:
+    async def _read(self, batches: Batches) -> None:
         try:
-            while not isinstance(message := await self._receive(), _NOT_BATCHES):
+            while not isinstance(message := await self._receive(), _ENDINGS):
                 if isinstance(message, list):
                     self._may_gather = True
-                    self._start(message, tasks)
+                    self._start(message, batches)
+                elif isinstance(message, packed.Batch):
+                    self._start([message], batches)
                 else:
-                    self._start([message], tasks)
+                    batches.drain((message.inlet, message.partition), message.seconds)
                 del message  # Or it would be held until the next one comes.
             if isinstance(message, Start):
                 raise MalformedMessage("a second Start")
@@ -186,84 +182,21 @@ class Conversation:
             self._violation = f"the sidecar broke the protocol: {error}"
             self.end()
 
-    def _start(self, messages: list[packed.Batch], tasks: asyncio.TaskGroup) -> None:
+    def _start(self, messages: list[packed.Batch], batches: Batches) -> None:
         for message in messages:
             if (message.inlet, message.partition) == self._last_answered:
                 self._may_close.set()
             message.records.validate()
-        if self._draining:
-            return
-        self._running += len(messages)
-        if self._runner.is_async:
-            self._tasks.update([tasks.create_task(self._process_async(x)) for x in messages])
-        elif self._runner.is_quick:
-            for message in messages:
-                self._process(message)()
-        else:
-            self._not_begun += messages
-            self._workers.run([self._process_next] * len(messages))
+        if not self._draining:
+            self._running.update({x.batch_id: (x.inlet, x.partition) for x in messages})
+            batches.start(messages)
 
-    def _process_next(self) -> Callable[[], None]:
-        """A `Job`, with nothing to do if the call ended while it waited for a thread."""
-        try:
-            message = self._not_begun.popleft()
-        except IndexError:
-            return lambda: None
-        return self._process(message)
-
-    def _process(self, message: packed.Batch) -> Callable[[], None]:
-        try:
-            batch = Batch.from_columns(message.inlet, message.partition, message.records)
-            reply = self._encode(message, self._runner.process(batch))
-        except BaseException as error:
-            reply = Raised(error)
-        return partial(self._answer, message, reply)
-
-    async def _process_async(self, message: packed.Batch) -> None:
-        batch = Batch.from_columns(message.inlet, message.partition, message.records)
-        try:
-            reply = self._encode(message, await self._runner.process_async(batch))
-        except GeneratorExit as error:
-            # When a task that `process` awaits raises this, it skips all inner coroutines.
-            reply = Raised(error)
-        if self._over:
-            raise asyncio.CancelledError
-        self._tasks.discard(asyncio.current_task())
-        self._answer(message, reply)
-
-    def _answer(self, message: packed.Batch, reply: list[bytes] | Raised) -> None:
-        if self._over:
-            return
-        try:
-            if isinstance(reply, Raised):
-                self._failures.failed(message, reply)
-                self._send(self._dialect.fail(message.batch_id, reply))
-                reply.release()
-            else:
-                self._failures.acknowledged(message)
-                self._send(*reply)
-        except Exception as error:
-            # The streamlet's log filters run here, and so do the methods of its exceptions.
-            details = {"message": "a batch could not be answered", "exception": error}
-            asyncio.get_running_loop().call_exception_handler(details)
+    def _answer(self, batch_id: int, messages: list[bytes] | None) -> None:
+        if messages is None:
             self.end()
-        self._running -= 1
-        self._last_answered = message.inlet, message.partition
+        else:
+            self._send(*messages)
+        self._last_answered = self._running.pop(batch_id, None)
         self._may_close.clear()
         if self._draining:
             self._drain()
-
-    def _encode(self, message: packed.Batch, outcome: Outcome) -> list[bytes] | Raised:
-        if isinstance(outcome, Raised):
-            return outcome
-        try:
-            messages = self._dialect.acknowledge(message, outcome, self._max_bytes)
-            # Sent as it is, an oversized message would end the conversation for every partition.
-            if (largest := max(map(len, messages))) > self._max_bytes:
-                raise BadEmit(
-                    f"an emit of {format_size(largest)} is over the sidecar's limit of "
-                    f"{format_size(self._max_bytes)} for one message (FLOW_MESSAGE_MAX_BYTES)"
-                )
-        except Exception as error:
-            return Raised(error)
-        return messages

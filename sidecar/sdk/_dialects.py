@@ -9,26 +9,28 @@ from google.protobuf.message import DecodeError
 from sidecar.protocol import ANKKA, PACKED, MalformedMessage, packed
 from sidecar.protocol.generated import ankka_pb2
 from sidecar.records import Columns, Row, resolve_emits
-from sidecar.sdk._runner import Raised
+from sidecar.sdk._raised import Raised
 
 log = logging.getLogger("sidecar.sdk")
-
-Incoming = ankka_pb2.Start | packed.Batch | list[packed.Batch] | ankka_pb2.Stop
 
 
 class Dialect(Protocol):
     name: str
 
-    def decode(self, data: bytes) -> Incoming:
+    def decode(self, data: bytes) -> packed.ToProcess:
         """Raises `MalformedMessage`."""
 
-    def ready(self) -> list[bytes]:
+    def offer(self, start: bytes) -> packed.Offer:
+        """What came with a `Start`."""
+
+    def ready(self, features: list[str]) -> list[bytes]:
         """The reply to a `Start` that was accepted."""
 
     def acknowledge(
-        self, batch: packed.Batch, emits: list[packed.Emits], max_bytes: int
+        self, batch: packed.Batch, emits: list[packed.Emits], max_bytes: int, first: int = 0
     ) -> list[bytes]:
-        """Only a message with a single emit can be larger than `max_bytes`."""
+        """The batch, or only its `first` records. Only a message with a single emit can be larger
+        than `max_bytes`."""
 
     def fail(self, batch_id: int, failure: Raised) -> bytes: ...
 
@@ -36,19 +38,24 @@ class Dialect(Protocol):
 class Packed:
     name = PACKED
 
-    def decode(self, data: bytes) -> Incoming:
+    def decode(self, data: bytes) -> packed.ToProcess:
         return packed.decode_to_process(data)
 
-    def ready(self) -> list[bytes]:
-        return [packed.encode_ready([packed.BATCHES])]
+    def offer(self, start: bytes) -> packed.Offer:
+        return packed.decode_offer(start)
+
+    def ready(self, features: list[str]) -> list[bytes]:
+        return [packed.encode_ready(features)]
 
     def acknowledge(
-        self, batch: packed.Batch, emits: list[packed.Emits], max_bytes: int
+        self, batch: packed.Batch, emits: list[packed.Emits], max_bytes: int, first: int = 0
     ) -> list[bytes]:
-        return list(packed.encode_answers(batch.batch_id, emits, max_bytes))
+        return list(packed.encode_answers(batch.batch_id, emits, max_bytes, first))
 
     def fail(self, batch_id: int, failure: Raised) -> bytes:
-        return packed.encode_fail(batch_id, failure.message, failure.offset, failure.trace)
+        return packed.encode_fail(
+            batch_id, failure.message, failure.offset, failure.trace, failure.retry_after
+        )
 
 
 class Ankka:
@@ -57,7 +64,7 @@ class Ankka:
     def __init__(self) -> None:
         self._warned_of_nulls = False
 
-    def decode(self, data: bytes) -> Incoming:
+    def decode(self, data: bytes) -> packed.ToProcess:
         try:
             message = ankka_pb2.ToProcess.FromString(data)
         except DecodeError:
@@ -72,12 +79,16 @@ class Ankka:
             return message.stop
         raise MalformedMessage("an empty message")
 
-    def ready(self) -> list[bytes]:
+    def offer(self, start: bytes) -> packed.Offer:
+        return packed.Offer()
+
+    def ready(self, features: list[str]) -> list[bytes]:
         return []
 
     def acknowledge(
-        self, batch: packed.Batch, emits: list[packed.Emits], max_bytes: int
+        self, batch: packed.Batch, emits: list[packed.Emits], max_bytes: int, first: int = 0
     ) -> list[bytes]:
+        assert not first, "it would be taken for the whole batch"
         messages = []
         for outlet, sources, parts in emits:
             records = resolve_emits(batch.records, sources, parts, sys.maxsize)

@@ -1,14 +1,16 @@
-"""What `process` yields. An emit is a source record and the parts that differ from it."""
+"""What a streamlet yields. An emit is a source record and the parts that differ from it."""
 
 import enum
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from sidecar.records import Row
 from sidecar.sdk._batch import Batch
+from sidecar.sdk._compiled import COMPILED, short_cuts
 from sidecar.sdk._record import NULL, Header, Record, from_row, header_list, headers_as_delivered
+from sidecar.sdk._unused_emits import dropped
 
 
 class _Keep(enum.Enum):
@@ -29,8 +31,23 @@ UNCHANGED: Changes = (KEEP, KEEP, KEEP, KEEP)
 WHEN_WRITTEN = -1
 
 
+class _Watched:
+    """It reports being freed before it was used."""
+
+    __slots__ = ("_is_used",)
+    _is_used: bool
+
+    def __del__(self) -> None:
+        if not getattr(self, "_is_used", False):
+            dropped(getattr(self, "outlet", ""), 1)
+
+
+if COMPILED and not TYPE_CHECKING:
+    _Watched = short_cuts.Watched
+
+
 @dataclass(init=False)
-class _Fields:
+class _Fields(_Watched):
     __slots__ = ("outlet",)
     outlet: str
     record: Record
@@ -60,9 +77,13 @@ class Emit(_Fields):
         assert source is not None
         return source
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._is_used = True
+        return type(self), (self.outlet, self.record)
+
 
 @dataclass(frozen=True, repr=False)
-class Forward:
+class Forward(_Watched):
     """Many records of a batch for one outlet. `Outlet.forward` makes these."""
 
     outlet: str
@@ -70,6 +91,10 @@ class Forward:
     _indexes: Sequence[int]
     # One for each index, or none at all.
     _changes: Sequence[Changes]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        object.__setattr__(self, "_is_used", True)
+        return type(self), (self.outlet, self._batch, self._indexes, self._changes)
 
     def __repr__(self) -> str:
         return f"<Forward of {len(self._indexes)} records to {self.outlet!r}>"

@@ -1,10 +1,11 @@
 """Logging failed batches. A stalled batch fails for ever, so repeats are mostly left out."""
 
 import logging
+from collections import Counter
 from dataclasses import dataclass, field
 
 from sidecar.protocol.packed import Batch
-from sidecar.sdk._runner import Raised
+from sidecar.sdk._raised import Raised
 from sidecar.text.terminal import printable
 
 log = logging.getLogger("sidecar.sdk")
@@ -22,22 +23,43 @@ class FailureLog:
 
     def __init__(self) -> None:
         self._stalls: dict[tuple[str, int], _Stall] = {}
+        self._failed_records: Counter[type[BaseException]] = Counter()
 
     def failed(self, batch: Batch, failure: Raised) -> None:
         stall = self._stalls.setdefault((batch.inlet, batch.partition), _Stall())
         stall.attempts += 1
         where = f"{_partition(batch)} {_offsets(batch, failure)}"
-        if type(failure.error) not in stall.kinds_seen:
-            stall.kinds_seen.add(type(failure.error))
-            trace = "\n".join(map(printable, failure.trace.rstrip().split("\n")))
-            log.error("batch failed: %s\n%s", where, trace)
+        is_new = failure.kind not in stall.kinds_seen
+        stall.kinds_seen.add(failure.kind)
+        if failure.is_expected:
+            if is_new or stall.attempts.bit_count() == 1:
+                log.warning("%s waits: %s", where, printable(failure.message))
+        elif is_new:
+            log.error("batch failed: %s\n%s", where, _trace(failure))
         elif stall.attempts.bit_count() == 1:
             message = printable(failure.message)
             log.error("batch failed %d times: %s: %s", stall.attempts, where, message)
 
+    def record_failed(self, batch: Batch, failure: Raised) -> None:
+        """One that is not why its batch failed. These are counted over all partitions."""
+        if failure.is_expected:
+            return
+        self._failed_records[failure.kind] += 1
+        count = self._failed_records[failure.kind]
+        where = f"{_partition(batch)} {_offsets(batch, failure)}"
+        if count == 1:
+            log.warning("a record failed, and will run again: %s\n%s", where, _trace(failure))
+        elif count.bit_count() == 1:
+            message = printable(failure.message)
+            log.warning("%d records have failed like this: %s: %s", count, where, message)
+
     def acknowledged(self, batch: Batch) -> None:
         if stall := self._stalls.pop((batch.inlet, batch.partition), None):
             log.info("%s succeeded at attempt %d", _partition(batch), stall.attempts + 1)
+
+
+def _trace(failure: Raised) -> str:
+    return "\n".join(map(printable, failure.trace.rstrip().split("\n")))
 
 
 def _partition(batch: Batch) -> str:

@@ -2,13 +2,12 @@
 
 import importlib
 import importlib.util
-import inspect
 import sys
 import traceback
 from pathlib import Path
 from types import ModuleType
 
-from sidecar.sdk._streamlet import Streamlet
+from sidecar.sdk._streamlet import Streamlet, handler_name
 from sidecar.text.names import did_you_mean
 
 
@@ -31,8 +30,11 @@ def load_streamlet(target: str) -> type[Streamlet]:
         own = [
             attribute
             for attribute, member in streamlets.items()
-            if member.__module__ == module.__name__ and not inspect.isabstract(member)
+            if member.__module__ == module.__name__ and not _missing(member)
         ]
+        # A base class may have `process_record` only as a helper for its subclass's `process`.
+        by_batch = [streamlets[x] for x in own if handler_name(streamlets[x]) == "process"]
+        own = [x for x in own if not any(_is_only_a_base(streamlets[x], y) for y in by_batch)]
         if len(own) != 1:
             found = f"defines {', '.join(own)}" if own else "defines no streamlet"
             raise LoadError(f"{location} {found}: name one, as in {location}:Class")
@@ -41,10 +43,22 @@ def load_streamlet(target: str) -> type[Streamlet]:
         if hasattr(module, name):
             raise LoadError(f"{target} is not a subclass of sidecar.sdk.Streamlet")
         raise LoadError(f"{location} has no {name!r}{did_you_mean(name, streamlets)}")
-    if inspect.isabstract(streamlets[name]):
-        missing = ", ".join(sorted(streamlets[name].__abstractmethods__))
-        raise LoadError(f"{target} does not define {missing}")
+    if missing := _missing(streamlets[name]):
+        raise LoadError(f"{target} does not define {', '.join(missing)}")
     return streamlets[name]
+
+
+def make_streamlet(target: str) -> Streamlet:
+    return load_streamlet(target)()
+
+
+def _missing(cls: type[Streamlet]) -> list[str]:
+    handler = [] if handler_name(cls) else ["process_record or process"]
+    return [*handler, *sorted(cls.__abstractmethods__)]
+
+
+def _is_only_a_base(cls: type[Streamlet], subclass: type[Streamlet]) -> bool:
+    return handler_name(cls) != "process" and issubclass(subclass, cls)
 
 
 def _import(location: str) -> ModuleType:

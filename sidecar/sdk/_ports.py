@@ -43,7 +43,7 @@ class Port:
 
 
 class Inlet(Port):
-    """Where batches come from. `batch.inlet` is its `name`."""
+    """Where records come from. `record.inlet` and `batch.inlet` are its `name`."""
 
 
 class Outlet(Port):
@@ -53,7 +53,7 @@ class Outlet(Port):
         self,
         record: Record | None = None,
         *,
-        value: bytes | None = None,
+        value: object = None,
         key: bytes | Keep | None = KEEP,
         headers: Iterable[tuple[str, bytes | None]] | None = None,
         timestamp_ms: int | None = None,
@@ -70,10 +70,10 @@ class Outlet(Port):
             raise ValueError("emit needs a record, a value or tombstone=True")
         if tombstone and value is not None:
             raise ValueError("a tombstone has no value: give value or tombstone=True, not both")
-        new_value = KEEP if value is None and not tombstone else value
-        emit = object.__new__(Emit)
-        emit.outlet, emit._source = self.name, record
-        emit._changes = changes_to(record, key, new_value, headers, timestamp_ms)
+        new_value = KEEP if value is None and not tombstone else self._encoded(value)
+        changes = changes_to(record, key, new_value, headers, timestamp_ms)
+        emit = Emit.__new__(Emit)
+        emit.outlet, emit._source, emit._changes = self.name, record, changes
         return emit
 
     if COMPILED:
@@ -85,7 +85,7 @@ class Outlet(Port):
         indexes: Iterable[int] | None = None,
         *,
         keys: Iterable[bytes | None] | None = None,
-        values: Iterable[bytes | None] | None = None,
+        values: Iterable[object] | None = None,
     ) -> Forward:
         """The whole batch, or its records at `indexes`, with no object for each. Yield the result.
 
@@ -96,6 +96,8 @@ class Outlet(Port):
         count = batch.columns.count
         chosen = range(count) if indexes is None else _checked_indexes(indexes, count)
         new_keys = _checked_column("key", keys, len(chosen))
+        if values is not None:
+            values = [each if type(each) is bytes else self._encoded(each) for each in values]
         new_values = _checked_column("value", values, len(chosen))
         changes: list[Changes] = []
         if batch._delivery is None or batch._delivery.headers_were_read:
@@ -105,13 +107,9 @@ class Outlet(Port):
             changes = list(zip(new_keys, new_values, repeat(KEEP), repeat(KEEP)))
         return Forward(self.name, batch, chosen, changes)
 
-
-class JsonInlet(Inlet):
-    format = "json"
-
-
-class JsonOutlet(Outlet):
-    format = "json"
+    def _encoded(self, value: object) -> object:
+        """A format's chance to make bytes of a value that is not."""
+        return value
 
 
 def _checked_indexes(indexes: Iterable[int], count: int) -> Sequence[int]:
@@ -128,7 +126,7 @@ def _checked_indexes(indexes: Iterable[int], count: int) -> Sequence[int]:
 
 
 def _checked_column(
-    part: str, column: Iterable[bytes | None] | None, count: int
+    part: str, column: Iterable[object] | None, count: int
 ) -> Iterable[bytes | Keep | None]:
     if column is None:
         return repeat(KEEP, count)

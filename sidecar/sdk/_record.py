@@ -33,7 +33,8 @@ class Delivery:
     It holds no keys or values, so a record that the streamlet keeps does not keep those alive.
     """
 
-    def __init__(self, columns: Columns) -> None:
+    def __init__(self, inlet: str, partition: int, columns: Columns) -> None:
+        self.inlet, self.partition = inlet, partition
         self._counts = columns.header_counts
         self._keys = columns.header_key_lengths, columns.header_keys
         self._values = columns.header_value_lengths, columns.header_values
@@ -121,6 +122,16 @@ class Record(_WithHeaders):
         write(self, "tombstone", tombstone and not value)
         write(self, "_delivery", None)
 
+    @property
+    def inlet(self) -> str:
+        """The name of the port that it came from, or "" if the streamlet built it."""
+        return "" if self._delivery is None else self._delivery.inlet
+
+    @property
+    def partition(self) -> int:
+        """-1 if the streamlet built it."""
+        return -1 if self._delivery is None else self._delivery.partition
+
     def __reduce__(self) -> tuple[Any, ...]:
         parts = self.value, self.key, self.headers, self.offset, self.timestamp_ms, self.tombstone
         return type(self), parts
@@ -141,6 +152,14 @@ def headers_as_delivered(record: Record) -> bool:
     delivered = record._delivery.headers(record._index)
     # By identity, since a null value and an empty one are equal.
     return len(delivered) == len(record._headers) and all(map(is_, delivered, record._headers))
+
+
+def value_of(record: Record | bytes | None) -> bytes | None:
+    if isinstance(record, Record):
+        return None if record.tombstone else record.value
+    if record is None or isinstance(record, bytes):
+        return record
+    raise TypeError(f"decode takes a Record or bytes, not {type(record).__name__}")
 
 
 def header_list(headers: Iterable[Any]) -> list[Any]:

@@ -8,20 +8,18 @@ from typing import Any
 
 import grpc
 
+from sidecar.descriptor import Descriptor
 from sidecar.protocol import ANKKA, PACKED
 from sidecar.protocol.generated.ankka_pb2 import Problems
 from sidecar.protocol.spec import to_spec
 from sidecar.sdk._conversation import Conversation
 from sidecar.sdk._dialects import Ankka, Dialect, Packed
-from sidecar.sdk._failure_log import FailureLog
-from sidecar.sdk._runner import Runner
-from sidecar.sdk._threads import Workers
+from sidecar.sdk._host import Host
 from sidecar.text.terminal import printable
 
 log = logging.getLogger("sidecar.sdk")
 
 _EMPTY = b""
-_MAX_LINGER = 2.0
 
 _OPTIONS = [
     # The sidecar sets the limits, and a second opinion here could only end the stream.
@@ -39,10 +37,9 @@ _OPTIONS = [
 
 
 class Service:
-    def __init__(self, runner: Runner, workers: int) -> None:
-        self._runner = runner
-        self._workers = Workers(workers)
-        self._failures = FailureLog()
+    def __init__(self, descriptor: Descriptor, host: Host) -> None:
+        self._descriptor = descriptor
+        self._host = host
         self._conversation: Conversation | None = None
         self._server: grpc.aio.Server | None = None
 
@@ -76,13 +73,12 @@ class Service:
 
     async def stop(self, grace: float | None) -> None:
         if self._conversation is not None:
-            self._conversation.stop(linger=min(_MAX_LINGER, (grace or 0) / 10))
+            self._conversation.stop(grace)
         if self._server is not None:
             await self._server.stop(grace)
-        self._workers.close()
 
     async def _discover(self, request: bytes, call: object) -> bytes:
-        return to_spec(self._runner.descriptor).SerializeToString()
+        return to_spec(self._descriptor).SerializeToString()
 
     async def _probe(self, request: bytes, call: object) -> bytes:
         return _EMPTY
@@ -101,6 +97,6 @@ class Service:
         # A sidecar that calls again has given up on its last call, even if that still looks open.
         if self._conversation is not None:
             self._conversation.end()
-        conversation = Conversation(call, dialect(), self._runner, self._workers, self._failures)
+        conversation = Conversation(call, dialect(), self._host)
         self._conversation = conversation
         await conversation.run()

@@ -7,6 +7,7 @@ _Record = TypeVar("_Record")
 _Function = TypeVar("_Function")
 
 class RecordSlots: ...
+class Watched: ...
 
 def add_records(
     made: list[_Record], Record: type[_Record], delivery: object, columns: Columns

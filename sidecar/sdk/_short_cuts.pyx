@@ -12,11 +12,12 @@ from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.list cimport PyList_Append, PyList_GET_ITEM, PyList_GET_SIZE, PyList_Size
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.ref cimport Py_INCREF
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport INT32_MAX, int32_t, int64_t
 
 from types import MemberDescriptorType
 
 from sidecar.records import RECORD_OVERHEAD, MalformedColumns
+from sidecar.sdk._unused_emits import dropped
 
 cdef extern from *:
     """
@@ -192,6 +193,16 @@ cdef class Loop:
             self.records.note_left(self.current, 1)
 
 
+cdef class Watched:
+    """`_emit._Watched`."""
+
+    cdef public bint _is_used
+
+    def __del__(self):
+        if not self._is_used:
+            dropped(getattr(self, "outlet", ""), 0)
+
+
 cdef Py_ssize_t slot(type cls, str name) except -1:
     descriptor = getattr(cls, name)
     if type(descriptor) is not MemberDescriptorType:
@@ -258,9 +269,9 @@ def adder(type Emit, tuple UNCHANGED):
 
     def add_all(answer, emits):
         cdef dict sources_by_outlet = answer._sources, changes_by_outlet = answer._changes
-        cdef int64_t room = answer._room, size
+        cdef dict owners_by_outlet = answer._owners
+        cdef int64_t room = answer._room, largest = min(answer._limits.message_bytes, INT32_MAX), size
         cdef array.array sources
-        cdef Py_ssize_t count
         delivery = answer._delivery
         for emit in emits:
             if type(emit) is Emit and peek(emit, at_outlet) and peek(emit, at_changes):
@@ -268,7 +279,7 @@ def adder(type Emit, tuple UNCHANGED):
                 record = <object>peek(emit, at_source) if peek(emit, at_source) else None
                 size = 0 if changes is UNCHANGED else new_value_size(changes, UNCHANGED[0])
                 if (
-                    0 <= size <= room - overhead
+                    0 <= size <= min(largest, room - overhead)
                     and isinstance(record, RecordSlots)
                     and delivery is not None
                     and (<RecordSlots>record)._delivery is delivery
@@ -276,11 +287,12 @@ def adder(type Emit, tuple UNCHANGED):
                     sources = sources_by_outlet.get(outlet)
                     if sources is None:
                         sources = answer._open(outlet)
-                    count = len(sources)
                     if changes is not UNCHANGED:
-                        changes_by_outlet[outlet][count] = changes
-                    array.resize_smart(sources, count + 1)
-                    sources.data.as_ints[count] = <int>(<RecordSlots>record)._index
+                        changes_by_outlet[outlet][len(sources)] = changes
+                    append(sources, <int>(<RecordSlots>record)._index)
+                    if owners_by_outlet is not None:
+                        append(owners_by_outlet[outlet], answer.done)
+                    (<Watched>emit)._is_used = True
                     room -= overhead + size
                     continue
             answer._room = room
@@ -289,6 +301,13 @@ def adder(type Emit, tuple UNCHANGED):
         answer._room = room
 
     return add_all
+
+
+cdef inline int append(array.array numbers, int number) except -1:
+    cdef Py_ssize_t count = len(numbers)
+    array.resize_smart(numbers, count + 1)
+    numbers.data.as_ints[count] = number
+    return 0
 
 
 cdef int64_t new_value_size(object changes, object KEEP) except -2:

@@ -1,7 +1,7 @@
 """The class that a streamlet's author extends, and the descriptor that it declares."""
 
 import functools
-from abc import ABC, abstractmethod
+from abc import ABC
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
 from typing import Any, ClassVar, TypeVar
 
@@ -19,7 +19,7 @@ _Method = TypeVar("_Method", bound=Callable[..., object])
 
 
 def quick(method: _Method) -> _Method:
-    """Says that a plain `def process` never waits, so that it can run with no thread.
+    """Says that a plain `def process` or `process_record` never waits, and needs no thread.
 
     It runs on the event loop, where a batch that blocks holds up every partition.
     """
@@ -31,19 +31,32 @@ def is_quick(method: object) -> bool:
     return getattr(method, "_is_quick", False) is True
 
 
-class Streamlet(ABC):
-    """One stage of a pipeline. Its ports and parameters are class attributes."""
+class Streamlet(ABC):  # noqa: B024
+    """One stage of a pipeline. Its ports and parameters are class attributes.
+
+    Define `process_record(self, record)`, as `def` or `async def`. It yields emits, or returns one,
+    a list of them or None. If it raises, its emits are dropped, and the record comes again.
+    Two more attributes go with it:
+
+    - `concurrency`, an int or an `IntegerParameter`: the most records of a partition that run at
+      once. Those of one key still run in turn.
+    - `processes`: how many worker processes to run in.
+
+    A class that defines `process` gets whole batches instead, and those three names are its own.
+    """
 
     name: ClassVar[str] = ""
     description: ClassVar[str] = ""
 
-    @abstractmethod
     def process(self, batch: Batch) -> _Emits | Awaitable[_Emits] | AsyncIterable[Emit | Forward]:
         """Yield emits, or return a list of them or None. It may be `async def`.
 
         Returning acknowledges the batch. Raising fails it: nothing is written, and it comes again.
         Batches of different partitions run at the same time, on threads or as asyncio tasks.
         """
+        if handler_name(type(self)) != "process":
+            raise TypeError("it has no `process`; to run it in a test, use sidecar.sdk.testing")
+        return None
 
     def on_start(self) -> Awaitable[None] | None:
         """Runs once, before the server listens. It may be `async def`."""
@@ -73,6 +86,13 @@ class Streamlet(ABC):
     @classmethod
     def parameters(cls) -> list[Parameter[Any]]:
         return members(cls, Parameter)
+
+
+def handler_name(cls: type[Streamlet]) -> str | None:
+    """The method that is given the records, if there is one."""
+    if cls.process is not Streamlet.process:
+        return "process"
+    return "process_record" if callable(getattr(cls, "process_record", None)) else None
 
 
 def members(cls: type, kind: type[_Member]) -> list[_Member]:

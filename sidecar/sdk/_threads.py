@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import logging
 import queue
 import threading
 import time
@@ -11,6 +12,8 @@ from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
 import uvloop
+
+log = logging.getLogger("sidecar.sdk")
 
 T = TypeVar("T")
 Job = Callable[[], Callable[[], None]]
@@ -35,6 +38,11 @@ def event_loop() -> asyncio.AbstractEventLoop:
 
     threading.Thread(target=run, name=_LOOP_THREAD, daemon=True).start()
     return loop
+
+
+def loop_thread() -> threading.Thread:
+    event_loop()
+    return next(each for each in threading.enumerate() if each.name == _LOOP_THREAD)
 
 
 def require_other_thread() -> None:
@@ -65,7 +73,7 @@ class Workers:
     """
 
     def __init__(self, limit: int) -> None:
-        self._limit = limit
+        self.limit = limit
         self._idle: list[queue.SimpleQueue[bool]] = []
         self._busy = self._unfinished = 0
         self._closed = False
@@ -114,9 +122,18 @@ class Workers:
             self._finished.popleft()()
 
     def _wake(self, wanted: int) -> None:
-        while self._busy < min(wanted, self._limit):
+        while self._busy < min(wanted, self.limit):
+            try:
+                inbox = self._idle.pop() if self._idle else self._start_thread()
+            except RuntimeError as error:
+                # A container can have a limit of its own.
+                if not self._busy:
+                    raise
+                self.limit = self._busy
+                log.warning("%s, so at most %d calls will run at once", error, self.limit)
+                return
             self._busy += 1
-            (self._idle.pop() if self._idle else self._start_thread()).put(True)
+            inbox.put(True)
 
     def _rest(self, inbox: queue.SimpleQueue[bool]) -> None:
         self._busy -= 1

@@ -1,5 +1,6 @@
 """Run a streamlet in a test, with no Kafka and no network."""
 
+import math
 import os
 import sys
 from collections.abc import Iterable, Mapping
@@ -7,20 +8,31 @@ from typing import Any, Self
 
 from sidecar.records import Columns, Row, resolve_emits
 from sidecar.sdk import _avro, _avro_schemas
+from sidecar.sdk._answer import Limits
 from sidecar.sdk._batch import Batch
+from sidecar.sdk._batch_run import BatchRun, Outcome
 from sidecar.sdk._emit import changes_to, filled_in
+from sidecar.sdk._memory import Known
 from sidecar.sdk._parameters import Parameter, resolve
 from sidecar.sdk._ports import Inlet
+from sidecar.sdk._raised import Raised
 from sidecar.sdk._record import Record, from_row, to_row
-from sidecar.sdk._runner import Raised, Runner
+from sidecar.sdk._record_run import RecordRun
+from sidecar.sdk._runner import Runner
 from sidecar.sdk._streamlet import Streamlet, members
+from sidecar.sdk._threads import Workers, event_loop, wait_for
 from sidecar.sdk.saved import read_batches
 
 __all__ = ["BatchFailed", "Harness"]
 
+_LIMITS = Limits(batch_seconds=math.inf)
+
 
 class BatchFailed(Exception):
-    """In production this batch would stall its partition. `__cause__` is what was raised."""
+    """In production this batch would stall its partition. `__cause__` is what was raised.
+
+    `written` has the emits of the records that were acknowledged before it.
+    """
 
     def __init__(self, message: str, inlet: str, partition: int, offset: int | None) -> None:
         where = "" if offset is None else f" at offset {offset}"
@@ -28,6 +40,7 @@ class BatchFailed(Exception):
         self.inlet = inlet
         self.partition = partition
         self.offset = offset
+        self.written: dict[str, list[Record]] = {}
 
 
 class Harness:
@@ -47,6 +60,7 @@ class Harness:
         self._runner = Runner(streamlet)
         self._next_offsets: dict[tuple[str, int], int] = {}
         self._closed = False
+        self._workers = Workers(sys.maxsize)
         values = self._as_the_sidecar_sends(parameters or {})
         with self._registry.in_use():
             self._runner.start()
@@ -65,6 +79,8 @@ class Harness:
     def close(self) -> None:
         if not self._closed:
             self._closed = True
+            if self._runner.concurrency > 1:
+                event_loop().call_soon_threadsafe(self._workers.close)
             with self._registry.in_use():
                 self._runner.stop()
 
@@ -128,19 +144,38 @@ class Harness:
         for batch in batches:
             self._inlet_name(batch.inlet)
             with self._registry.in_use():
-                outcome = self._runner.process(batch)
-            if isinstance(outcome, Raised):
-                if isinstance(outcome.error, KeyboardInterrupt):
-                    raise outcome.error  # Here it is someone stopping the tests.
-                failed = BatchFailed(outcome.message, batch.inlet, batch.partition, outcome.offset)
-                raise failed from outcome.error
-            for outlet, sources, parts in outcome:
+                _, emits, failures = self._process(batch)
+            for outlet, sources, parts in emits:
                 rows = resolve_emits(batch.columns, sources, parts, sys.maxsize).rows()
                 # "When written" reads as 0, as it does in a record built without a timestamp.
                 written[outlet] += [
                     from_row(row._replace(timestamp=max(row.timestamp, 0))) for row in rows
                 ]
+            if failures:
+                first = failures[0]
+                if isinstance(first.error, KeyboardInterrupt):
+                    raise first.error  # Here it is someone stopping the tests.
+                failed = BatchFailed(first.message, batch.inlet, batch.partition, first.offset)
+                failed.written = written
+                raise failed from first.error
         return written
+
+    def _process(self, batch: Batch) -> Outcome:
+        """Nothing is retried or remembered, so a test sees every call and every failure."""
+        runner = self._runner
+        run = (
+            RecordRun(runner, batch, _LIMITS, Known({}, {}), self._workers)
+            if runner.is_by_record
+            else BatchRun(runner, batch, _LIMITS)
+        )
+        if runner.concurrency > 1:
+            wait_for(run.run_async())
+        else:
+            run.run()
+        try:
+            return run.outcome()
+        except Exception as error:
+            return Outcome(0, [], [Raised(error)])
 
     def _inlet_name(self, inlet: Inlet | str | None) -> str:
         names = [port.name for port in self._runner.descriptor.inlets]

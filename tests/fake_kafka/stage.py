@@ -43,6 +43,7 @@ class Sidecar:
     """With a streamlet that forwards every batch, unless its partition is in `held`."""
 
     protocol = "test"
+    is_by_record = False
 
     def __init__(self, settings, cluster):
         self.network = Network(cluster)
@@ -65,6 +66,9 @@ class Sidecar:
         for each in [each for each in self._waiting if each[0] not in self.held]:
             self._waiting.remove(each)
             self._listener.acknowledged(each[1], {"out": each[2]})
+
+    def drain(self, partition, seconds):
+        pass
 
     def stop(self, reason):
         self._stopped.set()

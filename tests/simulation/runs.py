@@ -55,6 +55,7 @@ def summarise(seed):
         "batches": len(history.deliveries),
         "requests": world.cluster.requests.total(),
         "faults": sum(trouble.kind not in CLEAN for trouble in scenario.troubles),
+        "partial acknowledgements": sum(bool(each.first) for each in history.deliveries),
         "skips": len(history.skips),
         "deferred batches": sum(fault.what == "deferral" for fault in history.faults),
         "rebalances": sum(fault.what == "rebalance" for fault in history.faults),

@@ -13,8 +13,9 @@ from sidecar.protocol.generated.ankka_pb2 import Start, Stop
 from sidecar.records import SAME, Columns, Row, pack_column
 from sidecar.records.layout import pack_int32s, read_int64s
 from sidecar.runtime.streamlet import ConversationLost
+from sidecar.sdk import Retry
 from sidecar.sdk import _dialects as dialects
-from sidecar.sdk._runner import Raised
+from sidecar.sdk._raised import Raised
 from tests.support.history import Delivery
 
 OUTLETS = ("out", "side")
@@ -69,6 +70,8 @@ class _Stream:
         self._answers = asyncio.Queue()
         self._may_gather = False
         self._running = 0
+        # By partition: its batch, and the timer that will answer it.
+        self._working = {}
         self._is_open = True
         self._is_stopping = False
 
@@ -98,7 +101,18 @@ class _Stream:
         match message := self._dialect.decode(data):
             case Start():
                 is_older = self._settings.protocol == "packed" and self._world.toss()
-                self._send([packed.encode_ready()] if is_older else self._dialect.ready())
+                features = [] if is_older else [packed.BATCHES]
+                if self._world.is_by_record:
+                    assert packed.PARTIAL_ACK in self._dialect.offer(data).features
+                    features += [packed.PARTIAL_ACK, packed.DRAIN]
+                self._send(self._dialect.ready(features))
+            case packed.Drain(inlet, number):
+                if (working := self._working.pop((inlet, number), None)) and self._world.toss():
+                    batch, delivery, timer = working
+                    timer.cancel()
+                    self._answer(
+                        batch, delivery, self._world.random.randint(1, batch.records.count)
+                    )
             case Stop():
                 self._is_stopping = True
                 self._send([])
@@ -139,33 +153,49 @@ class _Stream:
         seconds = world.scenario.work_time(len(offsets)) * world.random.uniform(0.5, 1)
         if world.strikes("late answers", source):
             seconds += world.random.choice((3, 8, 35))
-        self._later(seconds, self._answer, batch, delivery)
+        self._working[source] = batch, delivery, self._later(seconds, self._answer, batch, delivery)
 
-    def _answer(self, batch, delivery):
+    def _answer(self, batch, delivery, reached=None):
+        """One that works a record at a time has `reached` so many."""
         if not self._is_open:
             return
-        world, emits = self._world, self._emits(batch, delivery)
-        timestamps = read_int64s(batch.records.timestamps)
-        poison = world.poison_in(delivery, timestamps)
-        kind = poison.kind if poison else None
+        world, count = self._world, batch.records.count
+        self._working.pop(delivery.source, None)
+        if world.is_by_record and not reached and world.toss():
+            reached = world.random.randint(1, count)
+        offsets = delivery.offsets[:reached]
+        timestamps = read_int64s(batch.records.timestamps)[:reached]
+        poison = world.poison_in(delivery.source, offsets, timestamps)
+        kind, bad = (poison.kind, poison.offset) if poison else (None, None)
         if world.strikes("flaky", delivery.source) and world.toss():
             kind = "failing record"
+        if world.is_by_record and kind == "failing record":
+            bad = bad if poison else world.random.choice(offsets)
+            before = offsets[: offsets.index(bad)]
+            if before and not world.poison_in(delivery.source, before, timestamps) and world.toss():
+                kind, offsets = None, before
+        first = len(offsets) if len(offsets) < count else None
+        emits = self._emits(delivery, offsets)
         if kind == "oversized emit" and not self._process.sidecar_knows_limits():
             # It would be the broker's to refuse, which is another fault.
             kind = "failing record"
         match kind:
             case None:
                 messages = self._dialect.acknowledge(
-                    batch, emits, world.random.choice((600, 2**20))
+                    batch, emits, world.random.choice((600, 2**20)), first or 0
                 )
                 if world.strikes("repeated answers", None) and world.toss():
                     messages.append(messages[-1])
+                delivery.first = first
                 self._end(delivery, messages, acknowledged=True)
-                records = zip(delivery.offsets, timestamps, strict=True)
+                records = zip(offsets, timestamps, strict=False)
                 world.inputs[delivery.source].acknowledged.update(records)
             case "failing record":
-                offset = poison.offset if poison and world.toss() else None
-                fail = self._dialect.fail(batch.batch_id, Raised(ValueError("no"), offset))
+                offset = bad if bad is not None and world.toss() else None
+                error = ValueError("no")
+                if world.is_by_record and world.toss():
+                    error = Retry(after=world.random.uniform(0, 1))
+                fail = self._dialect.fail(batch.batch_id, Raised(error, offset))
                 self._end(delivery, [*self._without_ack(batch, emits), fail])
             case "crashing record":
                 self._send(self._without_ack(batch, emits))
@@ -194,13 +224,13 @@ class _Stream:
             return [packed.encode_answer(batch.batch_id, emits, ack=False)]
         return self._dialect.acknowledge(batch, emits, 2**20)[:-1]
 
-    def _emits(self, batch, delivery):
+    def _emits(self, delivery, offsets):
         """Each record's key and value go on as they are, with a tag that says whence."""
         source, scenario, emits = delivery.source, self._world.scenario, []
         for which, outlet in enumerate(OUTLETS):
             picks = [
                 (at, f"{source.inlet} {source.number} {offset} {delivery.id} {index}".encode())
-                for at, offset in enumerate(delivery.offsets)
+                for at, offset in enumerate(offsets)
                 for index in range(which, scenario.emit_count(source, offset), len(OUTLETS))
             ]
             if picks:

@@ -1,9 +1,11 @@
 """The simulation can fail: each bug here is patched into the real code, and must be caught."""
 
+from dataclasses import replace
+
 import pytest
 
 from sidecar.delivery import batching, dispatch, machine, stalls
-from sidecar.delivery.batch import Blame
+from sidecar.delivery.batch import Blame, Flight
 from sidecar.delivery.budget import Budget
 from sidecar.delivery.commits import Commits
 from sidecar.delivery.lane import Lane
@@ -136,7 +138,7 @@ def blame_everybody_for_a_crash(real, flights, *rest):
     return {flight.id: Blame.CULPRIT for flight in flights}
 
 
-@plant(watch.SILENT_STALL, stalls, "review_stall", first_seed=4)
+@plant(watch.SILENT_STALL, stalls, "_update", first_seed=4)
 def never_show_a_stall(real, lane, found, now):
     return None
 
@@ -172,6 +174,24 @@ def forget_skips_in_a_rebalance(real, self, inlet, epoch, committed, skips):
 @plant(watch.SKIPPED, LaneSkips, "is_the_record", first_seed=2782)
 def skip_whatever_has_the_offset(real, self, offset, timestamp):
     return True
+
+
+@plant(Rule.LOST, Machine, "acknowledged")
+def take_a_partial_acknowledgement_for_a_whole_one(real, self, batch_id, emits, flaw, now, rest):
+    real(self, batch_id, emits, flaw, now)
+
+
+@plant(Rule.COMMIT_BEFORE_ACK, Flight, "before")
+def commit_one_record_past_a_partial_acknowledgement(real, self, offset):
+    span = real(self, offset)
+    return span if span is self.span else replace(span, end=span.end + 1)
+
+
+@plant(Rule.REPEAT, Lane, "leave_over")
+def deliver_the_acknowledged_part_again(real, self, rest, may_keep):
+    start = self.flight.span.start
+    real(self, rest, may_keep=may_keep)
+    self.rewind(start)
 
 
 # In the Kafka client.

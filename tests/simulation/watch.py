@@ -154,7 +154,7 @@ class Watch:
         if self._world.inputs[send.partition].was_truncated:
             return
         has_a_skip = any(source == send.partition for source, _ in self._world.history.skips)
-        if self._settings.narrow_after is not None or has_a_skip:
+        if self._settings.narrow_after is not None or has_a_skip or self._world.is_by_record:
             # All of a split batch is owed, so an interrupted part may come back longer.
             shared = min(len(owed), len(got))
             owed, got = owed.slice(0, shared), got.slice(0, shared)

@@ -42,6 +42,8 @@ class World:
         self.random = Random(seed)
         self.scenario = scenario = Scenario(self.random)
         self.settings = scenario.settings
+        # Whether the streamlet works a record at a time.
+        self.is_by_record = self.settings.protocol == "packed" and seed % 4 < 2
         self.trace = [] if is_tracing else None
         self.violations = []
         self.pods = []
@@ -119,9 +121,9 @@ class World:
     def has_lost_data(self, source):
         return self.inputs[source].was_truncated or self.inputs[source].log.start > 0
 
-    def poison_in(self, delivery, timestamps):
+    def poison_in(self, source, offsets, timestamps):
         for trouble in self.active:
-            if trouble.source == delivery.source and trouble.offset in delivery.offsets:
+            if trouble.source == source and trouble.offset in offsets:
                 # What a truncation puts in a skipped record's place is sound.
                 original = self.scenario.records[trouble.source][trouble.offset].timestamp
                 if not trouble.is_skipped or original in timestamps:

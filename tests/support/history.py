@@ -48,6 +48,12 @@ class Delivery:
     # When it was acknowledged or failed. None if it never was.
     ended: float | None = None
     acknowledged: bool = False
+    # Set if only so many of its first records were.
+    first: int | None = None
+
+    @property
+    def done(self):
+        return self.offsets[: self.first] if self.acknowledged else ()
 
 
 class Output(NamedTuple):
@@ -153,7 +159,7 @@ class _Checker:
         self.written = defaultdict(dict)
         answered = [each for each in history.deliveries if each.acknowledged]
         for delivery in sorted(answered, key=lambda each: each.ended, reverse=True):
-            times = dict.fromkeys(delivery.offsets, delivery.ended)
+            times = dict.fromkeys(delivery.done, delivery.ended)
             self.acknowledged[delivery.source].update(times)
         for output in history.outputs:
             times, emit = self.written[output.source], (output.offset, output.index)
@@ -195,6 +201,8 @@ class _Checker:
             delivery = self.by_id.get(output.delivery)
             if delivery is None or not delivery.acknowledged:
                 yield Violation(Rule.FAILED_EMIT, str(output))
+            elif delivery.first and output.offset not in delivery.done:
+                yield Violation(Rule.FAILED_EMIT, f"{output} is past what was acknowledged")
             elif output.at + self.history.clock_error < delivery.ended:
                 yield Violation(Rule.FAILED_EMIT, f"{output} came before its acknowledgement")
 
@@ -243,8 +251,7 @@ class _Checker:
                     if not any(fault.start <= until and since <= fault.end for fault in faults):
                         detail = f"{_named(delivery)} repeats {_named(self.by_id[earlier])}"
                         yield Violation(Rule.REPEAT, detail)
-                if delivery.acknowledged:
-                    done_by.update(dict.fromkeys(delivery.offsets, delivery.id))
+                done_by.update(dict.fromkeys(delivery.done, delivery.id))
 
     def repeated_emits(self):
         """Writes are idempotent, so no fault excuses writing one answer twice."""

@@ -17,7 +17,7 @@ NO = Failure(Reason.BATCH_FAILED, "no")
 class Rig:
     """One inlet, whose partitions go by their numbers. Keywords replace fields of the `Policy`."""
 
-    def __init__(self, partitions=1, *, batch_records=5000, **policy):
+    def __init__(self, partitions=1, *, batch_records=5000, by_record=False, **policy):
         defaults = {
             "batch_limits": {"in": BatchLimits(batch_records, MIB)},
             "outlets": frozenset({"out", "side"}),
@@ -46,7 +46,8 @@ class Rig:
         self.stored_skips = {}
         self._fetches = {}
         self._epoch = 0
-        self.machine.conversation_started(self.now)
+        self.fetches_served = 0
+        self.machine.conversation_started(self.now, is_by_record=by_record)
         self.assign()
 
     def assign(self):
@@ -70,18 +71,21 @@ class Rig:
         """Of the partition's batch that is with the streamlet."""
         return list(read_int64s(self.flights[number].records.offsets))
 
-    def acknowledge(self, number=0, emits=None):
-        """By default the batch is passed on as it came."""
+    def acknowledge(self, number=0, emits=None, first=None):
+        """By default the batch, or so many of its `first` records, is passed on as it came."""
         send = self.flights.pop(number)
-        emits = emits or {"out": send.records}
+        done = send.records.slice(0, first or len(send.records))
+        rest = send.records.slice(len(done), len(send.records))
+        emits = emits or {"out": done}
         nbytes = sum(records.nbytes for records in emits.values())
         room = self.machine.emitted(send.batch_id, nbytes, self.now)
         assert room is not Room.WAIT
-        self.machine.acknowledged(send.batch_id, emits if room is Room.HOLD else {}, None, self.now)
+        emits = emits if room is Room.HOLD else {}
+        self.machine.acknowledged(send.batch_id, emits, None, self.now, rest)
         self.settle()
 
-    def fail(self, number=0, offset=None):
-        failure = replace(NO, offset=offset)
+    def fail(self, number=0, offset=None, retry_after=None):
+        failure = replace(NO, offset=offset, retry_after=retry_after)
         self.machine.failed(self.flights.pop(number).batch_id, failure, self.now)
         self.settle()
 
@@ -167,6 +171,7 @@ class Rig:
             if fetch.offset == log.end:
                 continue
             del self._fetches[number]
+            self.fetches_served += 1
             if log.start <= fetch.offset < log.end:
                 data, aborted = log.read(fetch.offset, fetch.max_bytes)
                 self.machine.fetched(fetch.partition, fetch.offset, data, aborted)

@@ -76,7 +76,8 @@ class Sidecar:
         self.emitted[batch_id] = nbytes
         return batch_id not in self.without_room
 
-    def acknowledged(self, batch_id, emits):
+    def acknowledged(self, batch_id, emits, rest=None):
+        self.left_over = rest and rest.rows()
         rows = {outlet: records.rows() for outlet, records in emits.items()}
         self.events.put_nowait(("acknowledged", batch_id, rows))
 
@@ -220,7 +221,7 @@ class ScriptedStreamlet:
 
 
 @contextlib.asynccontextmanager
-async def conversation(packed, batches=0, **settings):
+async def conversation(packed, batches=0, features=(), **settings):
     """A conversation that has started, with batches 1 to `batches` in flight."""
     async with (
         ScriptedStreamlet(packed=packed) as streamlet,
@@ -228,7 +229,7 @@ async def conversation(packed, batches=0, **settings):
     ):
         streamlet.start = await streamlet.receive("start")
         if packed:
-            streamlet.send(ready={})
+            streamlet.send(ready={"features": features})
         await sidecar.hears("started", "flow.packed.v1" if packed else "ankka.flow.v1")
         for batch_id in range(1, batches + 1):
             sidecar.send(batch_id, batch_of(b"secret"))

@@ -13,6 +13,7 @@ from sidecar.records import Columns, Row, resolve_emits
 
 PROTOCOLS = [ANKKA, PACKED]
 TIMEOUT = 60
+OFFER = packed.Offer([packed.PARTIAL_ACK, packed.RETRY_AFTER, packed.DRAIN], TIMEOUT)
 
 
 @dataclass
@@ -22,6 +23,12 @@ class Reply:
     emits: list = field(default_factory=list)
     failure: packed.Fail | None = None
     message_sizes: list = field(default_factory=list)
+    # Set if only so many of its records were acknowledged.
+    first: int = 0
+
+    @property
+    def values(self):
+        return [row.value for _, row in self.emits]
 
     @property
     def written(self):
@@ -40,7 +47,9 @@ def discover(address):
 
 
 class Client:
-    def __init__(self, address, protocol=PACKED, config=None, max_bytes=4 * 1024 * 1024):
+    def __init__(
+        self, address, protocol=PACKED, config=None, max_bytes=4 * 1024 * 1024, offer=OFFER, **call
+    ):
         self._packed = protocol == PACKED
         self._channel = open_channel(address)
         self._outgoing = queue.SimpleQueue()
@@ -49,11 +58,13 @@ class Client:
         self._ended = deque()
         self.messages_read = 0
         run = self._channel.stream_stream(PACKED_RUN if self._packed else ANKKA_RUN)
-        self.call = run(iter(self._outgoing.get, None), timeout=TIMEOUT, wait_for_ready=True)
+        self.call = run(
+            iter(self._outgoing.get, None), timeout=TIMEOUT, wait_for_ready=True, **call
+        )
         config_json = config if isinstance(config, str) else json.dumps(config or {})
         start = ankka_pb2.Start(pipeline="p", config_json=config_json, max_message_bytes=max_bytes)
         # Start and Stop have the same encoding in both protocols.
-        self.send_bytes(ankka_pb2.ToProcess(start=start).SerializeToString())
+        self.send_bytes(packed.encode_start(start, offer if self._packed else None))
 
     def __enter__(self):
         return self
@@ -70,6 +81,9 @@ class Client:
 
     def stop(self):
         self.send_bytes(ankka_pb2.ToProcess(stop=ankka_pb2.Stop()).SerializeToString())
+
+    def drain(self, seconds, inlet="in", partition=0):
+        self.send_bytes(packed.encode_drain(inlet, partition, seconds))
 
     def _register(self, rows):
         batch_id = len(self._batches) + 1
@@ -128,7 +142,8 @@ class Client:
         for outlet, sources, parts in message.emits:
             records = resolve_emits(self._batches[reply.batch_id], sources, parts, 1 << 30)
             reply.emits += [(outlet, row) for row in records.rows()]
-        return reply if message.ack else None
+        reply.first = message.ack_first
+        return reply if message.ack or message.ack_first else None
 
     def _read_ankka(self, data):
         message = ankka_pb2.FromProcess.FromString(data)

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from sidecar.protocol.generated import ankka_pb2 as ankka_dot_flow_dot_v1_dot_ankka__pb2
 
 
-DESCRIPTOR = _POOL.AddSerializedFile(b'\n\x1b\x66low/packed/v1/packed.proto\x12\x0e\x66low.packed.v1\x1a\x19\x61nkka/flow/v1/ankka.proto\"\x84\x02\n\x07\x43olumns\x12\r\n\x05\x63ount\x18\x01 \x01(\r\x12\x0f\n\x07offsets\x18\x02 \x03(\x10\x12\x12\n\ntimestamps\x18\x03 \x03(\x10\x12\x13\n\x0bkey_lengths\x18\x04 \x03(\x0f\x12\x15\n\rvalue_lengths\x18\x05 \x03(\x0f\x12\x15\n\rheader_counts\x18\x06 \x03(\x0f\x12\x1a\n\x12header_key_lengths\x18\x07 \x03(\x0f\x12\x1c\n\x14header_value_lengths\x18\x08 \x03(\x0f\x12\x0c\n\x04keys\x18\t \x01(\x0c\x12\x0e\n\x06values\x18\n \x01(\x0c\x12\x13\n\x0bheader_keys\x18\x0b \x01(\x0c\x12\x15\n\rheader_values\x18\x0c \x01(\x0c\"\xb6\x01\n\tToProcess\x12%\n\x05start\x18\x01 \x01(\x0b\x32\x14.ankka.flow.v1.StartH\x00\x12&\n\x05\x62\x61tch\x18\x02 \x01(\x0b\x32\x15.flow.packed.v1.BatchH\x00\x12#\n\x04stop\x18\x03 \x01(\x0b\x32\x13.ankka.flow.v1.StopH\x00\x12*\n\x07\x62\x61tches\x18\x04 \x01(\x0b\x32\x17.flow.packed.v1.BatchesH\x00\x42\t\n\x07message\"1\n\x07\x42\x61tches\x12&\n\x07\x62\x61tches\x18\x02 \x03(\x0b\x32\x15.flow.packed.v1.Batch\"e\n\x05\x42\x61tch\x12\x10\n\x08\x62\x61tch_id\x18\x01 \x01(\x04\x12\r\n\x05inlet\x18\x02 \x01(\t\x12\x11\n\tpartition\x18\x03 \x01(\x05\x12(\n\x07records\x18\x04 \x01(\x0b\x32\x17.flow.packed.v1.Columns\"\xbc\x01\n\x0b\x46romProcess\x12&\n\x05ready\x18\x01 \x01(\x0b\x32\x15.flow.packed.v1.ReadyH\x00\x12(\n\x06\x61nswer\x18\x02 \x01(\x0b\x32\x16.flow.packed.v1.AnswerH\x00\x12$\n\x04\x66\x61il\x18\x03 \x01(\x0b\x32\x14.flow.packed.v1.FailH\x00\x12*\n\x07\x61nswers\x18\x04 \x01(\x0b\x32\x17.flow.packed.v1.AnswersH\x00\x42\t\n\x07message\"W\n\x07\x41nswers\x12\'\n\x07\x61nswers\x18\x02 \x03(\x0b\x32\x16.flow.packed.v1.Answer\x12#\n\x05\x66\x61ils\x18\x03 \x03(\x0b\x32\x14.flow.packed.v1.Fail\"\x19\n\x05Ready\x12\x10\n\x08\x66\x65\x61tures\x18\x01 \x03(\t\"M\n\x06\x41nswer\x12\x10\n\x08\x62\x61tch_id\x18\x01 \x01(\x04\x12$\n\x05\x65mits\x18\x02 \x03(\x0b\x32\x15.flow.packed.v1.Emits\x12\x0b\n\x03\x61\x63k\x18\x03 \x01(\x08\"P\n\x05\x45mits\x12\x0e\n\x06outlet\x18\x01 \x01(\t\x12\x0f\n\x07sources\x18\x02 \x03(\x0f\x12&\n\x05parts\x18\x03 \x01(\x0b\x32\x17.flow.packed.v1.Columns\"X\n\x04\x46\x61il\x12\x10\n\x08\x62\x61tch_id\x18\x01 \x01(\x04\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x13\n\x06offset\x18\x03 \x01(\x03H\x00\x88\x01\x01\x12\r\n\x05trace\x18\x04 \x01(\tB\t\n\x07_offset2\x83\x01\n\tStreamlet\x12\x33\n\x05Probe\x12\x14.ankka.flow.v1.Empty\x1a\x14.ankka.flow.v1.Empty\x12\x41\n\x03Run\x12\x19.flow.packed.v1.ToProcess\x1a\x1b.flow.packed.v1.FromProcess(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _POOL.AddSerializedFile(b'\n\x1b\x66low/packed/v1/packed.proto\x12\x0e\x66low.packed.v1\x1a\x19\x61nkka/flow/v1/ankka.proto\"\x84\x02\n\x07\x43olumns\x12\r\n\x05\x63ount\x18\x01 \x01(\r\x12\x0f\n\x07offsets\x18\x02 \x03(\x10\x12\x12\n\ntimestamps\x18\x03 \x03(\x10\x12\x13\n\x0bkey_lengths\x18\x04 \x03(\x0f\x12\x15\n\rvalue_lengths\x18\x05 \x03(\x0f\x12\x15\n\rheader_counts\x18\x06 \x03(\x0f\x12\x1a\n\x12header_key_lengths\x18\x07 \x03(\x0f\x12\x1c\n\x14header_value_lengths\x18\x08 \x03(\x0f\x12\x0c\n\x04keys\x18\t \x01(\x0c\x12\x0e\n\x06values\x18\n \x01(\x0c\x12\x13\n\x0bheader_keys\x18\x0b \x01(\x0c\x12\x15\n\rheader_values\x18\x0c \x01(\x0c\"\x84\x02\n\tToProcess\x12%\n\x05start\x18\x01 \x01(\x0b\x32\x14.ankka.flow.v1.StartH\x00\x12&\n\x05\x62\x61tch\x18\x02 \x01(\x0b\x32\x15.flow.packed.v1.BatchH\x00\x12#\n\x04stop\x18\x03 \x01(\x0b\x32\x13.ankka.flow.v1.StopH\x00\x12*\n\x07\x62\x61tches\x18\x04 \x01(\x0b\x32\x17.flow.packed.v1.BatchesH\x00\x12&\n\x05\x64rain\x18\x05 \x01(\x0b\x32\x15.flow.packed.v1.DrainH\x00\x12$\n\x05offer\x18\x06 \x01(\x0b\x32\x15.flow.packed.v1.OfferB\t\n\x07message\"0\n\x05Offer\x12\x10\n\x08\x66\x65\x61tures\x18\x01 \x03(\t\x12\x15\n\rbatch_time_ms\x18\x02 \x01(\r\"=\n\x05\x44rain\x12\r\n\x05inlet\x18\x01 \x01(\t\x12\x11\n\tpartition\x18\x02 \x01(\x05\x12\x12\n\ntimeout_ms\x18\x03 \x01(\r\"1\n\x07\x42\x61tches\x12&\n\x07\x62\x61tches\x18\x02 \x03(\x0b\x32\x15.flow.packed.v1.Batch\"e\n\x05\x42\x61tch\x12\x10\n\x08\x62\x61tch_id\x18\x01 \x01(\x04\x12\r\n\x05inlet\x18\x02 \x01(\t\x12\x11\n\tpartition\x18\x03 \x01(\x05\x12(\n\x07records\x18\x04 \x01(\x0b\x32\x17.flow.packed.v1.Columns\"\xbc\x01\n\x0b\x46romProcess\x12&\n\x05ready\x18\x01 \x01(\x0b\x32\x15.flow.packed.v1.ReadyH\x00\x12(\n\x06\x61nswer\x18\x02 \x01(\x0b\x32\x16.flow.packed.v1.AnswerH\x00\x12$\n\x04\x66\x61il\x18\x03 \x01(\x0b\x32\x14.flow.packed.v1.FailH\x00\x12*\n\x07\x61nswers\x18\x04 \x01(\x0b\x32\x17.flow.packed.v1.AnswersH\x00\x42\t\n\x07message\"W\n\x07\x41nswers\x12\'\n\x07\x61nswers\x18\x02 \x03(\x0b\x32\x16.flow.packed.v1.Answer\x12#\n\x05\x66\x61ils\x18\x03 \x03(\x0b\x32\x14.flow.packed.v1.Fail\"\x19\n\x05Ready\x12\x10\n\x08\x66\x65\x61tures\x18\x01 \x03(\t\"`\n\x06\x41nswer\x12\x10\n\x08\x62\x61tch_id\x18\x01 \x01(\x04\x12$\n\x05\x65mits\x18\x02 \x03(\x0b\x32\x15.flow.packed.v1.Emits\x12\x0b\n\x03\x61\x63k\x18\x03 \x01(\x08\x12\x11\n\tack_first\x18\x04 \x01(\r\"P\n\x05\x45mits\x12\x0e\n\x06outlet\x18\x01 \x01(\t\x12\x0f\n\x07sources\x18\x02 \x03(\x0f\x12&\n\x05parts\x18\x03 \x01(\x0b\x32\x17.flow.packed.v1.Columns\"\x88\x01\n\x04\x46\x61il\x12\x10\n\x08\x62\x61tch_id\x18\x01 \x01(\x04\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\x13\n\x06offset\x18\x03 \x01(\x03H\x00\x88\x01\x01\x12\r\n\x05trace\x18\x04 \x01(\t\x12\x1b\n\x0eretry_after_ms\x18\x05 \x01(\rH\x01\x88\x01\x01\x42\t\n\x07_offsetB\x11\n\x0f_retry_after_ms2\x83\x01\n\tStreamlet\x12\x33\n\x05Probe\x12\x14.ankka.flow.v1.Empty\x1a\x14.ankka.flow.v1.Empty\x12\x41\n\x03Run\x12\x19.flow.packed.v1.ToProcess\x1a\x1b.flow.packed.v1.FromProcess(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,23 +35,27 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_COLUMNS']._serialized_start=75
   _globals['_COLUMNS']._serialized_end=335
   _globals['_TOPROCESS']._serialized_start=338
-  _globals['_TOPROCESS']._serialized_end=520
-  _globals['_BATCHES']._serialized_start=522
-  _globals['_BATCHES']._serialized_end=571
-  _globals['_BATCH']._serialized_start=573
-  _globals['_BATCH']._serialized_end=674
-  _globals['_FROMPROCESS']._serialized_start=677
-  _globals['_FROMPROCESS']._serialized_end=865
-  _globals['_ANSWERS']._serialized_start=867
-  _globals['_ANSWERS']._serialized_end=954
-  _globals['_READY']._serialized_start=956
-  _globals['_READY']._serialized_end=981
-  _globals['_ANSWER']._serialized_start=983
-  _globals['_ANSWER']._serialized_end=1060
-  _globals['_EMITS']._serialized_start=1062
-  _globals['_EMITS']._serialized_end=1142
-  _globals['_FAIL']._serialized_start=1144
-  _globals['_FAIL']._serialized_end=1232
-  _globals['_STREAMLET']._serialized_start=1235
-  _globals['_STREAMLET']._serialized_end=1366
+  _globals['_TOPROCESS']._serialized_end=598
+  _globals['_OFFER']._serialized_start=600
+  _globals['_OFFER']._serialized_end=648
+  _globals['_DRAIN']._serialized_start=650
+  _globals['_DRAIN']._serialized_end=711
+  _globals['_BATCHES']._serialized_start=713
+  _globals['_BATCHES']._serialized_end=762
+  _globals['_BATCH']._serialized_start=764
+  _globals['_BATCH']._serialized_end=865
+  _globals['_FROMPROCESS']._serialized_start=868
+  _globals['_FROMPROCESS']._serialized_end=1056
+  _globals['_ANSWERS']._serialized_start=1058
+  _globals['_ANSWERS']._serialized_end=1145
+  _globals['_READY']._serialized_start=1147
+  _globals['_READY']._serialized_end=1172
+  _globals['_ANSWER']._serialized_start=1174
+  _globals['_ANSWER']._serialized_end=1270
+  _globals['_EMITS']._serialized_start=1272
+  _globals['_EMITS']._serialized_end=1352
+  _globals['_FAIL']._serialized_start=1355
+  _globals['_FAIL']._serialized_end=1491
+  _globals['_STREAMLET']._serialized_start=1494
+  _globals['_STREAMLET']._serialized_end=1625
 # @@protoc_insertion_point(module_scope)

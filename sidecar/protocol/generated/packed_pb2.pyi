@@ -36,16 +36,38 @@ class Columns(_message.Message):
     def __init__(self, count: _Optional[int] = ..., offsets: _Optional[_Iterable[int]] = ..., timestamps: _Optional[_Iterable[int]] = ..., key_lengths: _Optional[_Iterable[int]] = ..., value_lengths: _Optional[_Iterable[int]] = ..., header_counts: _Optional[_Iterable[int]] = ..., header_key_lengths: _Optional[_Iterable[int]] = ..., header_value_lengths: _Optional[_Iterable[int]] = ..., keys: _Optional[bytes] = ..., values: _Optional[bytes] = ..., header_keys: _Optional[bytes] = ..., header_values: _Optional[bytes] = ...) -> None: ...
 
 class ToProcess(_message.Message):
-    __slots__ = ("start", "batch", "stop", "batches")
+    __slots__ = ("start", "batch", "stop", "batches", "drain", "offer")
     START_FIELD_NUMBER: _ClassVar[int]
     BATCH_FIELD_NUMBER: _ClassVar[int]
     STOP_FIELD_NUMBER: _ClassVar[int]
     BATCHES_FIELD_NUMBER: _ClassVar[int]
+    DRAIN_FIELD_NUMBER: _ClassVar[int]
+    OFFER_FIELD_NUMBER: _ClassVar[int]
     start: _ankka_pb2.Start
     batch: Batch
     stop: _ankka_pb2.Stop
     batches: Batches
-    def __init__(self, start: _Optional[_Union[_ankka_pb2.Start, _Mapping]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., stop: _Optional[_Union[_ankka_pb2.Stop, _Mapping]] = ..., batches: _Optional[_Union[Batches, _Mapping]] = ...) -> None: ...
+    drain: Drain
+    offer: Offer
+    def __init__(self, start: _Optional[_Union[_ankka_pb2.Start, _Mapping]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., stop: _Optional[_Union[_ankka_pb2.Stop, _Mapping]] = ..., batches: _Optional[_Union[Batches, _Mapping]] = ..., drain: _Optional[_Union[Drain, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ...) -> None: ...
+
+class Offer(_message.Message):
+    __slots__ = ("features", "batch_time_ms")
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    BATCH_TIME_MS_FIELD_NUMBER: _ClassVar[int]
+    features: _containers.RepeatedScalarFieldContainer[str]
+    batch_time_ms: int
+    def __init__(self, features: _Optional[_Iterable[str]] = ..., batch_time_ms: _Optional[int] = ...) -> None: ...
+
+class Drain(_message.Message):
+    __slots__ = ("inlet", "partition", "timeout_ms")
+    INLET_FIELD_NUMBER: _ClassVar[int]
+    PARTITION_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_MS_FIELD_NUMBER: _ClassVar[int]
+    inlet: str
+    partition: int
+    timeout_ms: int
+    def __init__(self, inlet: _Optional[str] = ..., partition: _Optional[int] = ..., timeout_ms: _Optional[int] = ...) -> None: ...
 
 class Batches(_message.Message):
     __slots__ = ("batches",)
@@ -92,14 +114,16 @@ class Ready(_message.Message):
     def __init__(self, features: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Answer(_message.Message):
-    __slots__ = ("batch_id", "emits", "ack")
+    __slots__ = ("batch_id", "emits", "ack", "ack_first")
     BATCH_ID_FIELD_NUMBER: _ClassVar[int]
     EMITS_FIELD_NUMBER: _ClassVar[int]
     ACK_FIELD_NUMBER: _ClassVar[int]
+    ACK_FIRST_FIELD_NUMBER: _ClassVar[int]
     batch_id: int
     emits: _containers.RepeatedCompositeFieldContainer[Emits]
     ack: bool
-    def __init__(self, batch_id: _Optional[int] = ..., emits: _Optional[_Iterable[_Union[Emits, _Mapping]]] = ..., ack: _Optional[bool] = ...) -> None: ...
+    ack_first: int
+    def __init__(self, batch_id: _Optional[int] = ..., emits: _Optional[_Iterable[_Union[Emits, _Mapping]]] = ..., ack: _Optional[bool] = ..., ack_first: _Optional[int] = ...) -> None: ...
 
 class Emits(_message.Message):
     __slots__ = ("outlet", "sources", "parts")
@@ -112,13 +136,15 @@ class Emits(_message.Message):
     def __init__(self, outlet: _Optional[str] = ..., sources: _Optional[_Iterable[int]] = ..., parts: _Optional[_Union[Columns, _Mapping]] = ...) -> None: ...
 
 class Fail(_message.Message):
-    __slots__ = ("batch_id", "message", "offset", "trace")
+    __slots__ = ("batch_id", "message", "offset", "trace", "retry_after_ms")
     BATCH_ID_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
     TRACE_FIELD_NUMBER: _ClassVar[int]
+    RETRY_AFTER_MS_FIELD_NUMBER: _ClassVar[int]
     batch_id: int
     message: str
     offset: int
     trace: str
-    def __init__(self, batch_id: _Optional[int] = ..., message: _Optional[str] = ..., offset: _Optional[int] = ..., trace: _Optional[str] = ...) -> None: ...
+    retry_after_ms: int
+    def __init__(self, batch_id: _Optional[int] = ..., message: _Optional[str] = ..., offset: _Optional[int] = ..., trace: _Optional[str] = ..., retry_after_ms: _Optional[int] = ...) -> None: ...

@@ -4,7 +4,7 @@ import sys
 import grpc
 import pytest
 
-from sidecar.delivery.types import Failure, Fault, Reason
+from sidecar.delivery.types import Failure, Fault, Partition, Reason
 from sidecar.records import SAME, Columns, Row
 from sidecar.runtime.streamlet import ConversationLost
 from tests.support.scripted_streamlet import (
@@ -137,6 +137,51 @@ async def test_malformed_columns_fail_their_own_batch_only(emits):
         assert failure.fault is Fault.STREAMLET
         assert "outlet 'out' are malformed" in failure.message
         assert "secret" not in failure.message
+
+
+@pytest.mark.parametrize(
+    ("ending", "rest"),
+    [
+        ({"ack_first": 1}, WITH_NULLS[1:]),
+        ({"ack_first": 1, "ack": True}, WITH_NULLS[1:]),
+        ({"ack_first": 2}, None),
+    ],
+)
+@asynchronous
+async def test_a_partial_acknowledgement_gives_the_rest_back(ending, rest):
+    async with conversation(packed=True) as (sidecar, streamlet):
+        sidecar.send(1, Columns.from_rows(WITH_NULLS))
+        await streamlet.receive("batch")
+        emits = [{"outlet": "out", "sources": [0], "parts": {"count": 1}}]
+        streamlet.send(answer={"batch_id": 1, "emits": emits, **ending})
+        assert await sidecar.hears("acknowledged", 1) == {"out": WITH_NULLS[:1]}
+        assert sidecar.left_over == rest
+
+
+@pytest.mark.parametrize(
+    ("first", "complaint"),
+    [(3, "ack_first is 3, in a batch of 2"), (1, "offset 12, which ack_first = 1 does not")],
+)
+@asynchronous
+async def test_a_partial_acknowledgement_that_does_not_add_up_fails_its_batch(first, complaint):
+    async with conversation(packed=True) as (sidecar, streamlet):
+        sidecar.send(1, Columns.from_rows(WITH_NULLS))
+        await streamlet.receive("batch")
+        emits = [{"outlet": "out", "sources": [1, 0], "parts": {"count": 2}}]
+        streamlet.send(answer={"batch_id": 1, "emits": emits, "ack_first": first})
+        assert complaint in (await sidecar.hears("failed", 1)).message
+
+
+@pytest.mark.parametrize("features", [[], ["drain"]])
+@asynchronous
+async def test_only_a_streamlet_that_asks_is_told_of_a_drain(features):
+    async with conversation(packed=True, features=features) as (sidecar, streamlet):
+        sidecar.conversation.drain(Partition("in", 3), 1.5)
+        sidecar.send(1, batch_of(b"next"))
+        if features:
+            drain = await streamlet.receive("drain")
+            assert (drain.inlet, drain.partition, drain.timeout_ms) == ("in", 3, 1500)
+        await streamlet.receive("batch")
 
 
 @asynchronous

@@ -1,5 +1,7 @@
 """What a partition's queue delivers, and where that leaves its position."""
 
+import random
+
 import pytest
 
 from sidecar.records import Columns, RecordQueue, Row
@@ -40,6 +42,28 @@ def test_a_fetch_is_held_until_its_last_record_is_taken():
     assert queue.opened_bytes > 2000
     queue.take(1, PLENTY)
     assert (bool(queue), queue.held_bytes, queue.opened_bytes) == (False, 0, 0)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_records_that_are_put_back_come_again_first_and_within_the_limits(seed):
+    dice = random.Random(seed)
+    batches = [
+        numbered(*sorted(dice.sample(range(base, base + 10), 6)), size=dice.choice([1, 300]))
+        for base in range(0, 100, 10)
+    ]
+    queue, kept = queue_of(*(batch_of(x, dice.choice(["none", "lz4"])) for x in batches)), []
+    while queue:
+        most, room = dice.choice([1, 4, 50]), dice.choice([100, 1000, PLENTY])
+        before = queue.position + dice.choice([1, 7, 1000])
+        records = queue.take(most, room, before)
+        assert len(records) <= 1 or (len(records) <= most and records.nbytes <= room)
+        assert all(row.offset < queue.position <= before for row in records.rows())
+        done = dice.randint(1, len(records)) if records else 0
+        if rest := records.slice(done, len(records)):
+            queue.put_back(rest, rest.offset_at(0))
+        kept += records.rows()[:done]
+    assert kept == [row for batch in batches for row in batch]
+    assert (queue.held_bytes, queue.position) == (0, queue.fetch_offset)
 
 
 def test_a_large_cut_off_batch_is_not_held():

@@ -20,6 +20,14 @@ def streamlet():
 
 
 @pytest.fixture
+def by_record(streamlet):
+    """The same, from a `process_record` function."""
+    return lambda function, **members: streamlet(
+        Streamlet.process, process_record=function, **members
+    )
+
+
+@pytest.fixture
 def served():
     """Serves a streamlet in this process until the test ends."""
     servers = []

@@ -285,7 +285,7 @@ def test_stop_keeps_the_stream_open_until_the_last_answer_has_been_read(
     streamlet, served, monkeypatch, protocol
 ):
     """A batch sent to a closed stream would cost the sidecar the answers that it has not read."""
-    monkeypatch.setattr("sidecar.sdk._service._MAX_LINGER", 10 * TIMEOUT)
+    monkeypatch.setattr("sidecar.sdk._conversation._MAX_LINGER", 10 * TIMEOUT)
     server = served(streamlet(echo))
     with ThreadPoolExecutor(1) as pool, Client(server.address, protocol) as client:
         client.ask(ONE, partition=1)

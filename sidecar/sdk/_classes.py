@@ -1,4 +1,4 @@
-"""Between an author's dataclasses or pydantic models, and the plain values that fastavro takes.
+"""Between an author's dataclasses or pydantic models, and the plain values of Avro or JSON.
 
 pydantic could do most of this, but it picks a union's class by shape, and so would take one event
 for another that has the same fields. Avro says which branch was written, and we go by that.
@@ -24,16 +24,16 @@ class _Field(NamedTuple):
 
 
 def is_record_class(cls: object) -> bool:
-    return isinstance(cls, type) and (dataclasses.is_dataclass(cls) or _is_model(cls))
+    return isinstance(cls, type) and (dataclasses.is_dataclass(cls) or is_model(cls))
 
 
-def _is_model(cls: type) -> bool:
+def is_model(cls: type) -> bool:
     return hasattr(cls, "model_validate") and hasattr(cls, "model_fields")
 
 
 @functools.cache
 def _fields(cls: Any) -> list[_Field]:
-    if _is_model(cls):
+    if is_model(cls):
         cls.model_rebuild()
         return [_Field(name, f.alias or name, f.annotation) for name, f in cls.model_fields.items()]
     hints = typing.get_type_hints(cls, localns={cls.__name__: cls})
@@ -94,6 +94,8 @@ def _class_named(name: str | None, classes: list[type]) -> type:
         if cls.__name__ == _short(name or ""):
             return cls
     names = ", ".join(cls.__name__ for cls in classes)
+    if name is None:
+        raise TypeError(f"nothing says which of {names} it holds")
     raise TypeError(f"the union of {names} needs a class named as the Avro record {name}")
 
 
@@ -103,7 +105,7 @@ def _instance(cls: Any, record: dict[str, Any]) -> Any:
         for field in _fields(cls)
         if field.settable and field.key in record
     }
-    return cls.model_validate(values) if _is_model(cls) else cls(**values)
+    return cls.model_validate(values) if is_model(cls) else cls(**values)
 
 
 def to_plain(schema: Any, named: Mapping[str, Any], value: Any) -> Any:

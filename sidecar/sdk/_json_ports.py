@@ -1,0 +1,85 @@
+"""JSON ports. Values stay bytes unless the streamlet decodes one, or emits an object."""
+
+import dataclasses
+import json as standard
+from datetime import date, time
+from enum import Enum
+from typing import Any, Generic, TypeVar, overload
+
+from sidecar.registry.errors import AvroError
+from sidecar.sdk import json
+from sidecar.sdk._classes import is_model, is_record_class, to_object
+from sidecar.sdk._ports import Inlet, Outlet
+from sidecar.sdk._record import Record, value_of
+
+T = TypeVar("T")
+
+
+class JsonInlet(Inlet, Generic[T]):
+    """`decode` gives what `json.loads` does, or an `into`: a dataclass or a pydantic model."""
+
+    format = "json"
+
+    @overload
+    def __init__(self: "JsonInlet[Any]", name: str, *, schema_name: str) -> None: ...
+    @overload
+    def __init__(self, name: str, *, schema_name: str, into: type[T]) -> None: ...
+    def __init__(self, name: str, *, schema_name: str, into: type[T] | None = None) -> None:
+        super().__init__(name, schema_name=schema_name)
+        if into is not None and not is_record_class(into):
+            raise TypeError(f"port {name!r}: into must be a dataclass or a pydantic model")
+        self._into: Any = into
+
+    def decode(self, record: Record | bytes | None) -> T | None:
+        """None for a tombstone. Raises `ValueError` for a value that does not fit."""
+        decoded: T | None = None if (value := value_of(record)) is None else self._decode(value)
+        return decoded
+
+    def _decode(self, value: bytes) -> Any:
+        into = self._into
+        if into is None:
+            return json.loads(value)
+        if is_model(into):
+            return into.model_validate_json(value)
+        if not isinstance(fields := json.loads(value), dict):
+            raise ValueError(f"the value is not a JSON object, which {into.__name__} needs")
+        try:
+            return to_object(into, fields)
+        except (AvroError, TypeError) as error:
+            raise ValueError(f"the value does not fit {into.__name__}: {error}") from None
+
+
+class JsonOutlet(Outlet):
+    """A value can also be a dict, a list, a dataclass or a pydantic model."""
+
+    format = "json"
+
+    def _encoded(self, value: object) -> object:
+        # Not a str, which is as likely to be JSON already as to be meant for a JSON string.
+        if isinstance(value, dict | list) or _is_instance(value):
+            return _encode(value).encode()
+        return value
+
+
+def _is_instance(value: object) -> bool:
+    # A `Record` is a dataclass too, but as a value it is a slip.
+    return is_record_class(type(value)) and not isinstance(value, Record)
+
+
+def _plain(value: Any) -> object:
+    if is_model(type(value)):
+        return value.model_dump(mode="json", by_alias=True)
+    if _is_instance(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, set | frozenset):
+        return list(value)
+    raise TypeError(f"JSON has no form for a value of type {type(value).__name__}")
+
+
+_encode = standard.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain
+).encode
