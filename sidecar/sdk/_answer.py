@@ -20,9 +20,6 @@ from sidecar.text.units import format_size
 _NO_SOURCE = -1
 _EMIT_OBJECT_BYTES = 200
 
-if COMPILED:
-    _add_all = short_cuts.adder(Emit, UNCHANGED)
-
 
 class BadEmit(Exception):
     """The streamlet gave something that cannot be written."""
@@ -88,7 +85,7 @@ class Answer:
 
     def add_all(self, emits: Iterable[object]) -> None:
         if COMPILED:
-            _add_all(self, emits)
+            short_cuts.Adder(self, Emit, UNCHANGED).add_all(emits)
         else:
             for emit in emits:
                 self.add(emit)

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 from sidecar.protocol.packed import Emits
 from sidecar.sdk._answer import Answer, Limits
 from sidecar.sdk._batch import Batch
-from sidecar.sdk._gathering import emits_in, gather, gather_async
+from sidecar.sdk._gathering import gather, gather_async
 from sidecar.sdk._raised import Raised
 from sidecar.sdk._runner import Runner
 
@@ -37,9 +37,8 @@ class BatchRun:
         self._failure: Raised | None = None
 
     def run(self) -> None:
-        runner, answer = self._runner, self._answer
         try:
-            gather(emits_in(runner.handler(self._batch), answer, runner), answer)
+            gather(self._runner.handler(self._batch), self._answer, self._runner)
         except BaseException as error:
             self._failure = Raised(error, self._batch._offset_of(error))
 

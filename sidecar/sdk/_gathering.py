@@ -10,9 +10,12 @@ from sidecar.sdk._runner import Runner
 from sidecar.sdk._threads import wait_for
 
 
-def emits_in(result: object, answer: Answer, runner: Runner) -> Iterable[object]:
+def gather(result: object, answer: Answer, runner: Runner) -> None:
     """For a call that was made on a thread, or by `@quick`."""
-    if isinstance(result, Awaitable | AsyncIterable):
+    if result is None:
+        return
+    # The first test only spares the commonest case the second, which is slow.
+    if type(result) is not GeneratorType and isinstance(result, Awaitable | AsyncIterable):
         if runner.is_quick:
             name = runner.method
             raise TypeError(
@@ -20,54 +23,53 @@ def emits_in(result: object, answer: Answer, runner: Runner) -> Iterable[object]
             )
         if error := wait_for(_error_of(gather_async(result, answer, runner))):
             raise error
-        return ()
-    if result is None:
-        return ()
+        return
+    emits = _emits_in(result, runner)
+    try:
+        answer.add_all(emits)
+    except Exception as error:
+        throw_into(emits, error)
+        raise
+
+
+def throw_into(emits: object, error: Exception) -> None:
+    """If the generator is still suspended, what it yielded was refused.
+
+    Raising that at its `yield` runs its clean-up, and puts the line and the record in the
+    traceback. The call fails whatever the generator makes of it.
+    """
+    if isinstance(emits, Generator) and getattr(emits, "gi_frame", None):
+        with contextlib.suppress(Exception):
+            emits.throw(error)
+
+
+def _emits_in(result: object, runner: Runner) -> Iterable[object]:
     if runner.is_by_record and isinstance(result, Emit):
         return (result,)
     if runner.is_by_record and isinstance(result, GeneratorType):
-        return _with_what_it_returns(result, answer, runner)
+        return _with_what_it_returns(result, runner)
     is_a_value = runner.is_by_record and isinstance(result, bytes | str | dict)
     if is_a_value or not isinstance(result, Iterable):
-        cure = (
-            "an emit, a list of them or None" if runner.is_by_record else "a list of them or None"
+        one = "an emit, " if runner.is_by_record else ""
+        raise BadEmit(
+            f"{runner.method} returned one {type(result).__name__}; "
+            f"yield emits, or return {one}a list of them or None"
         )
-        kind = type(result).__name__
-        raise BadEmit(f"{runner.method} returned one {kind}; yield emits, or return {cure}")
     return result
 
 
 def _with_what_it_returns(
-    generator: Generator[object, None, object], answer: Answer, runner: Runner
+    generator: Generator[object, None, object], runner: Runner
 ) -> Generator[object, None, None]:
-    yield from emits_in((yield from generator), answer, runner)
-
-
-def gather(emits: Iterable[object], answer: Answer) -> None:
-    try:
-        answer.add_all(emits)
-    except Exception as error:
-        # If the generator is still suspended, what it yielded was refused. Raising that at its
-        # `yield` runs its clean-up, and puts the line and the record in the traceback. The call
-        # fails whatever the generator makes of it, so one of ours around it must not go on.
-        while _is_ours(emits):
-            emits = getattr(emits, "gi_yieldfrom", None) or ()
-        if isinstance(emits, Generator) and getattr(emits, "gi_frame", None):
-            with contextlib.suppress(Exception):
-                emits.throw(error)
-        raise
-
-
-def _is_ours(emits: object) -> bool:
-    frame = emits.gi_frame if isinstance(emits, GeneratorType) else None
-    return frame is not None and frame.f_globals.get("__package__") == __package__
+    if (returned := (yield from generator)) is not None:
+        yield from _emits_in(returned, runner)
 
 
 async def gather_async(result: object, answer: Answer, runner: Runner) -> None:
     while isinstance(result, Awaitable):
         result = await result
     if not isinstance(result, AsyncIterable):
-        gather(emits_in(result, answer, runner), answer)
+        gather(result, answer, runner)
         return
     try:
         async for emit in result:

@@ -7,16 +7,16 @@ could move, and its next owner overtake a call of the same key.
 
 import asyncio
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from time import monotonic
-from types import GeneratorType
 
 from sidecar.sdk._answer import Answer, Limits
 from sidecar.sdk._batch import Batch
 from sidecar.sdk._batch_run import Outcome
-from sidecar.sdk._emit import Emit
-from sidecar.sdk._gathering import emits_in, gather, gather_async
+from sidecar.sdk._compiled import COMPILED, short_cuts
+from sidecar.sdk._emit import UNCHANGED, Emit
+from sidecar.sdk._gathering import gather, gather_async, throw_into
 from sidecar.sdk._key_order import KeyOrder
 from sidecar.sdk._memory import Known, Wait
 from sidecar.sdk._raised import Raised, Retry
@@ -96,38 +96,34 @@ class RecordRun:
     # One after another. These also make each single call of a concurrent run.
 
     def _call_in_turn(self, answer: Answer, end: int) -> None:
+        handler, records = self._runner.handler, self._batch.records
+        add = partial(gather, answer=answer, runner=self._runner)
         try:
-            gather(self._emits_in_turn(answer, end), answer)
+            if COMPILED:
+                adder = short_cuts.Adder(answer, Emit, UNCHANGED)
+                adder.call_in_turn(self, handler, records, end, add, throw_into)
+            else:
+                while self._has_a_turn(answer, end):
+                    add(handler(records[answer.done]))
+                    answer.done += 1
         except BaseException as error:
             answer.error = error
         if answer is self._answer:
             self._note_error(answer.done, answer)
 
-    def _emits_in_turn(self, answer: Answer, end: int) -> Iterator[object]:
-        """This runs for every record, so it spells out the commonest cases of `emits_in`."""
-        handler, records = self._runner.handler, self._batch.records
-        for index in range(answer.done, end):
-            if index >= self._before or answer.is_large or (monotonic() > self._deadline and index):
-                return
-            result = handler(records[index])
-            if type(result) is GeneratorType:
-                result = yield from result
-            if type(result) is Emit:
-                yield result
-            elif result is not None:
-                yield from emits_in(result, answer, self._runner)
-            answer.done = index + 1
-
     async def _await_in_turn(self, answer: Answer, end: int) -> None:
         handler, records = self._runner.handler, self._batch.records
         try:
-            while answer.done < end and self._may_start(answer.done) and not answer.is_large:
+            while self._has_a_turn(answer, end):
                 await gather_async(handler(records[answer.done]), answer, self._runner)
                 answer.done += 1
         except BaseException as error:
             answer.error = error
         if answer is self._answer:
             self._note_error(answer.done, answer)
+
+    def _has_a_turn(self, answer: Answer, end: int) -> bool:
+        return answer.done < end and self._may_start(answer.done) and not answer.is_large
 
     def _may_start(self, index: int) -> bool:
         return index < self._before and (index == 0 or monotonic() <= self._deadline)

@@ -17,6 +17,16 @@ def detach_kept(records: list[Any]) -> None: ...
 def emitter(
     general: _Function, Record: type, Emit: type, UNCHANGED: tuple[object, ...]
 ) -> _Function: ...
-def adder(
-    Emit: type, UNCHANGED: tuple[object, ...]
-) -> Callable[[object, Iterable[object]], None]: ...
+
+class Adder:
+    def __init__(self, answer: object, Emit: type, UNCHANGED: tuple[object, ...]) -> None: ...
+    def add_all(self, emits: Iterable[object]) -> None: ...
+    def call_in_turn(
+        self,
+        run: object,
+        handler: Callable[[Any], object],
+        records: list[Any],
+        end: int,
+        gather: Callable[[object], None],
+        throw_into: Callable[[object, Exception], None],
+    ) -> None: ...

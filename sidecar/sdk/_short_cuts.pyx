@@ -9,9 +9,10 @@ which also does everything when this module is not built. `Emit` stays a plain P
 cimport cython
 from cpython cimport array
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
-from cpython.list cimport PyList_Append, PyList_GET_ITEM, PyList_GET_SIZE, PyList_Size
+from cpython.list cimport PyList_Append, PyList_GET_ITEM, PyList_GET_SIZE, PyList_GetItem, PyList_Size
 from cpython.object cimport PyObject, PyTypeObject
-from cpython.ref cimport Py_INCREF
+from cpython.ref cimport Py_DECREF, Py_INCREF
+from cpython.time cimport monotonic
 from libc.stdint cimport INT32_MAX, int32_t, int64_t
 
 from types import MemberDescriptorType
@@ -27,6 +28,9 @@ cdef extern from *:
     Py_ssize_t member_offset(object descriptor)
     object PyType_GenericAlloc(PyTypeObject *cls, Py_ssize_t items)
     Py_ssize_t Py_REFCNT(PyObject *each)
+    bint PyGen_CheckExact(object each)
+    # 1 with what was yielded, or 0 with what was returned. Either is a new reference.
+    int PyIter_Send(object generator, object value, PyObject **result) except -1
 
 cdef tuple NO_ARGUMENTS = ()
 
@@ -261,46 +265,93 @@ def emitter(general, type Record, type Emit, tuple UNCHANGED):
     return emit
 
 
-def adder(type Emit, tuple UNCHANGED):
-    """`Answer.add` for each emit, quick for what `emitter` is quick to make."""
-    cdef Py_ssize_t at_outlet = slot(Emit, "outlet")
-    cdef Py_ssize_t at_source = slot(Emit, "_source"), at_changes = slot(Emit, "_changes")
-    cdef int64_t overhead = RECORD_OVERHEAD
+@cython.final
+cdef class Adder:
+    """`Answer.add`, quick for what `emitter` is quick to make. It keeps the answer's room in C."""
 
-    def add_all(answer, emits):
-        cdef dict sources_by_outlet = answer._sources, changes_by_outlet = answer._changes
-        cdef dict owners_by_outlet = answer._owners
-        cdef int64_t room = answer._room, largest = min(answer._limits.message_bytes, INT32_MAX), size
-        cdef array.array sources
-        delivery = answer._delivery
+    cdef type Emit
+    cdef tuple UNCHANGED
+    cdef Py_ssize_t at_outlet, at_source, at_changes
+    cdef object answer, delivery
+    cdef dict sources, changes, owners
+    cdef int64_t overhead, largest, room
+    cdef int done
+    cdef bint is_large
+
+    def __cinit__(self, answer, type Emit, tuple UNCHANGED):
+        self.Emit, self.UNCHANGED, self.overhead = Emit, UNCHANGED, RECORD_OVERHEAD
+        self.at_outlet, self.at_source = slot(Emit, "outlet"), slot(Emit, "_source")
+        self.at_changes = slot(Emit, "_changes")
+        self.answer, self.delivery, self.done = answer, answer._delivery, answer.done
+        self.sources, self.changes, self.owners = answer._sources, answer._changes, answer._owners
+        self.largest = min(answer._limits.message_bytes, INT32_MAX)
+        self.room, self.is_large = answer._room, answer.is_large
+
+    def add_all(self, emits):
         for emit in emits:
-            if type(emit) is Emit and peek(emit, at_outlet) and peek(emit, at_changes):
-                outlet, changes = <object>peek(emit, at_outlet), <object>peek(emit, at_changes)
-                record = <object>peek(emit, at_source) if peek(emit, at_source) else None
-                size = 0 if changes is UNCHANGED else new_value_size(changes, UNCHANGED[0])
-                if (
-                    0 <= size <= min(largest, room - overhead)
-                    and isinstance(record, RecordSlots)
-                    and delivery is not None
-                    and (<RecordSlots>record)._delivery is delivery
-                ):
-                    sources = sources_by_outlet.get(outlet)
-                    if sources is None:
-                        sources = answer._open(outlet)
-                    if changes is not UNCHANGED:
-                        changes_by_outlet[outlet][len(sources)] = changes
-                    append(sources, <int>(<RecordSlots>record)._index)
-                    if owners_by_outlet is not None:
-                        append(owners_by_outlet[outlet], answer.done)
-                    (<Watched>emit)._is_used = True
-                    room -= overhead + size
-                    continue
-            answer._room = room
-            answer.add(emit)
-            room = answer._room
-        answer._room = room
+            self.add(emit)
+        self.answer._room = self.room
 
-    return add_all
+    def call_in_turn(self, run, handler, records, int end, gather, throw_into):
+        """The loop of `RecordRun._call_in_turn`, quick for a generator or a single emit."""
+        cdef PyObject *sent
+        cdef bint has_yielded
+        while self.done < min(end, <int>run._before) and not self.is_large:
+            if monotonic() > <double>run._deadline and self.done:
+                break
+            result = handler(<object>PyList_GetItem(records, self.done))
+            if PyGen_CheckExact(result):
+                generator, has_yielded = result, True
+                while has_yielded:
+                    has_yielded = PyIter_Send(generator, None, &sent)
+                    result = <object>sent
+                    Py_DECREF(result)
+                    if has_yielded:
+                        try:
+                            self.add(result)
+                        except Exception as error:
+                            throw_into(generator, error)
+                            raise
+            if type(result) is self.Emit:
+                self.add(result)
+            elif result is not None:
+                self.in_python(gather, result)
+            self.done += 1
+            self.answer.done = self.done
+        self.answer._room = self.room
+
+    cdef int add(self, emit) except -1:
+        cdef array.array sources
+        cdef int64_t size
+        if type(emit) is self.Emit and peek(emit, self.at_outlet) and peek(emit, self.at_changes):
+            outlet = <object>peek(emit, self.at_outlet)
+            changes = <object>peek(emit, self.at_changes)
+            record = <object>peek(emit, self.at_source) if peek(emit, self.at_source) else None
+            size = 0 if changes is self.UNCHANGED else new_value_size(changes, self.UNCHANGED[0])
+            if (
+                0 <= size <= min(self.largest, self.room - self.overhead)
+                and isinstance(record, RecordSlots)
+                and self.delivery is not None
+                and (<RecordSlots>record)._delivery is self.delivery
+            ):
+                (<Watched>emit)._is_used = True
+                sources = self.sources.get(outlet)
+                if sources is None:
+                    sources = self.answer._open(outlet)
+                if changes is not self.UNCHANGED:
+                    self.changes[outlet][len(sources)] = changes
+                append(sources, <int>(<RecordSlots>record)._index)
+                if self.owners is not None:
+                    append(self.owners[outlet], self.done)
+                self.room -= self.overhead + size
+                return 0
+        return self.in_python(self.answer.add, emit)
+
+    cdef int in_python(self, function, argument) except -1:
+        self.answer._room = self.room
+        function(argument)
+        self.room, self.is_large = self.answer._room, self.answer.is_large
+        return 0
 
 
 cdef inline int append(array.array numbers, int number) except -1:

@@ -11,7 +11,7 @@ log = logging.getLogger("sidecar.sdk")
 
 _DISCARD = dis.opmap["POP_TOP"]
 # The functions into which a streamlet's method returns, and its variables are freed.
-_CALLERS = ("run", "run_async", "add_all", "gather_async", "_emits_in_turn")
+_CALLERS = ("run", "run_async", "add_all", "gather_async", "_call_in_turn", "_with_what_it_returns")
 
 _is_watching = False
 _warned_of: set[tuple[CodeType, int] | str] = set()

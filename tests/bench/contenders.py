@@ -10,7 +10,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from sidecar.local.tether import scratch_folder
-from tests.bench.environments import PROGRAMS, java_loop, python_with
+from tests.bench.environments import PROGRAMS, java_loop, parallel_consumer, python_with
+from tests.bench.workloads import spins
 from tests.support import go_streamlet, release, stock_sdk
 from tests.support.kafka import unique
 from tests.support.pipeline import Sidecar
@@ -36,6 +37,7 @@ class Job:
     compression: str = "none"
     linger_ms: int = LINGER_MS
     failing_partition: int | None = None
+    spins: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +92,12 @@ STOCK = Contender(
     {},
     only_forwards=True,
 )
+RECORDS = Contender("records", "`process_record`", _script("by_record.py"), {})
+THREADS = Contender(
+    "threads", "`process_record` on threads", _script("by_record.py", "threads"), {}
+)
+TWO_PROCESSES = Contender("two", "`processes = 2`", _script("by_record.py", "2"), {})
+PARALLEL = Contender("parallel", "Confluent's parallel consumer", parallel_consumer)
 CONTENDERS = [
     SIDECAR,
     RELEASE,
@@ -102,6 +110,10 @@ CONTENDERS = [
     FASTSTREAM,
     TWIN,
     STOCK,
+    RECORDS,
+    THREADS,
+    TWO_PROCESSES,
+    PARALLEL,
 ]
 
 
@@ -137,6 +149,7 @@ def started(contender, kafka, workload, input_topic, *, linger_ms=LINGER_MS):
         compression=workload.shape.compression,
         linger_ms=linger_ms,
         failing_partition=workload.failing_partition,
+        spins=spins() if workload.work == "spin" else 0,
     )
     try:
         with scratch_folder("flow-bench-") as folder, Processes(folder) as processes:

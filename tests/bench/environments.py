@@ -2,11 +2,14 @@
 
 import functools
 import hashlib
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 from sidecar.local.kafka import cache_folder, classpath, java
+from sidecar.local.kafka.jars import _COPY_JARS
 
 PROGRAMS = Path(__file__).with_name("programs")
 
@@ -26,15 +29,35 @@ def python_with(package):
 
 @functools.cache
 def java_loop():
-    source = PROGRAMS / "Loop.java"
+    return _java_program("Loop", classpath())
+
+
+@functools.cache
+def parallel_consumer():
+    pom = PROGRAMS / "parallel-consumer.xml"
+
+    def fetch(home):
+        shutil.copy(pom, home / "pom.xml")
+        command = ["mvn", "--batch-mode", "--quiet", _COPY_JARS, "-DoutputDirectory=jars"]
+        subprocess.run(command, cwd=home, check=True)
+
+    return _java_program("Parallel", f"{_built_once(pom, fetch)}/jars/*")
+
+
+def parallel_consumer_version():
+    pom = (PROGRAMS / "parallel-consumer.xml").read_text()
+    return re.search(r"-core</artifactId>\s*<version>(.+)</", pom)[1]
+
+
+def _java_program(name, jars):
+    source = PROGRAMS / f"{name}.java"
 
     def build(home):
         javac = Path(java()).resolve().with_name("javac")
-        subprocess.run([javac, "-proc:none", "-cp", classpath(), "-d", home, source], check=True)
+        subprocess.run([javac, "-proc:none", "-cp", jars, "-d", home, source], check=True)
 
-    path = f"{_built_once(source, build)}:{classpath()}"
     options = ["-Xmx512m", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
-    return [java(), *options, "-cp", path, "Loop"]
+    return [java(), *options, "-cp", f"{_built_once(source, build)}:{jars}", name]
 
 
 def pinned_version(package):

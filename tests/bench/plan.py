@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tests.bench import memory
 from tests.bench.bare_client import measure_bare_client
+from tests.bench.calls import measure_calls
 from tests.bench.contenders import (
     AIOKAFKA,
     COLUMNS,
@@ -15,11 +16,15 @@ from tests.bench.contenders import (
     FASTSTREAM,
     GO,
     JAVA,
+    PARALLEL,
     QUIX,
+    RECORDS,
     RELEASE,
     SIDECAR,
     STOCK,
+    THREADS,
     TWIN,
+    TWO_PROCESSES,
     delete_topics,
 )
 from tests.bench.echo import ECHOES, measure_echo
@@ -29,6 +34,8 @@ from tests.bench.restarts import measure_restarts
 from tests.bench.throughput import measure_idle, measure_throughput
 from tests.bench.workloads import (
     BACKLOGS,
+    BY_RECORD,
+    CALLS,
     FEW_PARTITIONS,
     HEALTHY,
     JSON_WORK,
@@ -36,22 +43,26 @@ from tests.bench.workloads import (
     LOADS,
     MANY_PARTITIONS,
     PASS_THROUGH,
+    SPIN,
     STALLED,
     VARIATIONS,
     fill,
 )
 
 GB = 10**9
-# The sidecar, the release and the confluent-kafka loop, which the targets compare.
-_COMPARED = (SIDECAR, RELEASE, CONFLUENT)
+# Those that the targets compare.
+_COMPARED = (SIDECAR, RELEASE, CONFLUENT, RECORDS, TWO_PROCESSES, THREADS, PARALLEL)
 _PYTHON_PEERS = [AIOKAFKA, QUIX, FASTSTREAM]
 _STOCK_RECORDS = 20_000
+_SPIN_RECORDS = 100_000
 # A backlog that went too quickly is replaced by one that should last this much over the minimum.
 _MARGIN = 1.2
 # For trials that end by the clock, and not at the backlog's end.
 _TIMED_BACKLOG_BYTES, _TIMED_BACKLOG_MAX_RECORDS = 2.5 * GB, 12_000_000
 
-WORKLOADS = [each.name for each in (*BACKLOGS, *LOADS, *JSON_WORK, *VARIATIONS)]
+WORKLOADS = [
+    each.name for each in (*BACKLOGS, *LOADS, *JSON_WORK, *VARIATIONS, BY_RECORD, SPIN, CALLS)
+]
 WORKLOADS += ["linger", "echo", "partitions", "stall", "stock", "idle", "restarts", "many-ports"]
 WORKLOADS += [case.name for case in memory.CASES]
 
@@ -148,7 +159,14 @@ def trials(plan, kafka) -> Iterator[Trial]:
             run = partial(measure, contender, workload, full=number == 0)
             yield Trial(workload.name, contender.name, run)
 
-    if chosen(BACKLOGS + JSON_WORK + VARIATIONS):
+    def spun(contender, workload, full):
+        # From the first record out, since a later start would fall inside seconds-long batches.
+        backlog = backlogs.get(workload.shape, _SPIN_RECORDS)
+        return measure_throughput(
+            kafka, contender, workload, backlog, None, check_in_full=full, untimed=1.5 / backlog[1]
+        )
+
+    if chosen([*BACKLOGS, *JSON_WORK, *VARIATIONS, BY_RECORD]):
         # The broker's compiler must have seen each client's requests before anything is timed.
         for contender in (COLUMNS, CONFLUENT):
             yield Trial("warm-up", contender.name, partial(whole, contender, PASS_THROUGH))
@@ -156,7 +174,17 @@ def trials(plan, kafka) -> Iterator[Trial]:
     for workload in chosen(BACKLOGS):
         more = [RELEASE, COLUMNS, GO] if workload is PASS_THROUGH else []
         yield from race(whole, workload, [SIDECAR, CONFLUENT, JAVA, *more], plan.main_rounds)
+    for workload in chosen([BY_RECORD]):
+        yield from race(whole, workload, [SIDECAR, RECORDS], plan.main_rounds)
     backlogs.drop()
+
+    for workload in chosen([SPIN]):
+        yield from race(spun, workload, [RECORDS, TWO_PROCESSES], plan.other_rounds)
+    backlogs.drop()
+
+    for workload in chosen([CALLS]):
+        for _, contender in _turns(plan, [RECORDS, THREADS, PARALLEL], plan.main_rounds):
+            yield Trial(workload.name, contender.name, partial(measure_calls, kafka, contender))
 
     if loads := chosen(LOADS):
         # Single records take other paths through the broker than large batches do.

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from tests.bench.chart import chart
-from tests.bench.contenders import CONFLUENT, CONTENDERS, JAVA, RELEASE, SIDECAR
+from tests.bench.contenders import CONFLUENT, CONTENDERS, JAVA, PARALLEL, RELEASE, SIDECAR
 from tests.bench.echo import ECHOES
 from tests.bench.memory import CASES
 from tests.bench.targets import Figures, against_the_loop, targets
@@ -142,6 +142,37 @@ def _special_cases(figures):
     )
 
 
+def _calls(figures):
+    titles = {
+        "records": "Sidecar + SDK, `async def`",
+        "threads": "Sidecar + SDK, `def`",
+        PARALLEL.name: PARALLEL.title,
+    }
+    columns = {"Seconds from the first call": "seconds", "From launch": "from_launch"}
+    return _table(
+        ["6,000 slow calls", *columns, "Calls, at most"],
+        [
+            [
+                title,
+                *(_spread(figures.all("calls", name, figure)) for figure in columns.values()),
+                f"{most:,}" if (most := figures.worst("calls", name, "calls")) else "",
+            ]
+            for name, title in titles.items()
+        ],
+    )
+
+
+def _by_record(figures):
+    cases = {
+        "Pass-through, `process`": ("by-record", "sidecar"),
+        "Pass-through, `process_record`": ("by-record", "records"),
+        "200 µs of CPU a record, one process": ("processes", "records"),
+        "200 µs of CPU a record, `processes = 2`": ("processes", "two"),
+    }
+    rows = [[title, _spread(figures.all(*case, "rate"), 1000)] for title, case in cases.items()]
+    return _table(["A plain `def`", "1,000 records/s"], rows)
+
+
 def _restarts(figures):
     columns = {
         "Longest wait, no restart (s)": "calm_seconds",
@@ -224,6 +255,8 @@ def sections(results):
         "backlog cpu": side_by_side("CPU µs a record", BACKLOGS + VARIATIONS, "cpu_us"),
         "backlog memory": side_by_side("Peak MiB", BACKLOGS + VARIATIONS, "peak_mib"),
         "special cases": _special_cases(figures),
+        "calls": _calls(figures),
+        "by record": _by_record(figures),
         "restarts": _restarts(figures),
         "many ports": _many_ports(figures),
         "memory": _memory(figures),

@@ -77,6 +77,9 @@ def targets(figures):
     pause = figures.worst("restarts", "sidecar", "stayed_seconds")
     requests = figures.worst("many-ports", "sidecar", "other_requests")
     chatter = "Idle requests of 100 ports, apart from Heartbeat and Fetch"
+    by_record = figures.ratio(("by-record", "records"), ("by-record", "sidecar"), "rate")
+    two = figures.ratio(("processes", "two"), ("processes", "records"), "rate")
+    calls_time, calls = (figures.worst("calls", "records", x) for x in ("from_launch", "calls"))
     every = [
         Target("CPU for a backlog over 2,000 partitions, against 20", "at most", 5, "×", wide),
         Target("Sidecar CPU when idle", "under", 0.5, "% of a core", idle_cpu),
@@ -91,6 +94,12 @@ def targets(figures):
         Target(chatter, "under", 20, " a second", requests),
         Target("Sidecar memory under a backlog", "at most", 250, " MiB", memory("pass-through")),
         Target("Sidecar memory, 200 partitions", "at most", 250, " MiB", memory("200-partitions")),
+        Target("Slow calls: time from launch, in the worst round", "under", 15, " s", calls_time),
+        Target("Slow calls: calls for 6,000 records", "at most", 6400, "", calls),
+        Target(
+            "Pass-through by `process_record`, against `process`", "at least", 0.8, "×", by_record
+        ),
+        Target("200 µs of CPU a record: two processes against one", "at least", 1.6, "×", two),
     ]
     if None not in (peaks := [memory(case.name) for case in CASES]):
         measure = "Sidecar memory in its worst cases, against the generated pod's limit"

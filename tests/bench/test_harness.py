@@ -9,8 +9,9 @@ import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
 from tests.bench import report
+from tests.bench.calls import Call, check_calls, measure_calls
 from tests.bench.check import WrongOutput, check_output
-from tests.bench.contenders import CONFLUENT, SIDECAR
+from tests.bench.contenders import CONFLUENT, RECORDS, SIDECAR
 from tests.bench.echo import ECHOES, measure_echo
 from tests.bench.latency import measure_load
 from tests.bench.many_ports import measure_many_ports
@@ -104,6 +105,27 @@ def test_a_steady_load_and_an_echo_are_measured(kafka):
     assert 0 < load["p50_ms"] <= load["p99_ms"]
     assert 0 < load["sidecar_cpu_percent"] < load["cpu_percent"]
     assert min(measure_echo(ECHOES[0], seconds=0.1).values()) > 0
+
+
+def test_slow_calls_are_counted(kafka):
+    assert measure_calls(kafka, RECORDS, count=200)["calls"] == 208
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [
+        [Call(0, 0, 2, True), Call(1, 1, 3, True)],
+        [Call(1, 0, 1, True), Call(0, 1, 2, True)],
+        [Call(0, 0, 1, False), Call(1, 1, 2, True), Call(0, 2, 3, True)],
+        [Call(0, 0, 1, True), Call(1, 1, 2, False)],
+    ],
+    ids=["overlapping", "reversed", "past a failure", "never made"],
+)
+def test_calls_out_of_key_order_are_refused(calls):
+    records = [Record(b"0", b"key"), Record(b"1", b"key")]
+    check_calls(records, [Call(0, 0, 1, True), Call(1, 1, 2, True)], records)
+    with pytest.raises(WrongOutput):
+        check_calls(records, calls, records)
 
 
 def test_a_wait_counts_for_the_change_in_which_it_ends():

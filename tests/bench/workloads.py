@@ -5,6 +5,7 @@ import functools
 import json
 import random
 import time
+import timeit
 from dataclasses import dataclass, replace
 
 from aiokafka.conn import create_conn
@@ -12,6 +13,7 @@ from aiokafka.partitioner import murmur2
 from aiokafka.protocol.produce import ProduceRequest
 
 from sidecar.records import Columns, Row, encode_batch
+from tests.bench.programs.job import spin
 
 # As an upstream producer under load might write them.
 _INPUT_BATCH_BYTES = 128 * 1024
@@ -98,6 +100,19 @@ FEW_PARTITIONS = Workload("20-partitions", "20 partitions", Shape(partitions=20)
 MANY_PARTITIONS = Workload("2000-partitions", "2,000 partitions", Shape(partitions=2000))
 HEALTHY = Workload("healthy", "8 partitions", Shape(partitions=8))
 STALLED = replace(HEALTHY, name="stalled", failing_partition=0)
+# A record at a time.
+BY_RECORD = replace(PASS_THROUGH, name="by-record", title="Pass-through")
+SPIN = Workload("processes", "200 µs of CPU a record", BASE, "spin")
+CALLS = Workload("calls", "A 40 ms call for each record", BASE, "call")
+_SPIN_SECONDS = 200e-6
+
+
+@functools.cache
+def spins():
+    """How many turns of `spin` take a record's share of CPU, on this machine at its quickest."""
+    turns = 2000
+    quickest = min(timeit.repeat(lambda: spin(turns), number=50, repeat=200)) / 50
+    return round(turns * _SPIN_SECONDS / quickest)
 
 
 def partition_of(key, partitions):

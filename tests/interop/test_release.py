@@ -13,6 +13,7 @@ from confluent_kafka import ConsumerGroupState
 from tests.chaos import streamlet
 from tests.chaos.evidence import gather
 from tests.chaos.load import Load
+from tests.support.by_record import serving
 from tests.support.history import Fault
 from tests.support.kafka import TIMEOUT, Record, unique, values
 from tests.support.pipeline import Sidecar
@@ -164,6 +165,20 @@ class Forward(Streamlet):
 
 serve(Forward())
 """
+
+
+def test_process_record_loses_nothing_behind_the_released_sidecar(new_stage):
+    stage = new_stage()
+    stage.send([Record(b"%d" % n, b"key %d" % (n % 7)) for n in range(60)])
+    with serving(stage, concurrency=4, poisoned={23}) as streamlet:
+        env = stage.env | {"FLOW_PROCESS_ADDRESS": f"127.0.0.1:{stage.port}"}
+        sidecar = Sidecar(stage.processes, env, stage.folder / "state", require_release())
+        assert sidecar.wait_for_stall(attempts=2)["offset"] == 23
+        assert (stage.committed(), stage.read()) == ({0: 0}, [])
+        streamlet.poisoned.clear()
+        stage.wait_until_committed()
+    assert list(map(int, values(stage.read()))) == list(range(60))
+    assert sorted(streamlet.succeeded) == list(range(60))
 
 
 def test_the_released_sdk_gets_one_batch_in_a_message(new_stage):

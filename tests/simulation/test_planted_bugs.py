@@ -61,7 +61,7 @@ def commit_what_was_sent(real, self, now):
     return commit
 
 
-@plant(Rule.COMMIT_BACKWARDS, Commits, "finish", first_seed=53)
+@plant(Rule.COMMIT_BACKWARDS, Commits, "finish", first_seed=68)
 def go_back_after_a_failed_commit(real, self, failure, now):
     lanes = real(self, failure, now)
     for lane in lanes if failure else ():
@@ -143,7 +143,7 @@ def never_show_a_stall(real, lane, found, now):
     return None
 
 
-@plant(watch.SLOW_STOP, Lane, "start_drain", first_seed=248)
+@plant(watch.SLOW_STOP, Lane, "start_drain", first_seed=447)
 def drain_without_a_deadline(real, self, now):
     real(self, now + 1000)
 
@@ -166,7 +166,7 @@ def skip_the_records_before_the_named_one_too(real, lane, max_bytes, may_open):
     return span, cut
 
 
-@plant(Rule.NOT_SKIPPED, Machine, "assigned", first_seed=76)
+@plant(Rule.NOT_SKIPPED, Machine, "assigned", first_seed=150)
 def forget_skips_in_a_rebalance(real, self, inlet, epoch, committed, skips):
     real(self, inlet, epoch, committed, {})
 
@@ -176,18 +176,18 @@ def skip_whatever_has_the_offset(real, self, offset, timestamp):
     return True
 
 
-@plant(Rule.LOST, Machine, "acknowledged")
+@plant(Rule.LOST, Machine, "acknowledged", first_seed=8)
 def take_a_partial_acknowledgement_for_a_whole_one(real, self, batch_id, emits, flaw, now, rest):
     real(self, batch_id, emits, flaw, now)
 
 
-@plant(Rule.COMMIT_BEFORE_ACK, Flight, "before")
+@plant(Rule.COMMIT_BEFORE_ACK, Flight, "before", first_seed=12)
 def commit_one_record_past_a_partial_acknowledgement(real, self, offset):
     span = real(self, offset)
     return span if span is self.span else replace(span, end=span.end + 1)
 
 
-@plant(Rule.REPEAT, Lane, "leave_over")
+@plant(Rule.REPEAT, Lane, "leave_over", first_seed=8)
 def deliver_the_acknowledged_part_again(real, self, rest, may_keep):
     start = self.flight.span.start
     real(self, rest, may_keep=may_keep)

@@ -10,6 +10,8 @@ from types import SimpleNamespace
 
 LARGE_TOTAL = 900
 COMMIT_INTERVAL = 1.0
+CALL_SECONDS = 0.04
+CONCURRENCY = 32
 
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -29,6 +31,13 @@ def with_tax(value):
     cart = json.loads(value)
     cart["tax"] = cart["total"] // 5
     return _encode(cart).encode()
+
+
+def spin(count):
+    total = 0
+    for number in range(count):
+        total += number * number
+    return total
 
 
 def librdkafka_consumer():

@@ -3,11 +3,11 @@
 import re
 import sys
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 
 import pytest
 
-from sidecar.sdk.testing import BatchFailed
+from sidecar.sdk.testing import BatchFailed, Harness
 
 MANUAL = (Path(__file__).parents[3] / "docs" / "sdk.md").read_text(encoding="utf-8")
 
@@ -16,6 +16,24 @@ def example(opening):
     blocks = re.findall(r"```\w+\n(.*?)```", MANUAL, re.DOTALL)
     [block] = [block for block in blocks if block.startswith(opening)]
     return block
+
+
+def test_the_enricher():
+    class Http:
+        async def get(self, path):
+            async def json():
+                return {"path": path}
+
+            return SimpleNamespace(status=429 if path.endswith("busy") else 200, json=json)
+
+    names = {}
+    exec(example("# enricher.py"), names)
+    enricher = names["Enricher"]()
+    enricher.http = Http()
+    with Harness(enricher) as harness, pytest.raises(BatchFailed) as failed:
+        harness.run([b'{"customer": "c"}', b'{"customer": "busy"}'])
+    assert failed.value.__cause__.after == 10
+    assert failed.value.written["out"][0].value == b'{"customer":{"path":"/customers/c"}}'
 
 
 def test_the_router_and_its_tests(tmp_path, monkeypatch):

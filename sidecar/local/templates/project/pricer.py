@@ -1,4 +1,4 @@
-from sidecar.sdk import IntegerParameter, JsonInlet, JsonOutlet, Streamlet, json, serve
+from sidecar.sdk import IntegerParameter, JsonInlet, JsonOutlet, Streamlet, serve
 
 
 class Pricer(Streamlet):
@@ -9,13 +9,12 @@ class Pricer(Streamlet):
     priced = JsonOutlet("out", schema_name="priced-orders.v1")
     shipping = IntegerParameter("shipping-cents", default=500, description="Added to each total.")
 
-    def process(self, batch):
-        """Returning acknowledges the batch. Raising fails it, and it is delivered again."""
-        for record in batch:
-            order = json.loads(record.value)
-            order["total_cents"] = order["quantity"] * order["cents"] + self.config[self.shipping]
-            # The new record keeps the key and headers of the old one.
-            yield self.priced.emit(record, value=json.dumps(order))
+    def process_record(self, record):
+        """Returning acknowledges the record. Raising fails it, and it is delivered again."""
+        order = self.orders.decode(record)
+        order["total_cents"] = order["quantity"] * order["cents"] + self.config[self.shipping]
+        # The new record keeps the key and headers of the old one.
+        yield self.priced.emit(record, value=order)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,6 @@ class PricerTest(unittest.TestCase):
         self.assertEqual(priced.key, b"c-1")
         self.assertEqual(json.loads(priced.value)["total_cents"], 1000)
 
-    def test_an_order_without_a_price_fails_its_batch(self):
+    def test_an_order_without_a_price_fails(self):
         with self.assertRaises(BatchFailed):
             self.harness.run([json.dumps({"quantity": 2})])

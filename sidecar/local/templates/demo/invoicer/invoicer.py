@@ -1,4 +1,4 @@
-from sidecar.sdk import JsonInlet, JsonOutlet, Streamlet, json, serve
+from sidecar.sdk import JsonInlet, JsonOutlet, Streamlet, serve
 
 
 class Invoicer(Streamlet):
@@ -8,11 +8,9 @@ class Invoicer(Streamlet):
     carts = JsonInlet("in", schema_name="cart-events.v1")
     invoices = JsonOutlet("out", schema_name="invoices.v1")
 
-    def process(self, batch):
-        for record in batch:
-            cart = json.loads(record.value)
-            invoice = {"cart": cart["id"], "cents": cart["total"] * 100}
-            yield self.invoices.emit(record, value=json.dumps(invoice))
+    def process_record(self, record):
+        cart = self.carts.decode(record)
+        yield self.invoices.emit(record, value={"cart": cart["id"], "cents": cart["total"] * 100})
 
 
 if __name__ == "__main__":
