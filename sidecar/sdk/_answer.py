@@ -112,6 +112,7 @@ class Answer:
         """Take the next record's emits from an earlier call."""
         for outlet, has_source, changes in result:
             self._append(outlet, self.done if has_source else _NO_SOURCE, changes)
+            self._take_room(RECORD_OVERHEAD + _new_bytes(changes))
         self.done += 1
 
     def results(self, start: int, end: int) -> dict[int, Result]:
@@ -173,11 +174,14 @@ class Answer:
             self._owners.setdefault(outlet, array("i"))
         return self._sources.setdefault(outlet, array("i"))
 
-    def _spend(self, size: int) -> None:
+    def _take_room(self, size: int) -> None:
         self._room -= size
         if self._room < 0 and self._reserve:
             self._room, self._allowed = self._room + self._reserve, self._allowed + self._reserve
             self._reserve, self.is_large = 0, True
+
+    def _spend(self, size: int) -> None:
+        self._take_room(size)
         if self._room < 0:
             raise BadEmit(
                 "the emits of one batch are far past the sidecar's FLOW_EMITS_MAX_BYTES. "

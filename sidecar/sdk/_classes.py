@@ -45,12 +45,12 @@ def to_object(hint: Any, value: Any) -> Any:
     name = None
     if isinstance(value, tuple):
         name, value = value
-    if not isinstance(value, dict | list | str):
+    if not isinstance(value, dict | list | str | int) or hint is type(value) is int:
         return value
     choices = _choices(hint)
-    if isinstance(value, str):
+    if isinstance(value, str | int):
         enums = [each for each in choices if isinstance(each, type) and issubclass(each, Enum)]
-        return _member(enums, value) if enums and str not in choices else value
+        return _member(enums, value) if enums and type(value) not in choices else value
     if isinstance(value, list):
         hint = next((each for each in choices if get_args(each) and not _is_map(each)), Any)
         items = [to_object(next(iter(get_args(hint)), Any), item) for item in value]
@@ -79,7 +79,7 @@ def _is_map(hint: Any) -> bool:
     return isinstance(kind, type) and issubclass(kind, Mapping)
 
 
-def _member(enums: list[type[Enum]], symbol: str) -> Enum:
+def _member(enums: list[type[Enum]], symbol: str | int) -> Enum:
     members = [member for each in enums for member in each]
     found = [m for m in members if m.value == symbol] or [m for m in members if m.name == symbol]
     if not found:

@@ -21,7 +21,7 @@ def gather(result: object, answer: Answer, runner: Runner) -> None:
             raise TypeError(
                 f"{name} returned something to await; write `async def {name}`, or remove @quick"
             )
-        if error := wait_for(_error_of(gather_async(result, answer, runner))):
+        if (error := wait_for(_error_of(gather_async(result, answer, runner)))) is not None:
             raise error
         return
     emits = _emits_in(result, runner)

@@ -3,8 +3,10 @@
 import dataclasses
 import json as standard
 from datetime import date, time
+from decimal import Decimal
 from enum import Enum
 from typing import Any, Generic, TypeVar, overload
+from uuid import UUID
 
 from sidecar.registry.errors import AvroError
 from sidecar.sdk import json
@@ -57,7 +59,8 @@ class JsonOutlet(Outlet):
     def _encoded(self, value: object) -> object:
         # Not a str, which is as likely to be JSON already as to be meant for a JSON string.
         if isinstance(value, dict | list) or _is_instance(value):
-            return _encode(value).encode()
+            # JSON can hold a lone surrogate, though only as an escape.
+            return _encode(value).encode(errors="backslashreplace")
         return value
 
 
@@ -75,6 +78,8 @@ def _plain(value: Any) -> object:
         return value.value
     if isinstance(value, date | time):
         return value.isoformat()
+    if isinstance(value, UUID | Decimal):
+        return str(value)
     if isinstance(value, set | frozenset):
         return list(value)
     raise TypeError(f"JSON has no form for a value of type {type(value).__name__}")

@@ -20,6 +20,7 @@ from sidecar.sdk import _worker
 from sidecar.sdk._answer import Limits
 from sidecar.sdk._dialects import Dialect
 from sidecar.sdk._host import Refused, features_of
+from sidecar.sdk._isolation import Isolation
 from sidecar.sdk._link import Link
 from sidecar.sdk._processing import Answered, Place
 from sidecar.sdk._raised import Raised
@@ -29,6 +30,8 @@ from sidecar.sdk._threads import wait_for
 
 log = logging.getLogger("sidecar.sdk")
 
+_LOOK_AGAIN_AFTER = 1.0
+
 
 class WorkerFailed(RuntimeError):
     """A worker process died, or one of its hooks raised."""
@@ -37,7 +40,9 @@ class WorkerFailed(RuntimeError):
 class _Worker:
     """One process, from its start to its end."""
 
-    def __init__(self, pool: "Pool", make_streamlet: bytes, workers: int) -> None:
+    def __init__(self, pool: "Pool", home: int, make_streamlet: bytes, workers: int) -> None:
+        # Its index in the pool's `workers`.
+        self.home = home
         loop = asyncio.get_running_loop()
         ours, theirs = socket.socketpair()
         self.link = Link(ours)
@@ -46,7 +51,7 @@ class _Worker:
         )
         with theirs:
             self.process.start()
-        # Each is False or says why, if the process ends first.
+        # False if the process ends before its start hook has returned.
         self.started: asyncio.Future[bool] = loop.create_future()
         self._exited = asyncio.Event()
         self.ended = loop.create_task(self._listen(pool))
@@ -73,7 +78,7 @@ class _Worker:
                 case "opened", number, refusal if number in pool.conversations:
                     pool.conversations[number].opened(self, refusal)
                 case "answered", number, batch_id, messages if number in pool.conversations:
-                    pool.conversations[number].answered(batch_id, messages)
+                    pool.conversations[number].answered(self, batch_id, messages)
         await self._exited.wait()
         if not self.started.done():
             self.started.set_result(False)
@@ -100,7 +105,7 @@ class Pool:
         # Each partition's place in `workers`, for good, and the partitions that are here now.
         self._homes: dict[Place, int] = {}
         self._present: set[Place] = set()
-        self._is_stopping = False
+        self.is_stopping = False
 
     def start(self) -> None:
         wait_for(self._start())
@@ -136,7 +141,7 @@ class Pool:
             atexit.unregister(self._kill)
 
     async def _stop(self) -> None:
-        self._is_stopping = True
+        self.is_stopping = True
         workers = list(filter(None, self.workers))
         started = [worker for worker in workers if worker.started.done()]
         for worker in workers:
@@ -155,7 +160,7 @@ class Pool:
 
     def worker(self, home: int) -> _Worker:
         if (worker := self.workers[home]) is None:
-            worker = self.workers[home] = _Worker(self, self._make_streamlet, self._threads)
+            worker = self.workers[home] = _Worker(self, home, self._make_streamlet, self._threads)
         return worker
 
     def home_of(self, place: Place) -> int:
@@ -170,8 +175,8 @@ class Pool:
         return self.workers[self._homes[place]] if place in self._homes else None
 
     def lose(self, worker: _Worker) -> None:
-        self.workers[self.workers.index(worker)] = None
-        if worker.started.result() and not self._is_stopping:
+        self.workers[worker.home] = None
+        if worker.started.result() and not self.is_stopping:
             log.error("%s. Its batches fail, and another will take its place", worker.fate)
         for conversation in list(self.conversations.values()):
             conversation.lose(worker, worker.fate)
@@ -193,7 +198,10 @@ class _Conversation:
         self._opening = "open", number, config_json, dialect, limits
         # The workers that have been told of this conversation, and their refusals.
         self._joined: dict[_Worker, asyncio.Future[str | None]] = {}
-        self._running: dict[int, _Worker] = {}
+        self._isolations = [Isolation() for _ in pool.workers]
+        self._timers: dict[int, asyncio.TimerHandle] = {}
+        # By id: the drains of batches that have yet to be passed on.
+        self._drains: dict[int, float] = {}
 
     async def open(self) -> None:
         replies = [self._joined[self._join(home)] for home in range(len(self._pool.workers))]
@@ -202,24 +210,27 @@ class _Conversation:
                 raise Refused(refusal)
 
     def start(self, messages: list[packed.Batch]) -> None:
-        shares: dict[_Worker, list[packed.Batch]] = {}
-        for message in messages:
-            worker = self._join(self._pool.home_of((message.inlet, message.partition)))
-            self._running[message.batch_id] = worker
-            shares.setdefault(worker, []).append(message)
-        for worker, share in shares.items():
-            self._call(worker, "start", share)
+        homes = [self._pool.home_of((each.inlet, each.partition)) for each in messages]
+        for home, message in zip(homes, messages, strict=True):
+            self._isolations[home].waiting.append(message)
+        for home in set(homes):
+            self._pass_on(home)
 
     def drain(self, place: Place, seconds: float) -> None:
         if worker := self._pool.leave(place):
             self._call(worker, "drain", place, seconds)
+        waiting = (x.batch_id for x in self._waiting() if (x.inlet, x.partition) == place)
+        self._drains.update(dict.fromkeys(waiting, seconds))
 
     def drain_all(self, seconds: float) -> None:
         for worker in self._joined:
             self._call(worker, "drain_all", seconds)
+        self._drains.update({each.batch_id: seconds for each in self._waiting()})
 
     async def close(self) -> None:
         del self._pool.conversations[self._number]
+        for timer in self._timers.values():
+            timer.cancel()
         for worker in self._joined:
             worker.link.send("close", self._number)
 
@@ -229,16 +240,35 @@ class _Conversation:
         else:
             self.lose(worker, refusal)
 
-    def answered(self, batch_id: int, messages: list[bytes] | None) -> None:
-        if self._running.pop(batch_id, None):
+    def answered(self, worker: _Worker, batch_id: int, messages: list[bytes] | None) -> None:
+        if self._isolations[worker.home].answered(batch_id):
             self._answered(batch_id, messages)
+            self._pass_on(worker.home)
 
     def lose(self, worker: _Worker, reason: str) -> None:
         if (reply := self._joined.pop(worker, None)) and not reply.done():
             reply.set_result(reason)
         failure = Raised(WorkerFailed(reason))
-        for batch_id in [batch_id for batch_id, its in self._running.items() if its is worker]:
-            self.answered(batch_id, [self._dialect.fail(batch_id, failure)])
+        for batch_id in self._isolations[worker.home].worker_died():
+            self._answered(batch_id, [self._dialect.fail(batch_id, failure)])
+        self._pass_on(worker.home)
+
+    def _waiting(self) -> list[packed.Batch]:
+        return [message for isolation in self._isolations for message in isolation.waiting]
+
+    def _pass_on(self, home: int) -> None:
+        loop, isolation = asyncio.get_running_loop(), self._isolations[home]
+        if self._pool.is_stopping:
+            return
+        if messages := isolation.take(loop.time()):
+            self._call(worker := self._join(home), "start", messages)
+            for each in messages:
+                if (seconds := self._drains.pop(each.batch_id, None)) is not None:
+                    self._call(worker, "drain", (each.inlet, each.partition), seconds)
+        if timer := self._timers.pop(home, None):
+            timer.cancel()
+        if isolation.waiting:
+            self._timers[home] = loop.call_later(_LOOK_AGAIN_AFTER, self._pass_on, home)
 
     def _join(self, home: int) -> _Worker:
         if (worker := self._pool.worker(home)) not in self._joined:

@@ -118,8 +118,10 @@ class Processing:
                 job.run.abandon()
         self._jobs.clear()
         self._memory = Memory()
-        for task in self._tasks:
-            task.cancel()
+        # Those of `process_record` have been cancelled by their runs.
+        if not (self._runner.is_by_record and self._runner.is_async):
+            for task in self._tasks:
+                task.cancel()
         if self._tasks:
             await asyncio.wait(self._tasks)
 
@@ -163,7 +165,8 @@ class Processing:
                 return _Reply(0, None, failures)
             first = done if done < job.message.records.count else 0
             if job.message.records.count and not done:
-                raise RuntimeError("the batch was abandoned")
+                # With no `first`, an answer would acknowledge the whole batch.
+                raise RuntimeError("the batch ended before any of its records")
             messages = self._dialect.acknowledge(job.message, emits, max_bytes, first)
             # Sent as it is, an oversized message would end the conversation for every partition.
             if (largest := max(map(len, messages))) > max_bytes:
@@ -174,8 +177,8 @@ class Processing:
 
     def _answer_early(self, job: _Job, run: RecordRun) -> None:
         """The drain's time is nearly up, and a slow record must not cost those before it."""
+        run.abandon()
         if run.done:
-            run.abandon()
             self._answer(job, self._encode(job))
 
     def _end(self, job: _Job, reply: _Reply) -> None:

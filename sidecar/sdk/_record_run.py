@@ -11,7 +11,7 @@ from collections.abc import Callable
 from functools import partial
 from time import monotonic
 
-from sidecar.sdk._answer import Answer, Limits
+from sidecar.sdk._answer import Answer, Limits, result_bytes
 from sidecar.sdk._batch import Batch
 from sidecar.sdk._batch_run import Outcome
 from sidecar.sdk._compiled import COMPILED, short_cuts
@@ -44,10 +44,10 @@ class RecordRun:
         # No record starts from this one on, nor any but the first after this time.
         self._before = min(known.waits, default=self._count)
         self._deadline = monotonic() + (limits.batch_seconds or math.inf)
-        self._is_draining = False
+        self._is_draining = self._is_abandoned = False
         self._running: dict[asyncio.Future[None], tuple[int, Answer]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        self._emitted_bytes = 0
+        self._emitted_bytes = sum(map(result_bytes, known.results.values()))
         self._take_in_order()
 
     @property
@@ -77,13 +77,17 @@ class RecordRun:
         self._is_draining = True
 
     def abandon(self) -> None:
-        """Start nothing more, and cancel what can be."""
-        self._before = 0
-        for task in self._tasks:
-            task.cancel()
+        """Start nothing more, and cancel what can be: once, or its clean-up would be cut short."""
+        if not self._is_abandoned:
+            self._is_abandoned, self._before = True, 0
+            for task in self._tasks:
+                task.cancel()
 
     def outcome(self) -> Outcome:
         done, failures = self.done, self._failures.copy()
+        if self._is_abandoned and self._count and not done:
+            error = Retry("the record had not finished when its drain ran out of time")
+            failures = {0: Raised(error, self._batch.columns.offset_at(0))}
         if done < self._count and self._limits.batch_seconds is None:
             done = 0
         return Outcome(done, self._answer.finish(done), [failures[x] for x in sorted(failures)])
@@ -181,13 +185,11 @@ class RecordRun:
             order.finished(index)
             self._ahead[index] = answer.results(index, index + 1)[index]
             self._emitted_bytes += answer.emitted_bytes
-            if self._emitted_bytes > self._limits.enough_emit_bytes and not self._is_draining:
-                self._deadline = 0.0
             self._take_in_order()
             return
         # A task that is cancelled at once, or gets a GeneratorExit, passes by its own `except`.
-        escaped = asyncio.CancelledError() if call.cancelled() else call.exception()
-        answer.error = answer.error or escaped
+        if answer.error is None:
+            answer.error = asyncio.CancelledError() if call.cancelled() else call.exception()
         self._note_error(index, answer)
 
     # Keeping track.
@@ -197,8 +199,13 @@ class RecordRun:
 
     def _take_in_order(self) -> None:
         answer = self._answer
-        while answer.done in self._ahead:
+        while answer.done in self._ahead and not answer.is_large:
             answer.restore(self._ahead.pop(answer.done))
+        if answer.is_large:
+            self._before = min(self._before, answer.done)
+        elif self._emitted_bytes > self._limits.enough_emit_bytes:
+            # What is held is enough, so only the gaps in it are filled.
+            self._before = min(self._before, max(self._ahead, default=answer.done - 1) + 1)
 
     def _note_error(self, index: int, answer: Answer) -> None:
         if answer.error is None:

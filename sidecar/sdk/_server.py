@@ -1,6 +1,7 @@
 """`serve`: a streamlet's life, from its start hook to its stop hook."""
 
 import contextlib
+import inspect
 import logging
 import os
 import signal
@@ -120,7 +121,7 @@ def new_server(
             raise ValueError(f"{name} must be at least 1, not {count}")
     _require_a_guard()
     runner = Runner(streamlet)
-    declared = getattr(streamlet, "processes", None)
+    declared = inspect.getattr_static(streamlet, "processes", None)
     if processes is None and not runner.is_by_record and type(declared) is int and declared > 1:
         log.warning(_PROCESSES_IGNORED, type(streamlet).__name__, declared, declared)
     processes = processes or runner.declared_processes

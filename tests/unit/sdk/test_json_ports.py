@@ -1,6 +1,8 @@
 import enum
 from dataclasses import dataclass, field
 from datetime import date
+from decimal import Decimal
+from uuid import UUID
 
 import pydantic
 import pytest
@@ -13,6 +15,7 @@ OUT = JsonOutlet("out", schema_name="a.v1")
 
 class Size(enum.Enum):
     SMALL = "s"
+    LARGE = 2
 
 
 @dataclass
@@ -40,6 +43,8 @@ def inlet(into=None):
         (None, {"é": [1, None]}, '{"é":[1,null]}'),
         (None, [], "[]"),
         (Order, Order("c", [Line(Size.SMALL)]), '{"customer":"c","lines":[{"size":"s"}]}'),
+        (Line, Line(Size.LARGE), '{"size":2}'),
+        (None, ["\ud83d"], '["\\ud83d"]'),
         (Invoice, Invoice(dueOn=date(2024, 2, 29)), '{"dueOn":"2024-02-29"}'),
     ],
 )
@@ -48,6 +53,11 @@ def test_a_value_is_written_and_read_back(into, value, text):
     assert record.value == text.encode()
     assert inlet(into).decode(record) == inlet(into).decode(record.value) == value
     assert inlet(into).decode(Record(tombstone=True)) is None
+
+
+def test_what_json_has_no_type_for_is_written_as_text():
+    written = OUT.emit(value=[date(2024, 2, 29), Decimal("0.10"), UUID(int=1)]).record.value
+    assert written == b'["2024-02-29","0.10","00000000-0000-0000-0000-000000000001"]'
 
 
 def test_unknown_fields_are_ignored():
@@ -73,6 +83,7 @@ def test_forwarded_values_are_encoded_too(streamlet):
         (Order, b"[]", "not a JSON object, which Order needs"),
         (Order, b"{}", "does not fit Order: .*'customer'"),
         (Line, b'{"size": "x"}', "a symbol that Size lacks"),
+        (Line, b'{"size": 99}', "a symbol that Size lacks"),
         (Invoice, b'{"dueOn": "soon"}', "dueOn"),
     ],
 )

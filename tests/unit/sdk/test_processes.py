@@ -9,9 +9,10 @@ import threading
 import grpc
 import pytest
 
-from sidecar.protocol import ANKKA
-from sidecar.records import Row
+from sidecar.protocol import ANKKA, packed
+from sidecar.records import Columns, Row
 from sidecar.sdk import serve
+from sidecar.sdk._isolation import PATIENCE, Isolation
 from tests.support.processes import free_port, is_alive
 from tests.support.sdk_client import Client
 from tests.support.wait import wait_until
@@ -118,6 +119,38 @@ def test_a_worker_that_dies_fails_only_its_own_batches_and_is_replaced(start, tm
         (tmp_path / "go").touch()
         reply = client.receive()
         assert (reply.batch_id, reply.values) == (survivor, [b"%d 7" % homes[1]])
+
+
+def test_a_record_that_kills_its_worker_does_so_alone_from_then_on(start, tmp_path):
+    child, address = start()
+    with Client(address) as client:
+        assert pid_of(client, 0) != pid_of(client, 1)
+        client.send(rows(b"wait"), partition=2)
+        child.wait_for_output("waiting")
+        client.send(rows(b"die"), partition=0)
+        assert client.receive().failure and client.receive().failure
+
+        bystander = client.send(rows(b"wait"), partition=2)
+        culprit = client.send(rows(b"die"), partition=0)
+        latecomer = client.send(rows(b""), partition=2, inlet="other")
+        child.wait_for_output("waiting", count=2)
+        (tmp_path / "go").touch()
+        replies = [client.receive() for _ in range(3)]
+        failed = {reply.batch_id: bool(reply.failure) for reply in replies}
+        assert failed == {bystander: False, culprit: True, latecomer: False}
+
+
+def test_nobody_waits_for_ever_behind_a_batch_that_hangs():
+    isolation = Isolation()
+    first, second, third = (packed.Batch(n, "in", n, Columns()) for n in (1, 2, 3))
+    isolation.waiting += [first, second]
+    assert isolation.take(0) == [first, second]
+    assert isolation.worker_died() == [1, 2]
+    isolation.waiting += [first, third, second]
+    assert (isolation.take(1), isolation.take(PATIENCE)) == ([first], [])
+    assert isolation.take(1 + PATIENCE) == [third]
+    assert isolation.answered(3)
+    assert isolation.take(1 + PATIENCE) == [second]
 
 
 def test_a_signal_to_the_whole_group_drains_and_runs_the_stop_hooks(start, tmp_path):

@@ -357,6 +357,74 @@ def test_a_batch_ends_before_its_emits_pass_the_limit(by_record, served, concurr
         assert client.ask(rows("a" * 20)).first == 5
 
 
+def test_emits_that_finish_together_are_acknowledged_in_parts_that_fit(by_record, served):
+    calls = []
+
+    async def process_record(self, record):
+        calls.append(record.offset)
+        return self.out.emit(record, value=bytes(1000))
+
+    server, parts = served(by_record(process_record, concurrency=16)), []
+    with Client(server.address, metadata=[(EMITS_MAX_BYTES_KEY, "10000")]) as client:
+        while sum(parts) < 40:
+            parts.append(len(client.ask(rows("-" * 40)[sum(parts) :]).emits))
+    assert (parts, sorted(calls)) == ([5] * 8, list(range(40)))
+
+
+class Falsy(Exception):
+    def __len__(self):
+        return 0
+
+
+@every_concurrency
+def test_an_exception_that_is_false_still_fails(streamlet, by_record, served, concurrency):
+    async def fail(*_):
+        raise Falsy
+
+    for function in (fail, lambda *_: fail()):
+        for subject in (streamlet(function), by_record(function, concurrency=concurrency)):
+            with Client(served(subject).address) as client:
+                assert client.ask(rows("a")).failure.message == "Falsy"
+
+
+@every_concurrency
+@pytest.mark.parametrize("drains_first", [False, True])
+def test_a_call_is_cancelled_once_and_can_clean_up(by_record, served, concurrency, drains_first):
+    steps, may_end = [], threading.Event()
+
+    async def process_record(self, record):
+        try:
+            steps.append("began")
+            await asyncio.Event().wait()
+        finally:
+            steps.append("cancelled")
+            await asyncio.to_thread(may_end.wait, TIMEOUT)
+            steps.append("cleaned up")
+
+    server = served(by_record(process_record, concurrency=concurrency))
+    with Client(server.address) as client:
+        client.send(rows("a"))
+        wait_until(lambda: steps, "the call")
+        processing = server._service._conversation._batches
+        if drains_first:
+            client.drain(0.01)
+            wait_until(lambda: "cancelled" in steps, "the drain to cancel it")
+    wait_until(lambda: processing._is_closed and "cancelled" in steps, "the conversation to end")
+    may_end.set()
+    wait_until(lambda: "cleaned up" in steps, "the clean-up")
+
+
+@every_concurrency
+def test_a_first_record_that_outlasts_a_drain_is_cancelled_and_fails(talk, concurrency, caplog):
+    script = Script("async", gated=[0])
+    client = talk(script, concurrency)
+    client.send(rows("aa"))
+    script.wait_until_running(0)
+    client.drain(0.01)
+    assert "drain ran out of time" in client.receive().failure.message
+    assert (script.running, "Traceback" in caplog.text) == (set(), False)
+
+
 @every_concurrency
 @pytest.mark.parametrize(
     ("bad", "complaint"),
@@ -463,7 +531,8 @@ def test_a_class_with_process_keeps_the_other_names_for_itself(streamlet, served
     def helper(self, record, value):
         return self.out.emit(record, value=value.encode())
 
-    server = served(streamlet(process, process_record=helper, concurrency="x", processes=4))
+    own = property(lambda self: 1 / 0)
+    server = served(streamlet(process, process_record=helper, concurrency="x", processes=own))
     assert server._host.features == [packed.BATCHES]
     with Client(server.address) as client:
         assert client.ask(rows("a")).values == [b"own"]
