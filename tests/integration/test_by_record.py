@@ -212,6 +212,52 @@ def test_killing_a_worker_process_loses_nothing_and_keeps_the_conversation(new_s
     assert sidecar.metric("flow_reconnects_total") == 0
 
 
+FLAKY = """
+import asyncio, random
+from sidecar.sdk import JsonInlet, JsonOutlet, Streamlet
+
+class Flaky(Streamlet):
+    name = "stage"
+    inlet = JsonInlet("in", schema_name="a.v1")
+    out = JsonOutlet("out", schema_name="a.v1")
+    concurrency, processes = 4, 2
+
+    async def process_record(self, record):
+        yield self.out.emit(record, value=b"%d" % (2 * int(record.value)))
+        await asyncio.sleep(random.uniform(0, 0.1))
+        if random.random() < 0.05:
+            raise OSError("now and then")
+        yield self.out.emit(record, value=b"%d" % (2 * int(record.value) + 1))
+"""
+
+
+@pytest.mark.long
+@pytest.mark.timeout(600)
+def test_kills_among_failing_calls_lose_nothing_and_keep_each_keys_order(new_stage):
+    stage, dice, count = new_stage({"in": 4}, {"out": 3}), random.Random(2), 20_000
+    stage.send(orders(count))
+    (stage.folder / "flaky.py").write_text(FLAKY)
+    ports = [free_port(), free_port()]
+
+    def start(kind, port):
+        if kind == "sidecar":
+            return stage.start_sidecar(port, FLOW_KAFKA_GROUP_INSTANCE_ID=port).child
+        command = [sys.executable, "-m", "sidecar.sdk", "flaky"]
+        return stage.start_streamlet(command, port=port, cwd=stage.folder)
+
+    children = {(kind, port): start(kind, port) for kind in ("sidecar", "sdk") for port in ports}
+    for progress in range(500, count - 2000, 600):
+        wait_until(lambda at=progress: sum(stage.committed().values()) > at, "progress", 120, 0.2)
+        victim = dice.choice(list(children))
+        dice.choice([children[victim].kill, children[victim].kill, children[victim].stop])()
+        children[victim] = start(*victim)
+    stage.wait_until_committed()
+
+    emits = numbers(stage.read())
+    first_copies = [number // 2 for number in dict.fromkeys(emits)]
+    assert by_key(first_copies) == by_key(number // 2 for number in range(2 * count))
+
+
 # It fails one record after its row is stored, and then hangs on another until it is told to go on.
 TROUBLED = """
 import os, pathlib, time
