@@ -45,6 +45,8 @@ class RecordRun:
         self._before = min(known.waits, default=self._count)
         self._deadline = monotonic() + (limits.batch_seconds or math.inf)
         self._is_draining = self._is_abandoned = False
+        # A call that swallows its cancellation has not done its work, however it ends.
+        self._most_done = self._count
         self._running: dict[asyncio.Future[None], tuple[int, Answer]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._emitted_bytes = sum(map(result_bytes, known.results.values()))
@@ -80,12 +82,15 @@ class RecordRun:
         """Start nothing more, and cancel what can be: once, or its clean-up would be cut short."""
         if not self._is_abandoned:
             self._is_abandoned, self._before = True, 0
+            if self._tasks:
+                self._most_done = self.done
             for task in self._tasks:
                 task.cancel()
 
     def outcome(self) -> Outcome:
-        done, failures = self.done, self._failures.copy()
-        if self._is_abandoned and self._count and not done:
+        done, failures = min(self.done, self._most_done), self._failures.copy()
+        has_a_cause = 0 in failures and not isinstance(failures[0].error, asyncio.CancelledError)
+        if self._is_abandoned and self._count and not (done or has_a_cause):
             error = Retry("the record had not finished when its drain ran out of time")
             failures = {0: Raised(error, self._batch.columns.offset_at(0))}
         if done < self._count and self._limits.batch_seconds is None:

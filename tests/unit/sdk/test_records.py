@@ -1,6 +1,7 @@
 """`process_record`, through a real server: order, partial answers, and what is not run again."""
 
 import asyncio
+import contextlib
 import logging
 import math
 import random
@@ -412,6 +413,25 @@ def test_a_call_is_cancelled_once_and_can_clean_up(by_record, served, concurrenc
     wait_until(lambda: processing._is_closed and "cancelled" in steps, "the conversation to end")
     may_end.set()
     wait_until(lambda: "cleaned up" in steps, "the clean-up")
+
+
+@every_concurrency
+def test_a_call_that_swallows_a_drains_cancellation_is_not_acknowledged(
+    by_record, served, concurrency
+):
+    began = threading.Event()
+
+    async def process_record(self, record):
+        with contextlib.suppress(BaseException):
+            began.set()
+            await asyncio.Event().wait()
+            return self.out.emit(record)
+
+    with Client(served(by_record(process_record, concurrency=concurrency)).address) as client:
+        client.send(rows("a"))
+        assert began.wait(TIMEOUT)
+        client.drain(0.01)
+        assert client.receive().failure.offset == 0
 
 
 @every_concurrency
