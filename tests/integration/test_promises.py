@@ -163,7 +163,9 @@ def test_a_failed_batch_stalls_its_own_partition_until_the_streamlet_is_fixed(
     assert stalled_values == [b"first", b"before", b"poison", b"after"]
     assert sidecar.metric("flow_partition_stalled_seconds") == 0
     assert sidecar.metric("flow_reconnects_total") == 1
-    about_it = [line["event"] for line in sidecar.events() if line.get("partition") == 0]
+    lines = [line for line in sidecar.events() if line.get("partition") == 0]
+    # The swap may interrupt a retry, and that is a new cause, which gets a line of its own.
+    about_it = [line["event"] for line in lines if line.get("reason") != "streamlet_unavailable"]
     assert about_it == ["partition blocked; retrying", "partition stalled", "stall cleared"]
 
 
