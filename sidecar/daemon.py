@@ -15,7 +15,7 @@ import uvloop
 
 from sidecar import __version__, config
 from sidecar.config.settings import Settings
-from sidecar.kafka.log import KafkaLog
+from sidecar.kafka.transactional_log import open_log
 from sidecar.observability import streams
 from sidecar.observability.journal import Journal, Throttle
 from sidecar.observability.logs import configure_logging
@@ -29,6 +29,7 @@ from sidecar.process import GrpcStreamlet
 from sidecar.records import KERNEL
 from sidecar.records.allocator import reuse_large_buffers
 from sidecar.runtime.events import Event, Observer
+from sidecar.runtime.log import LogRefused
 from sidecar.runtime.streamlet import StreamletRefused
 from sidecar.runtime.supervisor import Runtime
 from sidecar.text.terminal import printable
@@ -106,7 +107,7 @@ async def _run_and_exit(settings: Settings) -> NoReturn:
 
 
 async def _run(settings: Settings) -> int:
-    runtime = Runtime(settings, KafkaLog(settings), GrpcStreamlet(settings), time.monotonic)
+    runtime = Runtime(settings, open_log(settings), GrpcStreamlet(settings), time.monotonic)
     metrics = Metrics(runtime)
     probes = Probes(settings.state_dir, lambda: [each.message for each in runtime.not_ready()])
     try:
@@ -137,6 +138,9 @@ async def _run(settings: Settings) -> int:
         except StreamletRefused as refusal:
             logger.error("the streamlet is refused", problems=refusal.problems)
             return REFUSED
+        except LogRefused as refusal:
+            logger.error("the cluster is refused", problem=str(refusal))
+            return BAD_CONFIGURATION
         finally:
             for helper in helpers:
                 helper.cancel()

@@ -9,6 +9,7 @@ from pathlib import Path
 from sidecar.config import connection
 from sidecar.config.conf_file import NO_BUILT_INS, read_conf_file
 from sidecar.config.environment import Port, early_settings, flow_variables, read_environment
+from sidecar.config.guarantee import check_guarantee
 from sidecar.config.layers import Layer, Scope, Source, Values
 from sidecar.config.limits import fit_inlet, fit_sizes
 from sidecar.config.options import DEFAULT_CONFIG_DIR
@@ -93,10 +94,6 @@ def _read_descriptor(path: Path, early: Values, report: Report) -> Descriptor | 
         return None
 
 
-def _brokers(port: Inlet | Outlet) -> set[tuple[str, int]]:
-    return {(host.lower(), number) for host, number in port.connection.bootstrap_servers}
-
-
 class _Loader:
     def __init__(
         self,
@@ -133,6 +130,7 @@ class _Loader:
             descriptor=self._descriptor,
         )
         self._check_whole(settings)
+        check_guarantee(settings, values, self._report)
         return settings
 
     def _missing(self, problem: str) -> None:
@@ -238,7 +236,7 @@ class _Loader:
                     f"{inlet.name} read one topic in one group, so each would miss records"
                 )
         for inlet, outlet in product(settings.inlets, settings.outlets):
-            if inlet.topic == outlet.topic and _brokers(inlet) & _brokers(outlet):
+            if inlet.topic == outlet.topic and inlet.connection.brokers & outlet.connection.brokers:
                 report.warn(
                     f"{port_variable('outlet', outlet.name, 'topic')}: the inlet {inlet.name} "
                     f"reads {inlet.topic} too, so every emit comes back as input"

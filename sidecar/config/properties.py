@@ -134,7 +134,7 @@ GUARDED = (
     _guard("enable.idempotence", kinds.one_of({"true": True}), "outlet",
            "a retried write could otherwise be repeated or reordered"),
     _guard("transactional.id", _UNSET, "outlet",
-           "delivery is at least once, and emits are not written in transactions"),
+           "FLOW_GUARANTEE=exactly-once turns transactions on, and each sidecar makes its own id"),
     _guard("partitioner.class", kinds.matching(r"org\.apache\..*\.DefaultPartitioner", "unset"),
            "outlet", _KEYS),
     _guard("partitioner", kinds.choice("murmur2_random", "murmur2"), "outlet", _KEYS),

@@ -13,6 +13,7 @@ from sidecar.descriptor import Descriptor
 
 MIB = 1024 * 1024
 Compression = Literal["none", "gzip", "snappy", "lz4", "zstd"]
+Guarantee = Literal["at-least-once", "exactly-once"]
 
 # What a message needs around one record, in either protocol.
 MESSAGE_ENVELOPE_BYTES = 1024
@@ -29,6 +30,11 @@ class Connection:
     metadata_max_age: float = 10.0
     retry_backoff: float = 0.1
     allow_auto_create_topics: bool = False
+
+    @property
+    def brokers(self) -> set[tuple[str, int]]:
+        """Two ports that have one of these in common are on one cluster."""
+        return {(host.lower(), port) for host, port in self.bootstrap_servers}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -86,6 +92,10 @@ class Settings:
     batch_timeout: float | None = None
     narrow_after: int | Literal["auto"] | None = "auto"
     on_data_loss: Literal["stall", "continue"] = "stall"
+    guarantee: Guarantee = "at-least-once"
+    # None is `<pipeline>.<streamlet>.`.
+    transactional_id_prefix: str | None = None
+    transaction_timeout: float = 10.0
 
     record_max_bytes: int = 4 * MIB - MESSAGE_ENVELOPE_BYTES
     message_max_bytes: int = 4 * MIB
@@ -103,6 +113,10 @@ class Settings:
     pod_namespace: str | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["auto", "json", "console"] = "auto"
+
+    @property
+    def is_exactly_once(self) -> bool:
+        return self.guarantee == "exactly-once"
 
     @property
     def drain_time(self) -> float:

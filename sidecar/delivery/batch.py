@@ -81,6 +81,10 @@ class Output:
         if not self.refusals:
             self.since = now
 
+    def withdraw(self) -> None:
+        """Its transaction has failed."""
+        self.is_writing = False
+
     def refuse(self, failure: Failure, unconfirmed: Emits, not_before: float) -> None:
         if not self.refusals:
             self.hashes |= {outlet: hash(records) for outlet, records in self.emits.items()}

@@ -66,6 +66,20 @@ class Commit:
 
 
 @dataclass(slots=True)
+class CommitTransaction:
+    """Every write has ended."""
+
+    commits: list[Commit]
+
+
+@dataclass(slots=True)
+class AbortTransaction:
+    """And find out where the group has these partitions, each of which is named with its epoch."""
+
+    epochs: dict[Partition, int]
+
+
+@dataclass(slots=True)
 class ReadSkips:
     """Find out whether an operator has named a record of these stalled partitions."""
 
@@ -73,4 +87,15 @@ class ReadSkips:
     numbers: list[int]
 
 
-Command = Fetch | Send | Drain | DropAnswer | Write | CancelWrite | Commit | ReadSkips
+Command = (
+    Fetch
+    | Send
+    | Drain
+    | DropAnswer
+    | Write
+    | CancelWrite
+    | Commit
+    | CommitTransaction
+    | AbortTransaction
+    | ReadSkips
+)

@@ -13,7 +13,7 @@ class Outcome(StrEnum):
     FAILED = "failed"
     # The conversation ended first.
     INTERRUPTED = "interrupted"
-    # The partition had moved by the time of the answer.
+    # The partition had moved by the time of the answer, or an abort had taken it back.
     DROPPED = "dropped"
     # Acknowledged, but there was no room for its emits. It is delivered again when there is.
     DEFERRED = "deferred"
@@ -79,6 +79,12 @@ class SkipsUnreadable:
 
 
 @dataclass(slots=True)
+class TransactionEnded:
+    # Why it was aborted. None if it was committed.
+    failure: Failure | None
+
+
+@dataclass(slots=True)
 class DrainTimedOut:
     inlet: str
 
@@ -106,6 +112,7 @@ Event = (
     | LossPassed
     | RecordSkipped
     | SkipsUnreadable
+    | TransactionEnded
     | DrainTimedOut
     | Discarded
     | HeaderKeysRepaired

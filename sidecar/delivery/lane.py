@@ -51,23 +51,24 @@ class Ownership(Enum):
 STATE_CHANGES = {
     (State.READY, State.IN_FLIGHT): "a batch is sent",
     (State.READY, State.BACKING_OFF): (
-        "records are unreadable, too large or lost, or a redelivery is inherited"
+        "records are unreadable, too large or lost, a redelivery is inherited, or aborts repeat"
     ),
     (State.READY, State.REDELIVERING): "refused emits are dropped",
-    (State.IN_FLIGHT, State.READY): "acknowledged, whole or in part",
+    (State.IN_FLIGHT, State.READY): "acknowledged, whole or in part, or an abort",
     (State.IN_FLIGHT, State.BACKING_OFF): "failed, made a bad emit, or broke the conversation",
     (State.IN_FLIGHT, State.REDELIVERING): (
-        "interrupted, deferred, a half is acknowledged, or refused emits are dropped"
+        "interrupted, deferred, a half is acknowledged, refused emits are dropped, or an abort"
     ),
     (State.BACKING_OFF, State.REDELIVERING): (
         "the wait ends, a skip or a new streamlet cuts it short, or refused emits are dropped"
     ),
-    (State.BACKING_OFF, State.READY): "the log has lost the batch",
+    (State.BACKING_OFF, State.READY): "the log has lost the batch, or an abort",
     (State.REDELIVERING, State.IN_FLIGHT): "the batch, or a part of it, is sent",
     (State.REDELIVERING, State.BACKING_OFF): (
-        "records are unreadable, too large or lost, or the streamlet that it broke is back"
+        "records are unreadable, too large or lost, the streamlet it broke is back, "
+        "or aborts repeat"
     ),
-    (State.REDELIVERING, State.READY): "the rest is skipped, compacted away or lost",
+    (State.REDELIVERING, State.READY): "the rest is skipped, compacted away or lost, or an abort",
 }
 OWNERSHIP_CHANGES = {
     (Ownership.OWNED, Ownership.DRAINING): "a stop, or a rebalance that moves it",
@@ -183,6 +184,30 @@ class Lane:
         self.redelivery = None
         again = self._go_back(State.REDELIVERING, refused.span, now)
         again.confirmed = refused.span, refused.confirmed_hashes
+
+    def roll_back(self, offset: int) -> None:
+        """Its transaction was aborted, and the group has this offset."""
+        if self.redelivery is None or self.redelivery.span.start != offset:
+            self._enter(State.READY)
+        elif self.flight is not None:
+            self._enter(State.REDELIVERING)
+        self.outputs.clear()
+        self.rewind(offset)
+        self.confirmed, self.left_over_end, self.fetch_failure = offset, 0, None
+
+    def fail_transaction(
+        self, span: Span, failure: Failure, attempts: int, now: float, *, may_split: bool
+    ) -> None:
+        """After `roll_back`. Each of its earlier `attempts` was acknowledged, and so forgotten."""
+        again = self._go_back(State.BACKING_OFF, span, now)
+        again.attempts = max(again.attempts, attempts)
+        again.back_off(
+            self.policy, failure, Blame.NONE, now, may_split=may_split and span.count > 1
+        )
+
+    def shrink_batches(self) -> None:
+        """Its oldest output took too long to write."""
+        self.max_records = max(1, self.outputs[0].span.count // 4)
 
     def end_backoff(self, now: float) -> None:
         if self.state is State.BACKING_OFF and self.redelivery is not None:

@@ -4,8 +4,8 @@ Theory of operation
 -------------------
 
 The runtime reports each event by calling the method of that name. After one or several it calls
-`step`, and carries out the commands that come back. Time is an argument. Nothing here waits, so any
-history can be replayed exactly.
+`step`, and carries out the commands that `decisions` gives back. Time is an argument. Nothing here
+waits, so any history can be replayed exactly.
 
 Each owned partition is a `Lane`, whose states are in `lane`. A record crosses it in four moves:
 
@@ -14,7 +14,7 @@ Each owned partition is a `Lane`, whose states are in `lane`. A record crosses i
 *Commits only on acknowledgement.* A commit carries `Lane.confirmed`. That moves when the oldest
 `Output` has nothing left to write, and an `Output` is made only by `Lane.pass_span`: for an
 acknowledgement, or a span without records. The two exceptions are at the operator's word: a record
-named in `skips`, and `_meet_loss`.
+named in `skips`, and `Lane.pass_loss`.
 
 *Never skips.* A batch that ends in any other way rewinds its lane to its start. Its emits never
 reach an `Output`. What a partial acknowledgement leaves over goes back to the lane's queue.
@@ -29,48 +29,54 @@ batch can be processed while the last is written, and neither can overtake.
 A refused write is tried again with its unconfirmed emits alone.
 
 *Memory is bounded.* See `budget`.
+
+*Exactly once*, when that is asked for. See `transaction`.
 """
 
 from collections.abc import Collection, Mapping, Sequence
 
 from sidecar.delivery import events, stalls
 from sidecar.delivery.assignment import Assignment
-from sidecar.delivery.batch import Blame, Flight, Output
+from sidecar.delivery.batch import Blame, Flight
 from sidecar.delivery.budget import Budget
-from sidecar.delivery.commands import CancelWrite, Command, Drain, DropAnswer, Write
+from sidecar.delivery.commands import Command, Drain
 from sidecar.delivery.commits import Commits
-from sidecar.delivery.dispatch import start_batches
+from sidecar.delivery.decisions import Decisions
 from sidecar.delivery.events import Outcome
-from sidecar.delivery.lane import Lane, Ownership, State
+from sidecar.delivery.lane import Lane, Ownership
 from sidecar.delivery.policy import Policy
 from sidecar.delivery.presence import Presence, find_culprits
 from sidecar.delivery.scheduler import Scheduler
-from sidecar.delivery.skips import SkipPoll
 from sidecar.delivery.snapshot import Snapshot
-from sidecar.delivery.types import Emits, Failure, Partition, Room, Skips, Span
+from sidecar.delivery.transaction import Transaction
+from sidecar.delivery.types import Emits, Failure, Partition, Room, Skips
 from sidecar.records import Columns
-
-# How often every lane is looked over for waits that have become stalls.
-_REVIEW_INTERVAL = 1.0
-# One being written, and one behind it.
-_MAX_OUTPUTS = 2
 
 
 class Machine:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
-        self._commits = {inlet: Commits(inlet) for inlet in policy.batch_limits}
-        self._skip_polls = {inlet: SkipPoll(inlet) for inlet in policy.batch_limits}
         self._assignment = Assignment()
         self._lanes, self._touch = self._assignment.lanes, self._assignment.touch
         self._budget = Budget(policy)
         self._scheduler = Scheduler(policy.longest_batch)
         self._streamlet = Presence(policy)
-        self._is_stopping = False
-        self._out: list[Command | events.Event] = []
-        self._review_at = self._lanes_due_at = 0.0
-        # The runtime must call `step` by this time, even if nothing happens.
-        self.wake_at = 0.0
+        self._decisions = decisions = Decisions(
+            policy, self._assignment, self._budget, self._scheduler, self._streamlet
+        )
+        self._out, self._commits = decisions.out, decisions.commits
+        self._skip_polls = decisions.skip_polls
+
+    @property
+    def wake_at(self) -> float:
+        """The runtime must call `step` by this time, even if nothing happens."""
+        return self._decisions.wake_at
+
+    @property
+    def transaction(self) -> Transaction:
+        """For exactly once. The log's events about transactions go to it."""
+        assert isinstance(self._commits, Transaction)
+        return self._commits
 
     @property
     def partitions(self) -> Collection[Partition]:
@@ -99,20 +105,20 @@ class Machine:
 
     def drain(self, partition: Partition, now: float) -> None:
         if lane := self._touch(partition):
-            self._start_drain(lane, now)
+            self._decisions.start_drain(lane, now)
 
     def stop(self) -> None:
-        self._is_stopping = True
+        self._decisions.is_stopping = True
         self._assignment.touch_all()
 
     def revoked(self, inlet: str, numbers: Sequence[int]) -> None:
         for number in numbers:
             lane = self._assignment.remove(Partition(inlet, number))
-            self._cancel_work(lane)
+            self._decisions.cancel_work(lane)
             if lane.ownership is Ownership.OWNED:
                 self._out.append(Drain(lane.partition, 0.0))
             lane.revoke()
-            self._commits[inlet].remove(lane)
+            self._commits.remove(lane)
             self._budget.close(lane)
             self._scheduler.withdraw(lane)
         self._divide_buffer(inlet)
@@ -151,20 +157,20 @@ class Machine:
             lane.fetch_delayed(failure, now)
 
     def written(self, partition: Partition, now: float) -> None:
-        self._oldest_output(partition).keep_only({})
-        self._confirm_written(self._lanes[partition], now)
+        self._commits.written(lane := self._writing(partition))
+        self._decisions.confirm_written(lane, now)
 
     def write_delayed(self, partition: Partition, failure: Failure) -> None:
-        self._oldest_output(partition).failure = failure
+        self._commits.write_delayed(self._writing(partition), failure)
 
     def write_refused(
         self, partition: Partition, failure: Failure, unconfirmed: Emits, now: float
     ) -> None:
-        output = self._oldest_output(partition)
-        output.refuse(failure, unconfirmed, now + self._policy.backoff(output.refusals + 1))
+        self._commits.write_refused(self._writing(partition), failure, unconfirmed, now)
 
     def commit_ended(self, inlet: str, failure: Failure | None, now: float) -> None:
-        for lane in self._commits[inlet].finish(failure, now):
+        assert isinstance(self._commits, Commits)
+        for lane in self._commits.by_inlet[inlet].finish(failure, now):
             if lane.stall or lane.ownership is not Ownership.OWNED:
                 self._touch(lane.partition)
 
@@ -178,7 +184,7 @@ class Machine:
             lane = self._touch(Partition(inlet, number))
             if lane and lane.skips.add(skips, lane.confirmed):
                 lane.end_backoff(now)
-                self._commits[inlet].add(lane)
+                self._commits.add(lane)
 
     # Events from the streamlet.
 
@@ -188,7 +194,7 @@ class Machine:
         for lane in self._lanes.values():
             if lane.outputs and lane.outputs[0].is_invalid:
                 # The streamlet may have been fixed, so let it make these emits again.
-                self._cancel_work(lane)
+                self._decisions.cancel_work(lane)
                 lane.drop_refused_emits(now)
             lane.streamlet_returned(now)
 
@@ -250,112 +256,9 @@ class Machine:
             flight.overflowed = True
             lane.fail(flight.span, failure, now)
 
-    # Deciding.
-
     def step(self, now: float) -> list[Command | events.Event]:
         """Everything that follows from the events so far."""
-        if now >= self._lanes_due_at:
-            self._review(now)
-        changed = self._assignment.take_changed()
-        while True:
-            for lane in changed:
-                self._advance_output(lane, now)
-                if self._is_stopping or lane.ownership is Ownership.DRAINING:
-                    self._advance_ownership(lane, now)
-                self._advance_input(lane, now)
-            self._out += start_batches(
-                self._assignment, self._budget, self._scheduler, self._streamlet, now
-            )
-            if not (changed := self._assignment.take_changed()):
-                break
-        self._out += self._budget.lend(now)
-        self.wake_at = self._lanes_due_at
-        for commits in self._commits.values():
-            if (due := commits.due_at()) is not None and due <= now:
-                self._out.append(commits.start(now))
-            elif due is not None:
-                self.wake_at = min(self.wake_at, due)
-        out, self._out = self._out, []
-        return out
-
-    def _review(self, now: float) -> None:
-        if now >= self._review_at:
-            self._review_at = now + _REVIEW_INTERVAL
-            found = [(key, lane.stall) for key, lane in self._lanes.items() if lane.stall]
-            self._out += filter(None, (x.start(found, now) for x in self._skip_polls.values()))
-        self._lanes_due_at = self._review_at
-        self._budget.release_slow_fetches(now)
-        self._assignment.touch_all()
-
-    def _confirm_written(self, lane: Lane, now: float) -> None:
-        if lane.confirm_written(now):
-            self._commits[lane.partition.inlet].add(lane)
-
-    def _advance_output(self, lane: Lane, now: float) -> None:
-        if lane.outputs:
-            self._confirm_written(lane, now)
-        if not lane.outputs:
-            if lane.loss is not None and not (lane.queue or lane.flight):
-                self._meet_loss(lane, lane.loss, now)
-        elif (output := lane.outputs[0]).is_invalid and lane.skips.any_in(output.span):
-            self._cancel_work(lane)
-            lane.drop_refused_emits(now)
-        elif not output.is_writing and self._is_time(output.not_before, now):
-            output.start_write(now)
-            self._out.append(Write(lane.partition, output.emits))
-
-    def _meet_loss(self, lane: Lane, loss: Failure, now: float) -> None:
-        offset, resume_at = lane.queue.position, loss.resume_offset
-        if self._policy.continue_on_data_loss and resume_at is not None:
-            self._out.append(events.LossPassed(lane.partition, offset, resume_at))
-            lane.pass_loss(resume_at, now)
-            self._commits[lane.partition.inlet].add(lane)
-        else:
-            lane.fail(Span.at(offset), loss, now)
-
-    def _start_drain(self, lane: Lane, now: float) -> None:
-        if lane.ownership is Ownership.OWNED:
-            lane.start_drain(now)
-            self._out.append(Drain(lane.partition, self._policy.drain_time))
-
-    def _advance_ownership(self, lane: Lane, now: float) -> None:
-        if self._is_stopping:
-            self._start_drain(lane, now)
-        if lane.ownership is not Ownership.DRAINING:
-            return
-        if not lane.has_work_to_finish(now):
-            lane.finish_drain()
-        elif self._is_time(lane.drain_deadline, now):
-            lane.finish_drain()
-            if (event := events.DrainTimedOut(lane.partition.inlet)) not in self._out:
-                self._out.append(event)
-
-    def _advance_input(self, lane: Lane, now: float) -> None:
-        budget, slot = self._budget, self._scheduler.slot(lane.partition)
-        if (again := lane.redelivery) is not None:
-            lane.drop_truncated()
-            if lane.state is State.BACKING_OFF and self._is_time(again.not_before, now):
-                lane.end_backoff(now)
-
-        is_shut_out = budget.is_shut_out(lane)
-        waits_for = self._streamlet.failure or (stalls.NO_ROOM if is_shut_out else None)
-        if event := stalls.review(lane, slot, waits_for, now):
-            self._out.append(event)
-
-        may_read = lane.has_use_for_records(slot, now) and not (is_shut_out and lane.stall)
-        if not may_read and lane.queue and (lane.stall or budget.is_crowded):
-            lane.rewind(lane.queue.position)
-        budget.recount(lane, now)
-        if not (may_read and lane.can_fetch):
-            budget.withdraw(lane)
-        elif fetch := budget.ask(lane, now):
-            self._out.append(fetch)
-
-        is_free = waits_for is None and slot is None and len(lane.outputs) < _MAX_OUTPUTS
-        if may_read and is_free and lane.queue and not lane.is_refetching:
-            self._scheduler.offer(lane)
-        else:
-            self._scheduler.withdraw(lane)
+        return self._decisions.step(now)
 
     def _end(
         self, flight: Flight, outcome: Outcome, now: float, failure: Failure | None = None
@@ -376,15 +279,9 @@ class Machine:
             lane.rewind(lane.queue.position)
             self._touch(lane.partition)
 
-    def _cancel_work(self, lane: Lane) -> None:
-        if lane.outputs and lane.outputs[0].is_writing:
-            self._out.append(CancelWrite(lane.partition))
-        if lane.flight is not None:
-            self._out.append(DropAnswer(lane.flight.id))
-
-    def _oldest_output(self, partition: Partition) -> Output:
+    def _writing(self, partition: Partition) -> Lane:
         self._touch(partition)
-        return self._lanes[partition].outputs[0]
+        return self._lanes[partition]
 
     def _reading(self, partition: Partition, offset: int) -> Lane | None:
         """The lane, unless it has been revoked or rewound since it asked for this offset."""
@@ -392,9 +289,3 @@ class Machine:
             self._budget.forget_fetch(lane)
             return None
         return lane
-
-    def _is_time(self, when: float, now: float) -> bool:
-        """Whether `when` has come. If it has not, arrange to be woken then."""
-        if when > now:
-            self._lanes_due_at = min(self._lanes_due_at, when)
-        return when <= now

@@ -39,6 +39,8 @@ class Policy:
     batch_timeout: float | None
     narrow_after: int | Literal["auto"] | None
     continue_on_data_loss: bool
+    is_exactly_once: bool
+    transaction_timeout: float
 
     @property
     def unanswered_after(self) -> float:

@@ -14,28 +14,35 @@ NO_ROOM = Failure(
     "FLOW_BUFFER_MAX_BYTES. Clear their stalls, or raise it",
 )
 _UNANSWERED = Failure(Reason.BATCH_UNANSWERED, "the streamlet has not answered this batch")
+_SLOW_COMMIT = Failure(Reason.BROKER_SLOW, "the commit has no answer yet")
+_SLOW_WRITE = Failure(Reason.BROKER_SLOW, "the write has no answer yet")
 
 
-def review(lane: Lane, slot: Flight | None, waits_for: Failure | None, now: float) -> Event | None:
+def review(
+    lane: Lane, slot: Flight | None, waits_for: Failure | None, delay: Failure | None, now: float
+) -> Event | None:
     """Bring the lane's stall up to date.
 
     `slot` is the partition's batch with the streamlet, from this assignment or an earlier one.
-    `waits_for` is why it could not send one: there is no streamlet, or no room.
+    `waits_for` is why it could not send one: there is no streamlet, or no room. `delay` is what
+    holds up the transaction, if there is one.
     """
     lane.note_waiting(waits_for is not None, now)
-    found = _find(lane, slot, waits_for, now)
+    found = _find(lane, slot, waits_for, delay, now)
     return _update(lane, found, now) if found or lane.stall else None
 
 
-def _find(lane: Lane, slot: Flight | None, waits_for: Failure | None, now: float) -> Stall | None:
+def _find(
+    lane: Lane, slot: Flight | None, waits_for: Failure | None, delay: Failure | None, now: float
+) -> Stall | None:
     """The failure nearest to the committed offset."""
     at, again = lane.committed, lane.redelivery
     if lane.uncommitted_since is not None and lane.is_commit_late(now):
-        failure = lane.commit_failure or Failure(Reason.BROKER_SLOW, "the commit has no answer yet")
+        failure = lane.commit_failure or delay or _SLOW_COMMIT
         return Stall(at, lane.uncommitted_since, failure, Span.at(at))
     if lane.outputs and (output := lane.outputs[0]).is_late(now):
-        failure = output.failure or Failure(Reason.BROKER_SLOW, "the write has no answer yet")
-        retry = None if output.is_writing else output.not_before
+        failure = output.failure or delay or _SLOW_WRITE
+        retry = output.not_before if output.refusals and not output.is_writing else None
         return Stall(at, output.since, failure, output.span, output.refusals, retry)
     # One that passed a limit is shown as that failure, unless a rebalance has left it behind.
     is_explained = slot and slot.overflowed and again and again.failure

@@ -65,6 +65,8 @@ class Reason(StrEnum):
     REBALANCING = auto()
     SESSION_EXPIRED = auto()
     FENCED_INSTANCE = auto()
+    PRODUCER_FENCED = auto()
+    TRANSACTION_TIMEOUT = auto()
     BROKER_ERROR = auto()
 
     # Only for readiness.

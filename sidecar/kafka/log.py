@@ -23,6 +23,9 @@ from sidecar.runtime.log import CommitFailed, LogListener, Throttle, WriteRefuse
 
 logger = structlog.get_logger()
 
+# By outlet.
+Sends = Mapping[str, asyncio.Future[Refusal | None]]
+
 
 class KafkaLog:
     def __init__(self, settings: Settings, environment: Environment | None = None) -> None:
@@ -35,14 +38,14 @@ class KafkaLog:
             for key, connections in sharing.items()
         }
         self._consumers = {
-            inlet.name: Consumer(self._client_of(inlet), configs.consumer_config(inlet))
+            inlet.name: Consumer(
+                self._client_of(inlet),
+                configs.consumer_config(inlet, is_transactional=settings.is_exactly_once),
+            )
             for inlet in settings.inlets
         }
         self._outlets = {outlet.name: outlet for outlet in settings.outlets}
-        self._producers = {
-            outlet.name: Producer(self._client_of(outlet), configs.producer_config(outlet))
-            for outlet in settings.outlets
-        }
+        self._producers = self._make_producers(settings)
         for outlet in settings.outlets:
             self._watch_for_recreation(outlet)
         self._is_consuming = False
@@ -53,29 +56,20 @@ class KafkaLog:
             listener.emits_near_expiry(event)
 
         async with asyncio.TaskGroup() as tasks:
-            for name, producer in self._producers.items():
+            for producer, name in {each: name for name, each in self._producers.items()}.items():
                 producer.on_near_expiry = partial(near_expiry, self._outlets[name])
                 tasks.create_task(producer.run())
             for client in self._clients.values():
                 tasks.create_task(client.run())
-            # Emits can be neither checked nor partitioned until their topics are known.
-            for producer in self._producers.values():
-                await producer.limits.asked.wait()
+            await self._prepare_to_write(listener, tasks)
             self._is_consuming = True
             for inlet, consumer in self._consumers.items():
                 tasks.create_task(consumer.run(_InletListener(inlet, listener)))
 
     async def leave(self) -> None:
-        async def leave(consumer: Consumer) -> None:
-            try:
-                await consumer.leave()
-            except KafkaError as error:
-                logger.warning("left without telling the group", error=str(error))
-
         try:
             async with asyncio.TaskGroup() as tasks:
-                for consumer in self._consumers.values():
-                    tasks.create_task(leave(consumer))
+                self._say_goodbye(tasks)
         finally:
             for client in self._clients.values():
                 client.close()
@@ -130,8 +124,6 @@ class KafkaLog:
         delayed: Callable[[Failure], None],
         ended: Callable[[WriteRefused | None], None],
     ) -> Callable[[], None]:
-        sends: dict[str, asyncio.Future[Refusal | None]] = {}
-
         def on_done() -> None:
             if all(map(asyncio.Future.done, sends.values())):
                 ended(self._refused(sends))
@@ -141,6 +133,13 @@ class KafkaLog:
                 send.cancel()
                 self._producers[outlet].withdraw_cancelled()
 
+        sends = self._send(emits, delayed, on_done)
+        return cancel
+
+    def _send(
+        self, emits: Emits, delayed: Callable[[Failure], None], on_done: Callable[[], None]
+    ) -> Sends:
+        sends = {}
         for outlet, records in emits.items():
             if self._outlets[outlet].empty_as_tombstone:
                 records = records.with_empty_values_null()
@@ -149,9 +148,9 @@ class KafkaLog:
             sends[outlet] = self._producers[outlet].send(
                 records, lambda error: delayed(failure_of(error)), on_done=on_done
             )
-        return cancel
+        return sends
 
-    def _refused(self, sends: Mapping[str, asyncio.Future[Refusal | None]]) -> WriteRefused | None:
+    def _refused(self, sends: Sends) -> WriteRefused | None:
         refusals = {outlet: refusal for outlet in sends if (refusal := sends[outlet].result())}
         if not refusals:
             return None
@@ -177,6 +176,27 @@ class KafkaLog:
             return await self._consumers[inlet].read_skips(numbers)
         except KafkaError as error:
             return failure_of(error)
+
+    def _make_producers(self, settings: Settings) -> Mapping[str, Producer]:
+        return {
+            outlet.name: Producer(self._client_of(outlet), configs.producer_config(outlet))
+            for outlet in settings.outlets
+        }
+
+    async def _prepare_to_write(self, listener: LogListener, tasks: asyncio.TaskGroup) -> None:
+        # Emits can be neither checked nor partitioned until their topics are known.
+        for producer in self._producers.values():
+            await producer.limits.asked.wait()
+
+    def _say_goodbye(self, tasks: asyncio.TaskGroup) -> None:
+        async def leave(consumer: Consumer) -> None:
+            try:
+                await consumer.leave()
+            except KafkaError as error:
+                logger.warning("left without telling the group", error=str(error))
+
+        for consumer in self._consumers.values():
+            tasks.create_task(leave(consumer))
 
     def _client_of(self, port: Inlet | Outlet) -> KafkaClient:
         return self._clients[configs.cluster_and_identity(port.connection)]

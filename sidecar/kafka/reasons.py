@@ -13,6 +13,7 @@ _BY_TYPE: dict[type[KafkaError], Reason] = {
     errors.Throttled: Reason.QUOTA,
     errors.EmptyFetches: Reason.EMPTY_FETCHES,
     errors.OpenTransaction: Reason.OPEN_TRANSACTION,
+    errors.TransactionTimeout: Reason.TRANSACTION_TIMEOUT,
     errors.SessionExpired: Reason.SESSION_EXPIRED,
     errors.Starting: Reason.STARTING,
 }
@@ -22,6 +23,9 @@ _BY_CODE = {
     **dict.fromkeys(errors.COORDINATOR_BUSY, Reason.NO_COORDINATOR),
     **dict.fromkeys(errors.TOO_LARGE, Reason.LIMIT_EXCEEDED),
     **dict.fromkeys(errors.MEMBERSHIP_LOST, Reason.REBALANCING),
+    **dict.fromkeys(errors.PRODUCER_FENCED, Reason.PRODUCER_FENCED),
+    ErrorCode.concurrent_transactions: Reason.BROKER_SLOW,
+    ErrorCode.unstable_offset_commit: Reason.OPEN_TRANSACTION,
     ErrorCode.rebalance_in_progress: Reason.REBALANCING,
     ErrorCode.fenced_instance_id: Reason.FENCED_INSTANCE,
     ErrorCode.unknown_topic_or_partition: Reason.TOPIC_MISSING,

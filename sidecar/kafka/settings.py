@@ -27,7 +27,7 @@ def client_config(sharing: Sequence[Connection]) -> ClientConfig:
     )
 
 
-def consumer_config(inlet: Inlet) -> ConsumerConfig:
+def consumer_config(inlet: Inlet, *, is_transactional: bool = False) -> ConsumerConfig:
     return ConsumerConfig(
         topic=inlet.topic,
         group=inlet.group,
@@ -36,6 +36,7 @@ def consumer_config(inlet: Inlet) -> ConsumerConfig:
         group_instance_id=inlet.group_instance_id,
         auto_offset_reset=inlet.auto_offset_reset,
         read_committed=inlet.read_committed,
+        is_transactional=is_transactional,
         request_timeout=inlet.connection.request_timeout,
         session_timeout=inlet.session_timeout,
         heartbeat_interval=inlet.heartbeat_interval,

@@ -9,7 +9,7 @@ from sidecar.config.settings import Settings
 from sidecar.config.variables import port_variable
 from sidecar.delivery import events as delivery
 from sidecar.delivery.commands import Send
-from sidecar.delivery.types import Partition, Stall
+from sidecar.delivery.types import Failure, Partition, Stall
 from sidecar.runtime import events
 
 logger = structlog.get_logger()
@@ -102,6 +102,14 @@ class Journal:
                 logger.warning("no conversation with the streamlet", reason=reason)
             case events.Committed(inlet, _, str(error)) if allows(error):
                 logger.warning("commit failed", inlet=inlet, error=error)
+            case delivery.TransactionEnded(Failure() as failure) if allows(
+                ("abort", failure.message)
+            ):
+                logger.warning(
+                    "transaction aborted: its batches will be delivered again",
+                    reason=failure.reason.value,
+                    error=failure.message,
+                )
             case delivery.Discarded(outlet) if allows(("discarded", outlet)):
                 logger.warning("emits are discarded, since the outlet has no topic", outlet=outlet)
             case events.EmitsNearExpiry(outlet) if allows(("expiry", outlet)):

@@ -49,7 +49,10 @@ class Metric(Enum):
         "flow_bytes_in_total", "counter", _INLET, "Their keys, values and headers, in bytes."
     )
     RECORDS_OUT = Definition(
-        "flow_records_out_total", "counter", _OUTLET, "Emits that the broker confirmed."
+        "flow_records_out_total",
+        "counter",
+        _OUTLET,
+        "Emits that the broker confirmed, even if their transaction was then aborted.",
     )
     BYTES_OUT = Definition(
         "flow_bytes_out_total",
@@ -71,8 +74,8 @@ class Metric(Enum):
         "counter",
         ("inlet", "outcome"),
         "Batches by outcome: acknowledged, partial (only its first records were), failed, "
-        "interrupted (the conversation ended), dropped (the partition had moved) or deferred "
-        "(its emits found no room).",
+        "interrupted (the conversation ended), dropped (the partition had moved, or an abort had "
+        "taken it back) or deferred (its emits found no room).",
     )
     REDELIVERIES = Definition(
         "flow_redeliveries_total", "counter", _INLET, "Batches that were sent again."
@@ -97,6 +100,18 @@ class Metric(Enum):
     )
     COMMIT_FAILURES = Definition(
         "flow_commit_failures_total", "counter", _INLET, "Failed attempts to commit."
+    )
+    TRANSACTIONS = Definition(
+        "flow_transactions_total",
+        "counter",
+        ("outcome",),
+        "With exactly once: transactions that were committed or aborted.",
+    )
+    FENCED = Definition(
+        "flow_transactions_fenced_total",
+        "counter",
+        (),
+        "With exactly once: the aborted ones that had lost a partition or their producer epoch.",
     )
     THROTTLED = Definition(
         "flow_throttled_seconds_total",

@@ -26,6 +26,7 @@ from sidecar.runtime.supervisor import Runtime
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+_FENCING = (Reason.PRODUCER_FENCED, Reason.REBALANCING, Reason.FENCED_INSTANCE)
 
 
 class _Histogram:
@@ -50,12 +51,16 @@ class _Counted(Collector):
             ("inlet",): inlets,
             ("outlet",): [outlet.name for outlet in settings.outlets],
             ("inlet", "outcome"): [(i, outcome) for i in inlets for outcome in delivery.Outcome],
+            ("outcome",): ["committed", "aborted"],
         }
+        absent = {Metric.THROTTLED, Metric.LOG_DROPPED}
+        if not settings.is_exactly_once:
+            absent |= {Metric.TRANSACTIONS, Metric.FENCED}
         # By a label's value, or by a tuple of them where there is not just one.
         self.series: dict[Metric, defaultdict[Any, Any]] = {}
         for metric in Metric:
             _, kind, labels, _ = metric.value
-            if kind != "gauge" and metric not in (Metric.THROTTLED, Metric.LOG_DROPPED):
+            if kind != "gauge" and metric not in absent:
                 new = _Histogram if kind == "histogram" else int
                 self.series[metric] = defaultdict(new, {each: new() for each in known[labels]})
 
@@ -117,6 +122,9 @@ class Metrics:
                 of[Metric.COMMIT_TIME][inlet].observe(seconds)
             case events.Committed(inlet):
                 of[Metric.COMMIT_FAILURES][inlet] += 1
+            case delivery.TransactionEnded(failure):
+                of[Metric.TRANSACTIONS]["aborted" if failure else "committed"] += 1
+                of[Metric.FENCED][()] += failure is not None and failure.reason in _FENCING
             case events.WriteFailed(inlet, reason) if reason is not Reason.QUOTA:
                 of[Metric.WRITE_FAILURES][inlet] += 1
             case delivery.Discarded(outlet, count):

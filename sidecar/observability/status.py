@@ -40,6 +40,7 @@ def describe(runtime: Runtime) -> dict[str, object]:
         "streamlet": settings.streamlet,
         "version": __version__,
         "protocol": runtime.protocol,
+        "guarantee": settings.guarantee,
         "ready": not not_ready,
         "not_ready": [each.message for each in not_ready],
         "not_ready_reasons": [each.reason.value for each in not_ready],

@@ -8,9 +8,9 @@ from aiokafka.errors import BrokerResponseError, IncompatibleBrokerVersion
 
 from sidecar.kafka import admin
 from sidecar.kafka.client.connection import Broker
+from sidecar.kafka.client.coordinator import Coordinator
 from sidecar.kafka.consumer import offsets, skips
 from sidecar.kafka.consumer.commit_metadata import CommitMetadata, initial_partitions
-from sidecar.kafka.consumer.coordinator import Coordinator
 from sidecar.kafka.consumer.offsets import Committed, Generation, Position
 from sidecar.kafka.protocol import errors
 from sidecar.kafka.protocol.errors import ErrorCode, KafkaError, UnsupportedVersion

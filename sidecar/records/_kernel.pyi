@@ -31,5 +31,10 @@ def resolve(batch: Columns, sources: bytes, parts: Columns, max_bytes: int) -> F
 def partition(records: Columns, partitions: int, unkeyed: int) -> int | dict[int, Fields]: ...
 def cut_points(records: Columns, max_bytes: int) -> list[int]: ...
 def write_batch(
-    parts: Sequence[Columns], producer_id: int, producer_epoch: int, base_sequence: int, now_ms: int
+    parts: Sequence[Columns],
+    producer_id: int,
+    producer_epoch: int,
+    base_sequence: int,
+    now_ms: int,
+    attributes: int,
 ) -> bytes: ...

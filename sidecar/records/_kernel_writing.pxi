@@ -100,7 +100,12 @@ cdef void write_records(
 
 
 def write_batch(
-    parts, int64_t producer_id, short producer_epoch, int32_t base_sequence, int64_t now_ms
+    parts,
+    int64_t producer_id,
+    short producer_epoch,
+    int32_t base_sequence,
+    int64_t now_ms,
+    short attributes,
 ):
     cdef list views = [view_of(part) for part in parts]
     cdef View view
@@ -124,7 +129,7 @@ def write_batch(
     out = write_int(out, size - LENGTH_END, 4)
     out = write_int(out, -1, 4)  # The leader's epoch, likewise.
     out = write_int(out, MAGIC, 1)
-    out = write_int(out + 4, 0, 2)  # The CRC comes last; no attributes are set.
+    out = write_int(out + 4, attributes, 2)  # The CRC comes last.
     out = write_int(out, count - 1, 4)
     out = write_int(out, first, 8)
     out = write_int(out, latest, 8)

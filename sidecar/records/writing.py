@@ -5,7 +5,14 @@ from itertools import pairwise
 
 from sidecar.records._loops import loops
 from sidecar.records.columns import Columns
-from sidecar.records.layout import BATCH_HEADER, CODECS, CRC_END, LENGTH_END, BatchHeader
+from sidecar.records.layout import (
+    BATCH_HEADER,
+    CODECS,
+    CRC_END,
+    LENGTH_END,
+    TRANSACTIONAL,
+    BatchHeader,
+)
 
 
 def resolve_emits(batch: Columns, sources: bytes, parts: Columns, max_bytes: int) -> Columns:
@@ -53,11 +60,13 @@ def encode_batch(
     producer_epoch: int,
     base_sequence: int,
     now_ms: int,
+    is_transactional: bool = False,
 ) -> bytes:
     """One Kafka batch of all these records. A negative timestamp is written as `now_ms`."""
     if compression not in CODECS:
         raise ValueError(f"unknown compression {compression!r}; use one of {', '.join(CODECS)}")
-    batch = loops.write_batch(parts, producer_id, producer_epoch, base_sequence, now_ms)
+    attributes = TRANSACTIONAL if is_transactional else 0
+    batch = loops.write_batch(parts, producer_id, producer_epoch, base_sequence, now_ms, attributes)
     return batch if compression == "none" else _compress(batch, compression)
 
 
@@ -68,8 +77,10 @@ def _compress(batch: bytes, codec: str) -> bytes:
     body = compress(codec, memoryview(batch)[BATCH_HEADER.size :])
     if BATCH_HEADER.size + len(body) >= len(batch):
         return batch  # Or a batch that was cut to fit the broker's limit could outgrow it.
-    header = BatchHeader.read(batch)._replace(
-        length=BATCH_HEADER.size - LENGTH_END + len(body), attributes=CODECS.index(codec)
+    header = BatchHeader.read(batch)
+    header = header._replace(
+        length=BATCH_HEADER.size - LENGTH_END + len(body),
+        attributes=header.attributes | CODECS.index(codec),
     )
     crc = loops.crc32c(body, loops.crc32c(BATCH_HEADER.pack(*header)[CRC_END:]))
     return BATCH_HEADER.pack(*header._replace(crc=crc)) + body

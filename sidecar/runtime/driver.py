@@ -2,10 +2,13 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
+from typing import cast
 
 from sidecar.delivery.commands import (
+    AbortTransaction,
     CancelWrite,
     Commit,
+    CommitTransaction,
     Drain,
     DropAnswer,
     Fetch,
@@ -17,7 +20,7 @@ from sidecar.delivery.machine import Machine
 from sidecar.delivery.types import Emits, Failure, Partition, Room, Skips
 from sidecar.records import Columns
 from sidecar.runtime import events
-from sidecar.runtime.log import CommitFailed, Log, WriteRefused
+from sidecar.runtime.log import CommitFailed, Log, TransactionalLog, WriteRefused
 from sidecar.runtime.streamlet import Conversation
 
 
@@ -132,6 +135,13 @@ class Driver:
     def emits_near_expiry(self, event: events.EmitsNearExpiry) -> None:
         self._observe(event)
 
+    def transaction_failed(self, failure: Failure) -> None:
+        self._machine.transaction.failed(failure)
+        self._step_is_due.set()
+
+    def transaction_delayed(self, failure: Failure | None) -> None:
+        self._machine.transaction.delayed(failure)
+
     # The streamlet's listener.
 
     def conversation_started(self, conversation: Conversation) -> None:
@@ -192,6 +202,10 @@ class Driver:
                     self._writes.pop(item.partition)()
                 case Commit():
                     self._tasks.create_task(self._commit(item))
+                case CommitTransaction():
+                    self._tasks.create_task(self._commit_transaction(item))
+                case AbortTransaction():
+                    self._tasks.create_task(self._abort_transaction(item))
                 case Drain():
                     if self.conversation is not None:
                         self.conversation.drain(item.partition, item.seconds)
@@ -241,10 +255,29 @@ class Driver:
             await self._log.commit(commit.inlet, commit.offsets, commit.epochs, commit.skips)
         except CommitFailed as error:
             failure = error.failure
-        error_text = failure.message if failure else None
-        self._observe(events.Committed(commit.inlet, self._now() - started, error_text))
+        self._observe_commit(commit, started, failure)
         self._machine.commit_ended(commit.inlet, failure, self._now())
         self._step()
+
+    async def _commit_transaction(self, transaction: CommitTransaction) -> None:
+        started, failure = self._now(), None
+        try:
+            await cast(TransactionalLog, self._log).commit_transaction(transaction.commits)
+        except CommitFailed as error:
+            failure = error.failure
+        for commit in transaction.commits:
+            self._observe_commit(commit, started, failure)
+        self._machine.transaction.commit_ended(failure, self._now())
+        self._step()
+
+    async def _abort_transaction(self, abort: AbortTransaction) -> None:
+        offsets = await cast(TransactionalLog, self._log).abort_transaction(abort.epochs)
+        self._machine.transaction.abort_ended(offsets, self._now())
+        self._step()
+
+    def _observe_commit(self, commit: Commit, started: float, failure: Failure | None) -> None:
+        error_text = failure.message if failure else None
+        self._observe(events.Committed(commit.inlet, self._now() - started, error_text))
 
     async def _read_skips(self, read: ReadSkips) -> None:
         found = await self._log.read_skips(read.inlet, read.numbers)

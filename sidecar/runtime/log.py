@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+from sidecar.delivery.commands import Commit
 from sidecar.delivery.types import Emits, Failure, Partition, Skips
 from sidecar.runtime.events import EmitsNearExpiry
 
@@ -21,6 +22,10 @@ class CommitFailed(Exception):
     def __init__(self, failure: Failure) -> None:
         super().__init__(failure.message)
         self.failure = failure
+
+
+class LogRefused(Exception):
+    """The cluster cannot do what the settings ask. Trying again cannot help."""
 
 
 class Throttle(NamedTuple):
@@ -75,10 +80,16 @@ class LogListener(Protocol):
 
     def emits_near_expiry(self, event: EmitsNearExpiry) -> None: ...
 
+    def transaction_failed(self, failure: Failure) -> None:
+        """No write will end and no commit succeed, until the transaction has been aborted."""
+
+    def transaction_delayed(self, failure: Failure | None) -> None:
+        """A coordinator is being asked again. None says that it has answered."""
+
 
 class Log(Protocol):
     async def run(self, listener: LogListener) -> None:
-        """Join each inlet's group and serve the calls below, until cancelled."""
+        """Join each inlet's group and serve the calls below, until cancelled or `LogRefused`."""
 
     async def leave(self) -> None:
         """Leave the groups, so that others take over at once. It may wait for ever."""
@@ -120,3 +131,17 @@ class Log(Protocol):
 
     async def read_skips(self, inlet: str, numbers: Sequence[int]) -> Mapping[int, Skips] | Failure:
         """The operator's standing requests for these partitions. It tries once."""
+
+
+class TransactionalLog(Log, Protocol):
+    """Every write is part of the one open transaction. A refused or withdrawn write fails it."""
+
+    async def commit_transaction(self, commits: Sequence[Commit]) -> None:
+        """The writes, which have all ended, and these offsets. Or raise `CommitFailed`."""
+
+    async def abort_transaction(self, epochs: Mapping[Partition, int]) -> Mapping[Partition, int]:
+        """Unless it was committed after all. It tries for ever.
+
+        Gives the group's offset for each of these partitions that is still ours, and drops their
+        fetches.
+        """

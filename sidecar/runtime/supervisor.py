@@ -11,7 +11,7 @@ from sidecar.delivery.snapshot import Snapshot
 from sidecar.delivery.types import Failure, Reason
 from sidecar.runtime.driver import Driver
 from sidecar.runtime.events import Observer
-from sidecar.runtime.log import Log, Throttle
+from sidecar.runtime.log import Log, LogRefused, Throttle
 from sidecar.runtime.streamlet import ConversationLost, Streamlet, StreamletRefused
 
 
@@ -32,6 +32,8 @@ def policy_from(settings: Settings) -> Policy:
         batch_timeout=settings.batch_timeout,
         narrow_after=settings.narrow_after,
         continue_on_data_loss=settings.on_data_loss == "continue",
+        is_exactly_once=settings.is_exactly_once,
+        transaction_timeout=settings.transaction_timeout,
     )
 
 
@@ -46,7 +48,7 @@ class Runtime:
         self._streamlet = streamlet
         self._driver: Driver | None = None
         self._last_loss: str | None = None
-        self._refusal: StreamletRefused | None = None
+        self._refusal: StreamletRefused | LogRefused | None = None
         self._stop = asyncio.Event()
 
     @property
@@ -76,7 +78,7 @@ class Runtime:
         self._stop.set()
 
     async def run(self, observe: Observer) -> None:
-        """Deliver until `stop`, or raise `StreamletRefused`. Any other error is a bug."""
+        """Deliver until `stop`, or raise `StreamletRefused` or `LogRefused`. Any other is a bug."""
         try:
             async with asyncio.TaskGroup() as tasks:
                 driver = Driver(self._machine, self._log, observe, self.clock, tasks)
@@ -114,7 +116,11 @@ class Runtime:
     async def _consume(self, driver: Driver) -> None:
         # A pod whose streamlet never came up must not take partitions from those that work.
         await driver.has_conversed.wait()
-        await self._log.run(driver)
+        try:
+            await self._log.run(driver)
+        except* LogRefused as refused:
+            self._refusal = LogRefused(str(refused.exceptions[0]))
+            self.stop()
 
     async def _converse(self, driver: Driver) -> None:
         while not self._stop.is_set():

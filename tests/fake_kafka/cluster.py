@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from tests.fake_kafka.groups import Group
 from tests.fake_kafka.log import Log
+from tests.fake_kafka.transactions import Transactions
 
 # By API: its key, and the oldest and newest version offered.
 APIS = {
@@ -28,6 +29,10 @@ APIS = {
     "api_versions": (18, 0, 3),
     "init_producer_id": (22, 0, 4),
     "offset_for_leader_epoch": (23, 2, 4),
+    "add_partitions_to_txn": (24, 0, 3),
+    "add_offsets_to_txn": (25, 0, 3),
+    "end_txn": (26, 0, 3),
+    "txn_offset_commit": (28, 0, 3),
     "describe_configs": (32, 1, 4),
 }
 
@@ -41,6 +46,14 @@ class Weather:
 
     def loses_answer(self, call):
         return False
+
+    def detour(self, call):
+        """Seconds for which a proxy keeps the request, having hung up on its client."""
+        return 0
+
+    def marker_time(self):
+        """From a transaction's end until one of its markers is written."""
+        return 0.001
 
     def throttle(self, quota):
         """For how many seconds."""
@@ -82,6 +95,7 @@ class State:
     topics: dict[str, Topic]
     live: list[int]
     coordinator: int
+    transaction_coordinator: int
 
     def snapshot(self):
         def copied(topic):
@@ -89,7 +103,7 @@ class State:
             return replace(topic, partitions=partitions)
 
         topics = {name: copied(topic) for name, topic in self.topics.items()}
-        return State(topics, list(self.live), self.coordinator)
+        return State(topics, list(self.live), self.coordinator, self.transaction_coordinator)
 
 
 class Broker:
@@ -102,6 +116,8 @@ class Broker:
         # What it acts on, and what it tells clients.
         self.state = self.described = cluster.state
         self.connections = {}
+        # While it is cut off: by name, each group as it last knew it.
+        self.old_groups = {}
         self.fetch_sessions = {}
 
     @property
@@ -120,6 +136,7 @@ class Broker:
     def cut_off(self):
         """From the controller and the other brokers. It goes on calling itself the leader."""
         self.state = self.described = self.cluster.state.snapshot()
+        self.old_groups = {name: group.snapshot() for name, group in self.cluster.groups.items()}
         for connection in list(self.connections):
             connection.look_again()
 
@@ -146,15 +163,24 @@ class Cluster:
             key: (oldest, min(last, (newest or {}).get(name, last)))
             for name, (key, oldest, last) in APIS.items()
         }
-        self.state = State({}, list(range(1, size + 1)), coordinator=1)
+        self.state = State(
+            {}, list(range(1, size + 1)), coordinator=1, transaction_coordinator=size
+        )
         self.brokers = {node: Broker(self, node) for node in self.state.live}
         self.groups = {}
+        self.transactions = Transactions(self)
+        self.verifies_transactions = True
+        # Whether a coordinator that is cut off gives offsets from its memory, and whether a commit
+        # that was given up can overtake a later one. At least once does not guard against these.
+        self.may_give_old_offsets = False
         # It hangs up on a larger request.
         self.max_request_bytes = 100 * 1024 * 1024
         self.selects_replicas = False
         # By API name.
         self.requests = Counter()
         self.on_request = self.on_append = self.on_commit = self.on_rebalance = _ignore
+        self.on_transaction = self.on_marker = _ignore
+        self.on_pending_commit = self.on_aborted_commit = _ignore
         self.numbers = itertools.count(1)
 
     def create_topic(self, name, partitions=1, **settings):
@@ -203,6 +229,8 @@ class Cluster:
                     self.elect(partition, next(successors))
         if state.coordinator == node:
             self.move_coordinator(state.live[0])
+        if state.transaction_coordinator == node:
+            state.transaction_coordinator = state.live[-1]
 
 
 def _ignore(*_):

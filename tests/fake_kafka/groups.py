@@ -1,6 +1,7 @@
 """A consumer group under the classic protocol, as its coordinator keeps it."""
 
 import asyncio
+import copy
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from types import SimpleNamespace as Fields
@@ -41,6 +42,10 @@ class Group:
         self.members = {}
         # By (topic, partition): the offset, its leader epoch and its metadata.
         self.offsets = {}
+        # By producer id: the same for its open transaction, each with the producer's epoch.
+        self.pending = {}
+        # By producer id: the epoch of its last marker.
+        self._epochs = {}
         # Stands for a member that offers nothing else.
         self.only_assignor = None
         self._promised_ids = set()
@@ -49,6 +54,33 @@ class Group:
 
     def committed(self, topic):
         return {n: offset for (name, n), (offset, *_) in self.offsets.items() if name == topic}
+
+    def snapshot(self):
+        other = copy.copy(self)
+        other.offsets, other.pending = dict(self.offsets), copy.deepcopy(self.pending)
+        return other
+
+    def is_unstable(self, key):
+        return any(key in offsets for offsets in self.pending.values())
+
+    def store(self, key, committed, member_id, producer=None):
+        self.offsets[key] = committed
+        self.cluster.on_commit(self, member_id, *key, committed[0], producer)
+
+    def may_commit_in_transaction(self, request):
+        """Without a generation, anybody may. And a rebalance that is completing is no bar."""
+        if request.producer_epoch < self._epochs.get(request.producer_id, -1):
+            return ErrorCode.invalid_producer_epoch
+        is_anonymous = request.generation_id < 0 and not request.member_id
+        return ErrorCode.none if is_anonymous else self._check(request)
+
+    def mark(self, producer_id, epoch, commit):
+        self._epochs[producer_id] = epoch
+        for key, (committed, sent_under) in self.pending.pop(producer_id, {}).items():
+            if commit:
+                self.store(key, committed, None, (producer_id, sent_under))
+            else:
+                self.cluster.on_aborted_commit(*key, committed[0], (producer_id, sent_under))
 
     def join(self, request, client_id, needs_id_first, reply):
         instance_id, member_id = getattr(request, "group_instance_id", None), request.member_id

@@ -4,6 +4,7 @@ from types import SimpleNamespace as Fields
 
 from kio.schema.errors import ErrorCode
 
+from sidecar.records.layout import TRANSACTIONAL, BatchHeader
 from tests.fake_kafka.groups import not_joined
 from tests.support.batches import read_by_aiokafka
 
@@ -141,11 +142,6 @@ def offset_for_leader_epoch(call):
     call.reply(Fields(topics=topics))
 
 
-def init_producer_id(call):
-    code = call.weather.error("init_producer_id") or OK
-    call.reply(Fields(error_code=code, producer_id=next(call.cluster.numbers), producer_epoch=0))
-
-
 def produce(call):
     def append(name, number, batch):
         code, partition = find(call.broker, name, number)
@@ -156,6 +152,13 @@ def produce(call):
             return ErrorCode.message_too_large, -1
         if topic.is_compacted and any(row.key is None for row in read_by_aiokafka(batch)):
             return ErrorCode.invalid_record, -1
+        header, transactions = BatchHeader.read(batch), call.cluster.transactions
+        if bool(header.attributes & TRANSACTIONAL) != bool(call.request.transactional_id):
+            return ErrorCode.transactional_id_authorization_failed, -1
+        if call.request.transactional_id:
+            producer = call.request.transactional_id, header.producer_id, header.producer_epoch
+            if code := transactions.verify(*producer, (name, number)):
+                return code, -1
         code, offset, is_new = partition.log.produce(batch)
         if call.broker.is_cut_off:
             return ErrorCode.request_timed_out, -1
@@ -202,7 +205,10 @@ def _wait_for_followers(call, response):
 
 
 def find_coordinator(call):
-    node = call.broker.described.coordinator
+    state = call.broker.described
+    node = (
+        state.transaction_coordinator if getattr(call.request, "key_type", 0) else state.coordinator
+    )
     host, port = call.cluster.brokers[node].address
     call.reply_once(
         (node, host, port),
@@ -279,39 +285,61 @@ def describe_groups(call):
 
 def offset_commit(call):
     code, group = _coordinate(call, "offset_commit")
-    code = code or group.may_commit(call.request)
 
-    def store(topic, asked):
-        number, offset = asked.partition_index, asked.committed_offset
+    def store(key, committed):
+        # That a commit which was given up may overtake one of its generation is a stated limit.
+        is_overtaken = call.is_abandoned and committed[0] < group.offsets.get(key, (0,))[0]
+        if call.cluster.may_give_old_offsets or not is_overtaken:
+            group.store(key, committed, call.request.member_id)
+
+    _commit(call, code or group.may_commit(call.request), store)
+
+
+def txn_offset_commit(call):
+    def store(key, committed):
+        group.pending.setdefault(request.producer_id, {})[key] = committed, request.producer_epoch
+        call.cluster.on_pending_commit(group, request.member_id, *key)
+
+    request = call.request
+    code, group = _coordinate(call, "txn_offset_commit")
+    producer = request.transactional_id, request.producer_id, request.producer_epoch
+    code = code or call.cluster.transactions.verify(*producer, group.name)
+    _commit(call, code or group.may_commit_in_transaction(request), store)
+
+
+def _commit(call, code, store):
+    def result(topic, asked):
+        number, epoch = asked.partition_index, getattr(asked, "committed_leader_epoch", -1)
         if find(call.broker, topic, number, may_follow=True)[0]:
             return number, code or ErrorCode.unknown_topic_or_partition
-        # That a commit which was given up may overtake one of its generation is a stated limit.
-        is_overtaken = call.is_abandoned and offset < group.offsets.get((topic, number), (0,))[0]
-        if not (code or is_overtaken):
-            epoch = getattr(asked, "committed_leader_epoch", -1)
-            group.offsets[topic, number] = offset, epoch, asked.committed_metadata
-            call.cluster.on_commit(group, call.request.member_id, topic, number, offset)
+        if not code:
+            store((topic, number), (asked.committed_offset, epoch, asked.committed_metadata))
         return number, code
 
     def topic(name, *results):
         partitions = [Fields(partition_index=n, error_code=each) for n, each in results]
         return Fields(name=name, partitions=partitions)
 
-    stored = tuple((t.name, *[store(t.name, p) for p in t.partitions]) for t in call.request.topics)
-    call.reply_once(stored, lambda: Fields(topics=[topic(*each) for each in stored]))
+    topics = call.request.topics
+    results = tuple((t.name, *[result(t.name, p) for p in t.partitions]) for t in topics)
+    call.reply_once(results, lambda: Fields(topics=[topic(*each) for each in results]))
 
 
 def offset_fetch(call):
     code, group = _coordinate(call, "offset_fetch")
+    is_deposed = call.broker.is_cut_off and code is not ErrorCode.not_coordinator
+    if is_deposed and call.cluster.may_give_old_offsets and group.name in call.broker.old_groups:
+        code, group = OK, call.broker.old_groups[group.name]
 
-    def partition(topic, number):
-        offset, epoch, text = group.offsets.get((topic, number), (-1, -1, ""))
+    def partition(*key):
+        must_wait = getattr(call.request, "require_stable", False) and group.is_unstable(key)
+        offset, epoch, text = (not must_wait and group.offsets.get(key)) or (-1, -1, "")
         return Fields(
-            partition_index=number,
+            partition_index=key[1],
             committed_offset=offset,
             committed_leader_epoch=epoch,
             metadata=text,
-            error_code=OK,
+            error_code=ErrorCode.unstable_offset_commit if must_wait else OK,
         )
 
     topics = [

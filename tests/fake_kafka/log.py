@@ -6,7 +6,8 @@ from bisect import bisect_right
 
 from kio.schema.errors import ErrorCode
 
-from sidecar.records.layout import BatchHeader
+from sidecar.records.layout import TRANSACTIONAL, BatchHeader
+from tests.support.batches import marker
 
 _BATCHES_REMEMBERED = 5
 
@@ -14,8 +15,8 @@ _BATCHES_REMEMBERED = 5
 class Log:
     def __init__(self):
         self.start = self.end = 0
-        # Where a transaction that has not ended began. Otherwise transactions arrive whole.
-        self.open_transaction = None
+        # By producer id: where its transaction began, if it has not ended.
+        self.open_transactions = {}
         self.batches = []
         self._ends = []
         # Each leader epoch, and the offset at which it began.
@@ -28,11 +29,11 @@ class Log:
 
     @property
     def stable_end(self):
-        return self.end if self.open_transaction is None else self.open_transaction
+        return min(self.open_transactions.values(), default=self.end)
 
     def snapshot(self):
         other = copy.copy(self)
-        for name in ("batches", "_ends", "_epochs", "_aborted", "_producers"):
+        for name in ("batches", "_ends", "_epochs", "_aborted", "_producers", "open_transactions"):
             setattr(other, name, copy.copy(getattr(self, name)))
         other.on_change = []
         return other
@@ -70,8 +71,18 @@ class Log:
                 return ErrorCode.out_of_order_sequence_number, -1, False
             last = (*last, (*this, offset))[-_BATCHES_REMEMBERED:]
             self._producers[header.producer_id] = header.producer_epoch, last
+        if header.attributes & TRANSACTIONAL:
+            self.open_transactions.setdefault(header.producer_id, offset)
         self.append([struct.pack(">q", offset) + batch[8:]])
         return ErrorCode.none, offset, True
+
+    def mark(self, producer_id, epoch, commit):
+        """End the producer's transaction. A newer epoch fences the last."""
+        if epoch > self._producers.get(producer_id, (-1,))[0]:
+            self._producers[producer_id] = epoch, ()
+        first = self.open_transactions.pop(producer_id, None)
+        aborted = [] if commit or first is None else [(producer_id, first, self.end)]
+        self.append([marker(producer_id, self.end, commit=commit)], aborted)
 
     def truncate(self, offset):
         """To where a batch begins."""

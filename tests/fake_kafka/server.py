@@ -12,7 +12,7 @@ from types import SimpleNamespace as Fields
 from kio.serial import entity_reader, entity_writer
 
 from sidecar.kafka.client.connect import Socket, explain
-from tests.fake_kafka import fetching, handlers
+from tests.fake_kafka import fetching, handlers, transactions
 from tests.fake_kafka.cluster import APIS
 
 _NAMES = {key: name for name, (key, _, _) in APIS.items()}
@@ -33,7 +33,8 @@ class _Schema:
             entity_reader(request),
         )
         self.tags = b"\0" * response.__header_schema__.__flexible__
-        self.handle = fetching.fetch if self.api == "fetch" else getattr(handlers, self.api)
+        owner = next(x for x in (handlers, fetching, transactions) if hasattr(x, self.api))
+        self.handle = getattr(owner, self.api)
         self._write = entity_writer(response)
         self.known_answers = {}
 
@@ -68,6 +69,14 @@ class Call:
         return self._connection.is_abandoned
 
     def handle(self):
+        if seconds := self.weather.detour(self):
+            self._connection.is_abandoned = True
+            self._connection.hang_up()
+            self.later(seconds, lambda: self.broker.is_down or self.carry_out())
+        else:
+            self.carry_out()
+
+    def carry_out(self):
         self.cluster.requests[self.api] += 1
         self.cluster.on_request(self)
         self._schema.handle(self)

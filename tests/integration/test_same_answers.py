@@ -7,9 +7,9 @@ from datetime import timedelta
 from kio.schema.errors import ErrorCode
 
 from sidecar.kafka.client.client import Connections, KafkaClient
+from sidecar.kafka.client.coordinator import Coordinator
 from sidecar.kafka.client.quotas import ClientId
 from sidecar.kafka.consumer import assignors, offsets
-from sidecar.kafka.consumer.coordinator import Coordinator
 from sidecar.kafka.consumer.fetch_session import FetchSession
 from sidecar.kafka.consumer.offsets import Committed, Generation, Position
 from sidecar.kafka.producer import requests

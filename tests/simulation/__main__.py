@@ -7,6 +7,7 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from itertools import repeat
 
 from tests.simulation.runs import kernel_for, prepare_process, simulate, summarise
 
@@ -20,23 +21,25 @@ def main():
     parser.add_argument("--seeds", type=int, default=1000, help="how many to run")
     parser.add_argument("--first", type=int, default=0, help="the seed to start at")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many processes")
+    parser.add_argument("--exactly-once", action="store_true", help="with transactions' faults too")
     arguments = parser.parse_args()
     if arguments.seed is not None:
-        return replay(arguments.seed)
-    return sweep(range(arguments.first, arguments.first + arguments.seeds), arguments.jobs)
+        return replay(arguments.seed, arguments.exactly_once)
+    seeds = range(arguments.first, arguments.first + arguments.seeds)
+    return sweep(seeds, arguments.jobs, arguments.exactly_once)
 
 
-def replay(seed):
-    world = simulate(seed, is_tracing=True)
+def replay(seed, is_exactly_once=False):
+    world = simulate(seed, is_tracing=True, is_exactly_once=is_exactly_once)
     print(f"seed {seed}, {kernel_for(seed)} kernel: {world.scenario}")
     print(*world.trace, *(world.violations or ["every promise was kept"]), sep="\n")
     return 1 if world.violations else 0
 
 
-def sweep(seeds, jobs):
+def sweep(seeds, jobs, is_exactly_once):
     started, totals, failures = time.monotonic(), Counter(), Counter()
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), prepare_process) as pool:
-        results = pool.map(summarise, seeds, chunksize=50)
+        results = pool.map(summarise, seeds, repeat(is_exactly_once), chunksize=50)
         for seed, (violations, counts) in zip(seeds, results, strict=True):
             totals.update(counts)
             if (seed + 1) % _PROGRESS_EVERY == 0:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from random import Random
 
 from sidecar.kafka.client.client import Environment
-from sidecar.kafka.log import KafkaLog
+from sidecar.kafka.transactional_log import open_log
 from sidecar.runtime.supervisor import Runtime
 from tests.fake_kafka.server import Network
 from tests.simulation import watch
@@ -29,7 +29,7 @@ class Pod:
             environment = Environment(
                 self._network.connector, world.now, random, off_loop_bytes=200
             )
-            log = self.process.log = KafkaLog(self._settings(), environment)
+            log = self.process.log = open_log(self._settings(), environment)
             self.runtime = Runtime(world.settings, log, self.process, world.now)
             self.watch = watch.Watch(world, self.name, self.runtime)
             self._stopped_at = None

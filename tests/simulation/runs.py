@@ -29,26 +29,26 @@ def prepare_process():
     gc.set_threshold(200_000)
 
 
-def simulate(seed, *, kernel=None, is_tracing=False):
+def simulate(seed, *, kernel=None, is_tracing=False, is_exactly_once=False):
     """The finished `World`. Its `violations` are empty if every promise was kept."""
-    world = World(seed, is_tracing)
+    world = World(seed, is_tracing, is_exactly_once)
     with using(KERNELS[kernel or kernel_for(seed)]), capture_logs():
         try:
             clock.run(world.run())
         except clock.Stuck as error:
             world.violations.append(Violation(watch.UNFINISHED, str(error)))
-    world.waive_void_skips()
+    world.allow_for_truncations()
     # A run that was cut short has records left over, which is no news.
-    unfinished = (Rule.LOST, Rule.STOPPED) if world.violations else ()
+    unfinished = (Rule.LOST, Rule.STOPPED, Rule.TORN, Rule.LOST_WRITE) if world.violations else ()
     world.violations += [each for each in check(world.history) if each.rule not in unfinished]
     if not world.violations:
         world.check_truncated_logs()
     return world
 
 
-def summarise(seed):
+def summarise(seed, is_exactly_once):
     """A seed's violations, and how much it exercised."""
-    world = simulate(seed)
+    world = simulate(seed, is_exactly_once=is_exactly_once)
     history, scenario = world.history, world.scenario
     return world.violations, {
         "records": sum(map(len, history.inputs.values())),
@@ -62,4 +62,5 @@ def summarise(seed):
         f"seeds on the {kernel_for(seed)} kernel": 1,
         f"seeds on the {scenario.settings.protocol} protocol": 1,
         "seeds without a fault": scenario.mood in ("calm", "clean"),
+        **{f"transactions {outcome}": count for outcome, count in world.transactions.items()},
     }

@@ -1,7 +1,7 @@
 """Everything about a run that its seed decides beforehand: settings, input and faults."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from sidecar.config.settings import MIB, Connection, Inlet, Outlet, Settings
@@ -60,14 +60,26 @@ OF_EVERYTHING = (
     "refusal",
     "read outage",
 )
+# For exactly once, besides those.
+OF_TRANSACTIONS = (
+    "lost EndTxn answers",
+    "late EndTxn",
+    "late requests",
+    "transaction coordinator moves",
+    "transaction timeouts",
+    "busy transaction coordinator",
+    "slow markers",
+)
 
 # They happen and are over, so a run need not idle until their end.
 _INSTANT = (*CLEAN, "sidecar crash", "lost membership", "leader moves", "coordinator moves")
+_INSTANT += ("transaction coordinator moves",)
 
+_TRANSACTION_APIS = (apis.FIND_TRANSACTION_COORDINATOR, *apis.OF_TRANSACTIONS)
 _APIS = [
     api
     for api in vars(apis).values()
-    if isinstance(api, apis.Api) and api is not apis.STATIC_JOIN_GROUP
+    if isinstance(api, apis.Api) and api not in (apis.STATIC_JOIN_GROUP, *_TRANSACTION_APIS)
 ]
 
 SESSION_TIMEOUT = 9
@@ -96,8 +108,9 @@ class Arrival(NamedTuple):
 
 
 class Scenario:
-    def __init__(self, random):
+    def __init__(self, random, is_exactly_once):
         self._random = random
+        self.is_exactly_once = is_exactly_once
         pick = random.choice
         self.mood = pick(("calm", "clean", "clean", "one fault", "one fault", *["stormy"] * 5))
         self.duration = pick((0.3, 1, 1, 3, 3, 10, 30))
@@ -122,6 +135,11 @@ class Scenario:
         self.newest = self._choose_versions()
         self.has_static_members = not self.newest and random.random() < 0.1
         self.settings = self._choose_settings()
+        if is_exactly_once:
+            timeout = pick((10, 10, 60))
+            self.settings = replace(
+                self.settings, guarantee="exactly-once", transaction_timeout=timeout
+            )
         if self._emit_counts == (1, 0, 2) and self.settings.buffer_max_bytes == 4096:
             # One record's emits can then outgrow the whole buffer.
             self._emit_counts = (1, 0, 8)
@@ -142,7 +160,7 @@ class Scenario:
         settings = self.settings
         shown = (
             "protocol buffer_max_bytes reconnect_max_backoff shutdown_timeout batch_timeout "
-            "narrow_after on_data_loss"
+            "narrow_after on_data_loss guarantee transaction_timeout"
         )
         values = ", ".join(f"{name}={getattr(settings, name)}" for name in shown.split())
         cluster = f"{self.brokers} brokers {self.newest}, eager={self.is_eager}"
@@ -156,6 +174,10 @@ class Scenario:
         slow = ("hanging record", "overflowing record", "late answers")
         # After a crash, a suspect may wait for a slow batch, and be one.
         alone = 2 * self.settings.drain_time * sum(each.kind in slow for each in self.troubles)
+        # A transaction adds round trips of its own, and a dead pod's lasts until its timeout.
+        if self.is_exactly_once:
+            turn += 6 * self.max_latency
+            alone += self.settings.transaction_timeout
         return 10 + SESSION_TIMEOUT + alone + turn * (len(self.sources) + 30)
 
     def emit_count(self, source, offset):
@@ -174,7 +196,8 @@ class Scenario:
         two_are_behind = kinds["cut-off broker"] >= (1 if kinds["stale metadata"] else 2)
         if random.random() < 0.85 or kinds["unclean election"] or two_are_behind:
             return {}
-        return {api.name: random.randint(api.oldest, api.newest) for api in _APIS}
+        used = [*_APIS, *(_TRANSACTION_APIS if self.is_exactly_once else ())]
+        return {api.name: random.randint(api.oldest, api.newest) for api in used}
 
     def _choose_settings(self):
         pick = self._random.choice
@@ -229,8 +252,10 @@ class Scenario:
         plan = [(random.choice(CLEAN), None) for _ in range(clean)]
         # A storm favours a few kinds, so that each one meets itself and others often.
         local, general = random.sample(OF_A_PARTITION, 3), random.sample(OF_EVERYTHING, 3)
+        if self.is_exactly_once:
+            general += random.sample(OF_TRANSACTIONS, 3)
         for _ in range(faults):
-            if random.random() < 0.5:
+            if random.random() < (0.35 if self.is_exactly_once else 0.5):
                 plan.append((random.choice(local), random.choice(self.sources)))
             else:
                 plan.append((random.choice(general), None))

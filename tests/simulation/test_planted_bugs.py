@@ -7,7 +7,8 @@ import pytest
 from sidecar.delivery import batching, dispatch, machine, stalls
 from sidecar.delivery.batch import Blame, Flight
 from sidecar.delivery.budget import Budget
-from sidecar.delivery.commits import Commits
+from sidecar.delivery.commits import InletCommits
+from sidecar.delivery.decisions import Decisions
 from sidecar.delivery.lane import Lane
 from sidecar.delivery.machine import Machine
 from sidecar.delivery.scheduler import Scheduler
@@ -45,23 +46,23 @@ def plant(rule, owner, name, first_seed=0):
     return register
 
 
-@plant(Rule.COMMIT_BEFORE_WRITE, Machine, "_advance_output")
+@plant(Rule.COMMIT_BEFORE_WRITE, Decisions, "_advance_output")
 def commit_before_the_write(real, self, lane, now):
     real(self, lane, now)
     if lane.outputs:
         lane._confirm(lane.outputs[-1].span.end, now)
-        self._commits[lane.partition.inlet].add(lane)
+        self.commits.add(lane)
 
 
-@plant(Rule.COMMIT_BEFORE_ACK, Commits, "start", first_seed=3)
+@plant(Rule.COMMIT_BEFORE_ACK, InletCommits, "start", first_seed=3)
 def commit_what_was_sent(real, self, now):
     commit = real(self, now)
-    for lane in self._committing:
+    for lane in self.committing:
         commit.offsets[lane.partition.number] = lane.queue.position
     return commit
 
 
-@plant(Rule.COMMIT_BACKWARDS, Commits, "finish", first_seed=68)
+@plant(Rule.COMMIT_BACKWARDS, InletCommits, "finish", first_seed=68)
 def go_back_after_a_failed_commit(real, self, failure, now):
     lanes = real(self, failure, now)
     for lane in lanes if failure else ():

@@ -8,6 +8,7 @@ from sidecar.delivery.events import (
     Outcome,
     StallBegan,
     StallCleared,
+    TransactionEnded,
 )
 from sidecar.delivery.policy import UNANSWERED_STALL
 from sidecar.delivery.types import Partition, Reason
@@ -23,6 +24,7 @@ ALTERED = "altered record"
 SKIPPED = "record skipped after a truncation"
 NOT_THE_OWNER = "commit for another member's partition"
 CRASH = "crash"
+NEEDLESS_ABORT = "abort without a fault"
 UNFINISHED = "unfinished"
 
 
@@ -42,7 +44,7 @@ class Watch:
         self._failed = {}
         self._waiting = {}
         self._stalled_at = {}
-        self._last_commit = 0.0
+        self._last_commit, self._last_commit_failed = 0.0, False
         self._largest_batch = 0
         self._has_redelivered = False
 
@@ -62,7 +64,9 @@ class Watch:
             case events.Committed():
                 # The machine hears of it next.
                 self._note_commits()
-                self._last_commit = world.now()
+                self._last_commit, self._last_commit_failed = world.now(), bool(event.error)
+            case TransactionEnded(failure):
+                self._transaction_ended(failure)
             case events.Assigned(inlet, committed):
                 for number, offset in committed.items():
                     partition = Partition(inlet, number)
@@ -167,11 +171,25 @@ class Watch:
         records = self._sent.pop(event.batch_id)
         if event.outcome is Outcome.DEFERRED:
             self._excuse_deferral(event.partition)
-        if event.outcome in (Outcome.FAILED, Outcome.INTERRUPTED, Outcome.DEFERRED):
+        if event.outcome in (Outcome.FAILED, Outcome.INTERRUPTED, Outcome.DEFERRED) and records:
             self._owed[event.partition] = records
         if event.outcome is Outcome.FAILED and self._lane(event.partition):
             self._note_commits()
             self._failed.setdefault(event.partition, self._world.now())
+
+    def _transaction_ended(self, failure):
+        world = self._world
+        world.transactions["aborted" if failure else "committed"] += 1
+        self._last_commit = world.now()
+        self._note_commits()
+        if failure is not None or self._last_commit_failed:
+            # Its lanes have gone back, even if it turned out to be committed.
+            self._owed.clear()
+            self._sent = dict.fromkeys(self._sent)
+            world.history.faults.append(Fault("abort", world.now(), world.now()))
+            if world.scenario.mood in ("calm", "clean"):
+                self._complain(NEEDLESS_ABORT, str(failure))
+        self._last_commit_failed = False
 
     def _is_crowded_out(self, partition, stall):
         """Whether it says that the buffer is full, and other partitions' faults do fill it."""

@@ -9,6 +9,9 @@ from tests.simulation.streamlet import read_tag
 from tests.support.batches import read_by_aiokafka
 
 _TIERED_READ_SECONDS = 3.0
+_COMMITS = ("offset_commit", "txn_offset_commit")
+_OF_THE_COORDINATOR = ("init_producer_id", "add_partitions_to_txn", "add_offsets_to_txn", "end_txn")
+_MAY_BE_LATE = (*_COMMITS, *_OF_THE_COORDINATOR, "produce")
 
 
 class Storms(Weather):
@@ -33,10 +36,26 @@ class Storms(Weather):
     def loses_answer(self, call):
         if not self._active:
             return False
-        is_aimed_at = call.api == "offset_commit" and self._strikes("commit outage", None)
+        if call.api == "end_txn" and self._strikes("lost EndTxn answers", None):
+            return self._toss()
+        is_aimed_at = call.api in _COMMITS and self._strikes("commit outage", None)
         return (
             (is_aimed_at or self._strikes("lost answers", None)) and self._toss() and self._toss()
         )
+
+    def detour(self, call):
+        if not self._active:
+            return 0
+        is_late = (call.api == "end_txn" and self._strikes("late EndTxn", None)) or (
+            call.api in _MAY_BE_LATE and self._strikes("late requests", None) and self._toss()
+        )
+        if is_late and self._toss():
+            return self._world.random.choice((0.01, 0.3, 1, 5)) * self._world.random.random()
+        return 0
+
+    def marker_time(self):
+        is_slow = self._active and self._strikes("slow markers", None) and self._toss()
+        return self._world.latency() + (self._world.random.choice((0.5, 4)) if is_slow else 0)
 
     def throttle(self, quota):
         if self._active and self._strikes("throttling", None) and self._toss():
@@ -50,7 +69,7 @@ class Storms(Weather):
                 return ErrorCode.invalid_record
             case _ if not self._active:
                 return None
-            case "produce" if strikes("missing ACL", None):
+            case "produce" | "add_topic" if strikes("missing ACL", None):
                 return ErrorCode.topic_authorization_failed
             case "produce" if strikes("write outage", None) and (number or self._toss()):
                 return ErrorCode.not_enough_replicas if self._toss() else None
@@ -58,7 +77,13 @@ class Storms(Weather):
                 return ErrorCode.not_enough_replicas_after_append
             case "fetch" if strikes("read outage", Partition(topic, number)):
                 return ErrorCode.kafka_storage_error
-            case "offset_commit" | "offset_fetch" if strikes("commit outage", None):
+            case "offset_commit" | "txn_offset_commit" | "offset_fetch" if strikes(
+                "commit outage", None
+            ):
+                return ErrorCode.coordinator_load_in_progress if self._toss() else None
+            case "replicate_end_txn" if strikes("busy transaction coordinator", None):
+                return ErrorCode.coordinator_not_available if self._toss() else None
+            case _ if api in _OF_THE_COORDINATOR and strikes("busy transaction coordinator", None):
                 return ErrorCode.coordinator_load_in_progress if self._toss() else None
         return None
 

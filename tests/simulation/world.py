@@ -2,22 +2,21 @@
 
 import asyncio
 import traceback
+from collections import Counter
 from dataclasses import replace
 from random import Random
 
-from sidecar.delivery.types import Partition
-from sidecar.kafka.consumer.assignors import RANGE, decode_assignment
+from sidecar.kafka.consumer.assignors import RANGE
 from tests.fake_kafka.cluster import Cluster
-from tests.fake_kafka.groups import Phase
 from tests.simulation import watch
 from tests.simulation.inputs import Input
 from tests.simulation.oncall import Operator
 from tests.simulation.pod import Pod
+from tests.simulation.recorder import Recorder
 from tests.simulation.scenario import CLEAN, OF_A_BROKER, POISONS, Scenario
-from tests.simulation.streamlet import OUTLETS, read_tag
+from tests.simulation.streamlet import OUTLETS
 from tests.simulation.weather import Storms
-from tests.support.batches import read_by_aiokafka
-from tests.support.history import Commit, Fault, History, Output, Violation
+from tests.support.history import Fault, History, Violation
 
 _PROBE_INTERVAL = 2.0
 # After these a batch is delivered again only if it was not acknowledged.
@@ -35,17 +34,19 @@ _NEVER_REPEAT = (
 )
 # How long a frame that was sent during a fault, or a throttle, can outlast it.
 _AFTERMATH = {"late answers": 35, "late frames": 45, "throttling": 8, "tiered reads": 8}
+_AFTERMATH |= {"late EndTxn": 5, "late requests": 5, "slow markers": 5}
 
 
 class World:
-    def __init__(self, seed, is_tracing=False):
+    def __init__(self, seed, is_tracing=False, is_exactly_once=False):
         self.random = Random(seed)
-        self.scenario = scenario = Scenario(self.random)
+        self.scenario = scenario = Scenario(self.random, is_exactly_once)
         self.settings = scenario.settings
         # Whether the streamlet works a record at a time.
         self.is_by_record = self.settings.protocol == "packed" and seed % 4 < 2
         self.trace = [] if is_tracing else None
         self.violations = []
+        self.transactions = Counter()
         self.pods = []
         self.active = []
         self.is_over = False
@@ -57,13 +58,13 @@ class World:
             emit_count=scenario.emit_count,
             waived=set(),
             patience=scenario.patience,
+            is_exactly_once=is_exactly_once,
         )
         self.cluster = cluster = Cluster(scenario.brokers, Storms(self), newest=scenario.newest)
         cluster.selects_replicas = True
-        cluster.on_append, cluster.on_commit = self._appended, self._committed
-        cluster.on_rebalance = self._rebalanced
-        if is_tracing:
-            cluster.on_request = self._note_request
+        cluster.may_give_old_offsets, cluster.verifies_transactions = is_exactly_once, seed % 3 > 0
+        self._operator = Operator(self)
+        self._recorder = Recorder(self, self._operator)
         for inlet, count in scenario.partitions.items():
             cluster.create_topic(inlet, count)
             cluster.group(inlet).only_assignor = RANGE if scenario.is_eager else None
@@ -74,7 +75,6 @@ class World:
             source: Input(cluster, cluster.partition(*source), records)
             for source, records in scenario.records.items()
         }
-        self._operator = Operator(self)
         # By broker: how many of its faults are on.
         self._broker_faults = dict.fromkeys(cluster.brokers, 0)
 
@@ -140,8 +140,9 @@ class World:
         """Whether a fault of this kind is on, for this partition or for all."""
         return any(each.kind == kind and each.source in (None, source) for each in self.active)
 
-    def waive_void_skips(self):
-        """Those whose offset a truncation has given to another record, which is checked below."""
+    def allow_for_truncations(self):
+        """They give offsets to other records, even skipped ones. That is checked below."""
+        self.history.truncated = {x for x, log in self.inputs.items() if log.was_truncated}
         for source, offset in self.history.skips:
             if self.inputs[source].was_replaced(offset):
                 self.history.waived.add((source, offset))
@@ -205,6 +206,10 @@ class World:
                         cluster.elect(partition, pick(cluster.state.live))
             case "coordinator moves":
                 cluster.move_coordinator(pick(cluster.state.live))
+            case "transaction coordinator moves":
+                cluster.state.transaction_coordinator = pick(cluster.state.live)
+            case "transaction timeouts":
+                self._expire_transactions(trouble)
             case _ if kind in OF_A_BROKER:
                 self._harm(cluster.brokers[pick(list(cluster.brokers))], trouble)
         if kind not in CLEAN:
@@ -214,6 +219,12 @@ class World:
             sources = trouble.source and {trouble.source}
             may_repeat = kind not in _NEVER_REPEAT
             self.history.faults.append(Fault(kind, trouble.start, end, sources, may_repeat))
+
+    def _expire_transactions(self, trouble):
+        if self.now() < trouble.end:
+            for transaction in self.cluster.transactions.open:
+                self.cluster.transactions.expire(transaction)
+            self.later(self.random.uniform(0, 0.5), self._expire_transactions, trouble)
 
     def _harm(self, broker, trouble):
         def recover():
@@ -286,43 +297,13 @@ class World:
             )
             return log.is_whole and offset == log.log.end and is_current
 
+        if self._recorder.is_in_a_transaction():
+            return False
         return all(is_committed(*each) for each in self.inputs.items()) and not any(
             lane.stall or lane.lag or snapshot.buffered_bytes
             for snapshot in [pod.runtime.snapshot() for pod in self.pods if pod.runtime]
             for lane in snapshot.lanes
         )
-
-    def _committed(self, group, member_id, inlet, number, offset):
-        self.note("broker", f"stores offset {offset} for {inlet}/{number}")
-        source = Partition(inlet, number)
-        may_go_back = self.inputs[source].was_truncated
-        self.history.commits.append(Commit(source, offset, self.now(), may_go_back))
-        self._operator.see_commit(source, offset, group.offsets[source][2])
-        for other in group.members.values() if group.phase is Phase.STABLE else ():
-            if other.id != member_id and number in decode_assignment(other.assignment).get(
-                inlet, ()
-            ):
-                self.complain(watch.NOT_THE_OWNER, f"{member_id} commits {source} of {other.id}")
-
-    def _rebalanced(self, group, since):
-        plan = {x.id: decode_assignment(x.assignment) for x in group.members.values()}
-        self.note("broker", f"generation {group.generation} of {group.name}: {plan}")
-        sources = {source for source in self.scenario.sources if source.inlet == group.name}
-        self.history.faults.append(Fault("rebalance", since, self.now(), sources, may_repeat=False))
-
-    def _appended(self, outlet, number, batch):
-        rows = read_by_aiokafka(batch)
-        self.note("broker", f"appends {len(rows)} records to {outlet}/{number}")
-        for row in rows:
-            source, offset, delivery, index = read_tag(row.headers[0][1])
-            original = self.scenario.records[source].get(offset)
-            if original is None or (row.key, row.value) != (original.key, original.value):
-                self.complain(watch.ALTERED, f"{row} is not {original}")
-            output = Output(outlet, row.key, source, offset, delivery, self.now(), index)
-            self.history.outputs.append(output)
-
-    def _note_request(self, call):
-        self.note(f"broker{call.broker.node}", f"{call.api} from {call.client_id}")
 
     def _callback_failed(self, loop, context):
         error = context.get("exception")

@@ -26,6 +26,10 @@ class Rule(StrEnum):
     REPEAT = "repeat without a fault"
     NOT_SKIPPED = "delivery of a record that was to be skipped"
     STOPPED = "healthy partition that stops"
+    DUPLICATE = "emit that is read twice"
+    ABORTED_READ = "aborted read"
+    LOST_WRITE = "lost write"
+    TORN = "torn transaction"
 
 
 class Violation(NamedTuple):
@@ -68,6 +72,8 @@ class Output(NamedTuple):
     at: float
     # Which of its input record's emits this is, from 0.
     index: int = 0
+    # With exactly once: the id and epoch that it was written under.
+    producer: Hashable = None
 
 
 class Commit(NamedTuple):
@@ -76,6 +82,8 @@ class Commit(NamedTuple):
     at: float
     # As it must after the log has been truncated.
     may_go_back: bool = False
+    # As an output's. None if it was made outside any transaction.
+    producer: Hashable = None
 
 
 @dataclass(slots=True)
@@ -120,6 +128,11 @@ class History:
     waived: Collection[tuple[Hashable, int]] = frozenset()
     # By (source, offset). These records must be missing, and no others.
     skips: dict[tuple[Hashable, int], Skip] = field(default_factory=dict)
+    # `outputs` and `commits` are then what a `read_committed` consumer sees.
+    is_exactly_once: bool = False
+    aborted_commits: list[Commit] = field(default_factory=list)
+    # Sources whose log was truncated, so that one offset may have been several records.
+    truncated: Collection[Hashable] = frozenset()
     started: float = 0.0
     # How long a partition with records waiting and no fault may go without a commit.
     patience: float = 30.0
@@ -143,6 +156,8 @@ def check(history, at_most=5):
         checker.delivered_skips,
         checker.stopped_partitions,
     )
+    if history.is_exactly_once:
+        checks += (checker.duplicates, checker.emits_without_offsets, checker.offsets_without_emits)
     return [violation for each in checks for violation in islice(each(), at_most)]
 
 
@@ -292,6 +307,56 @@ class _Checker:
                 elif calm := _long_calm(since, until, faults, history.patience):
                     detail = f"{source} stayed at offset {offset} from {calm[0]:.3f}"
                     yield Violation(Rule.STOPPED, f"{detail} to {calm[1]:.3f}")
+
+    def duplicates(self):
+        for source, outputs in self.outputs.items():
+            seen = {}
+            for output in () if source in self.history.truncated else outputs:
+                if (first := seen.setdefault((output.offset, output.index), output)) is not output:
+                    yield Violation(Rule.DUPLICATE, f"{output} repeats {first}")
+
+    def emits_without_offsets(self):
+        """An emit may be read only if its own producer went on to commit past its record.
+
+        A log does not say which of an epoch's transactions wrote a record. But an abort ends the
+        epoch, so the producer's first commit past the record is the one that shared its fate.
+        """
+        offsets = defaultdict(list)
+        for commit in self.history.commits:
+            offsets[commit.source, commit.producer].append((commit.offset, False))
+        for commit in self.history.aborted_commits:
+            offsets[commit.source, commit.producer].append((commit.offset, True))
+        for each in offsets.values():
+            each.sort()
+        for output in self.history.outputs:
+            if output.source in self.history.truncated:
+                continue
+            own = offsets[output.source, output.producer] if output.producer else []
+            if (index := bisect_left(own, (output.offset + 1,))) == len(own):
+                yield Violation(Rule.TORN, f"{output} was committed without its offset")
+            elif own[index][1]:
+                yield Violation(Rule.ABORTED_READ, f"{output} is read, and its offset was aborted")
+
+    def offsets_without_emits(self):
+        """A transaction that committed past a record holds all of that record's emits."""
+        history = self.history
+        for source, commits in self.commits.items():
+            read = {(x.offset, x.index, x.producer) for x in self.outputs[source]}
+            offsets = history.inputs.get(source, ())
+            for before, commit in () if source in history.truncated else pairwise(commits):
+                first, last = (bisect_left(offsets, each.offset) for each in (before, commit))
+                emits = [
+                    (offset, index, commit.producer)
+                    for offset in offsets[first:last]
+                    if (source, offset) not in history.waived
+                    and (source, offset) not in history.skips
+                    for index in range(history.emit_count(source, offset))
+                ]
+                if commit.producer and (missing := [x for x in emits if x not in read]):
+                    detail = f"{commit} lacks an emit of offset {missing[0][0]}"
+                    yield Violation(Rule.LOST_WRITE, detail)
+                    if len(missing) < len(emits):
+                        yield Violation(Rule.TORN, f"{detail}, and has others")
 
     def _fates(self, source):
         """Each record's offset, when it was acknowledged, and when its last emit was written.

@@ -31,6 +31,8 @@ class Rig:
             "batch_timeout": None,
             "narrow_after": None,
             "continue_on_data_loss": False,
+            "is_exactly_once": False,
+            "transaction_timeout": 10,
         }
         self.machine = Machine(Policy(**defaults | policy))
         self.now = 0.0

@@ -13,6 +13,8 @@ class ConsumerConfig:
     group_instance_id: str | None
     auto_offset_reset: Literal["earliest", "latest"]
     read_committed: bool
+    # Whether its offsets are committed in transactions.
+    is_transactional: bool
     request_timeout: float
     session_timeout: float
     heartbeat_interval: float

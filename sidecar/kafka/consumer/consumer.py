@@ -8,21 +8,24 @@ only for a partition that has been ours without a break.
 """
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Iterable, Mapping
 
 from sidecar.kafka.client.backoff import MAX_RETRY_BACKOFF
 from sidecar.kafka.client.client import Connections, KafkaClient
+from sidecar.kafka.client.connection import Broker
+from sidecar.kafka.client.coordinator import Coordinator
 from sidecar.kafka.client.metadata import NO_NODE
 from sidecar.kafka.client.quotas import ClientId
 from sidecar.kafka.consumer import offsets, skips
 from sidecar.kafka.consumer.commit_metadata import CommitMetadata, Skips
 from sidecar.kafka.consumer.config import ConsumerConfig
-from sidecar.kafka.consumer.coordinator import Coordinator
 from sidecar.kafka.consumer.fetcher import Fetcher
 from sidecar.kafka.consumer.listener import ConsumerListener
 from sidecar.kafka.consumer.member import Member
 from sidecar.kafka.consumer.offset_reset import OffsetReset
 from sidecar.kafka.consumer.offsets import Position
+from sidecar.kafka.consumer.stable_offsets import StableOffsets
+from sidecar.kafka.protocol.apis import Fields
 from sidecar.kafka.protocol.errors import KafkaError, Starting
 
 # Partitions that drain within this time of the first go in the same rebalance.
@@ -45,6 +48,9 @@ class Consumer:
         self._member = Member(client, client_id, config, self._coordinator, self)
         self._fetcher = Fetcher(client, client_id, config, self._lookups, self._session_ends_at)
         self._reset = OffsetReset(config, self.topic, self._lookups)
+        self._stable = StableOffsets(
+            config, self.topic, self._coordinator, self._commits, self._member
+        )
         self._identity = (client.metadata.cluster_changes, self.topic.recreations)
         self._assigned: set[int] = set()
         # What our last join told the group that we own.
@@ -82,7 +88,11 @@ class Consumer:
         self._fetcher.fetch(partition, offset, max_bytes)
 
     async def commit(
-        self, offsets: Mapping[int, int], epochs: Mapping[int, int], named: Mapping[int, Skips]
+        self,
+        offsets: Mapping[int, int],
+        epochs: Mapping[int, int],
+        named: Mapping[int, Skips],
+        transaction: Fields | None = None,
     ) -> None:
         """Those whose epoch is over are left out. After a `KafkaError` any may have been stored."""
         # Leader epochs are looked up once. Later the same offset may be of another record.
@@ -93,7 +103,7 @@ class Consumer:
         }
         while positions and (generation := self._member.generation):
             try:
-                await self._commit(generation, positions, named)
+                await self._commit(generation, positions, named, transaction)
                 return
             except KafkaError as error:
                 if not self._member.commit_failed(generation, error):
@@ -104,6 +114,28 @@ class Consumer:
                 except TimeoutError:
                     raise error from None
             positions = self._still_owned(positions, epochs)
+
+    def owns(self, epochs: Mapping[int, int]) -> bool:
+        """Whether all these partitions have been ours since their epochs, without a break."""
+        return epochs.items() <= self._owned.items()
+
+    async def read_stable(self, epochs: Mapping[int, int]) -> dict[int, Position]:
+        """Where the group has those that are still ours, once no transaction can change that."""
+        wanted = [number for number in epochs if self._owned.get(number) == epochs[number]]
+        usable = self._reset.usable(await self._stable.read(wanted)) if wanted else {}
+        if not usable.keys() >= {*wanted}:
+            # Their offsets have vanished, which a new start will explain and mend.
+            self._member.lose()
+        return {number: usable[number] for number in wanted if number in usable}
+
+    def rewind(
+        self, positions: Mapping[int, Position], epochs: Mapping[int, int]
+    ) -> dict[int, int]:
+        """Forget what was read of those that are still ours, and their fetches. Gives offsets."""
+        positions = self._still_owned(positions, epochs)
+        self._fetcher.remove(positions)
+        self._fetcher.add(positions)
+        return {number: at.offset for number, at in positions.items()}
 
     async def read_skips(self, partitions: Iterable[int]) -> dict[int, Skips]:
         return await self._skips_coordinator.call(
@@ -119,10 +151,12 @@ class Consumer:
     # What the member calls.
 
     def claim(self) -> list[int]:
+        self._stable.joining()
         self._claimed = self._assigned | {*self._owned}
         return sorted(self._claimed)
 
     def assign(self, partitions: list[int]) -> None:
+        self._stable.joined()
         self._listener.rebalanced()
         self._assigned = {*partitions}
         self._drain(self._owned.keys() - self._assigned)
@@ -174,19 +208,16 @@ class Consumer:
                 return
 
     async def _try_to_start(self, generation: offsets.Generation) -> None:
-        config, wanted = self._config, sorted(self._assigned - self._owned.keys())
-        every = sorted({*range(len(self.topic.leaders)), *wanted})
-        stored = await self._coordinator.call(
-            self._commits,
-            lambda broker: offsets.fetch_committed(broker, config.group, config.topic, every),
-        )
+        wanted = sorted(self._assigned - self._owned.keys())
+        stored = await self._stable.read(wanted)
         usable = self._reset.usable(stored)
         resumed = {number: usable[number] for number in wanted if number in usable}
         self._own(resumed, {n: CommitMetadata.read(stored[n].metadata).skips for n in resumed})
         missing = [number for number in wanted if number not in usable]
         if led := [number for number in missing if self.topic.leader(number).node != NO_NODE]:
             chosen = await self._reset.choose(led, self._listener)
-            await self._commit(generation, chosen, {})
+            with self._stable.plain_commit(generation):
+                await self._commit(generation, chosen, {})
             self._own(chosen, {})
         if led != missing:
             raise self.topic.no_leader()
@@ -242,14 +273,18 @@ class Consumer:
         generation: offsets.Generation,
         positions: Mapping[int, Position],
         named: Mapping[int, Skips],
+        transaction: Fields | None = None,
     ) -> None:
+        def request(broker: Broker) -> Awaitable[None]:
+            arguments = broker, generation, topic, positions, metadata
+            if transaction is not None:
+                return offsets.commit_in_transaction(*arguments, transaction)
+            return offsets.commit_offsets(*arguments, may_resend=not self._config.is_transactional)
+
         topic, common = self._config.topic, self._reset.metadata
         metadata = dict.fromkeys(positions, str(common))
         metadata |= {number: str(common._replace(skips=each)) for number, each in named.items()}
-        await self._coordinator.call(
-            self._commits,
-            lambda broker: offsets.commit_offsets(broker, generation, topic, positions, metadata),
-        )
+        await self._coordinator.call(self._commits, request)
 
     def _session_ends_at(self) -> float:
         return self._member.session_ends_at

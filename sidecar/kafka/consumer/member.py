@@ -10,12 +10,12 @@ from sidecar.kafka import admin
 from sidecar.kafka.client.backoff import next_backoff
 from sidecar.kafka.client.client import Connections, KafkaClient
 from sidecar.kafka.client.connection import Broker
+from sidecar.kafka.client.coordinator import Coordinator
 from sidecar.kafka.client.metadata import partition_count
 from sidecar.kafka.client.quotas import ClientId
 from sidecar.kafka.consumer import assignors
 from sidecar.kafka.consumer.assignors import COOPERATIVE_STICKY, Partitions, Subscription
 from sidecar.kafka.consumer.config import ConsumerConfig
-from sidecar.kafka.consumer.coordinator import Coordinator
 from sidecar.kafka.consumer.offsets import Generation
 from sidecar.kafka.protocol import apis, errors
 from sidecar.kafka.protocol.apis import Fields
@@ -111,6 +111,13 @@ class Member:
 
     def rejoin(self) -> None:
         self._must_rejoin.set()
+
+    def renew_generation(self) -> None:
+        """Without waiting for a drain, which may itself be waiting for this."""
+        if self._is_cooperative:
+            self.rejoin()
+        else:
+            self.lose()
 
     def watch_partition_count(self) -> None:
         if len(self._topic.leaders) != self._partition_count:

@@ -70,11 +70,11 @@ async def list_offsets(
 
 
 async def fetch_committed(
-    coordinator: Broker, group: str, topic: str, partitions: Iterable[int]
+    coordinator: Broker, group: str, topic: str, partitions: Iterable[int], *, stable: bool = False
 ) -> dict[int, Committed]:
-    """For each partition that has a commit."""
+    """For each partition that has a commit. If `stable`, one that is in a transaction raises."""
     asked = Fields(name=topic, partition_indexes=list(partitions))
-    request = Fields(group_id=group, topics=[asked], require_stable=False)
+    request = Fields(group_id=group, topics=[asked], require_stable=stable)
     response = await coordinator.request(apis.OFFSET_FETCH, request)
     doing = f"cannot read the offsets of the group {group}"
     # A coordinator that is loading or has moved says so only here, beside an empty list that
@@ -96,8 +96,48 @@ async def commit_offsets(
     topic: str,
     positions: Mapping[int, Position],
     metadata: str | Mapping[int, str],
+    *,
+    may_resend: bool = True,
 ) -> None:
     """`metadata` is for all the partitions, or by partition."""
+    request = Fields(
+        group_id=generation.group,
+        generation_id_or_member_epoch=generation.number,
+        member_id=generation.member_id,
+        group_instance_id=generation.instance_id,
+        retention_time=_BROKERS_RETENTION,
+        topics=[_to_commit(topic, positions, metadata)],
+    )
+    response = await coordinator.request(apis.OFFSET_COMMIT, request, may_resend=may_resend)
+    for answer in (each for named in response.topics for each in named.partitions):
+        raise_for(answer.error_code, f"the group {generation.group} refused offsets of {topic}")
+
+
+async def commit_in_transaction(
+    coordinator: Broker,
+    generation: Generation,
+    topic: str,
+    positions: Mapping[int, Position],
+    metadata: Mapping[int, str],
+    transaction: Fields,
+) -> None:
+    """`transaction` names its id and its producer. The generation is what fences a zombie."""
+    request = Fields(
+        **vars(transaction),
+        group_id=generation.group,
+        generation_id=generation.number,
+        member_id=generation.member_id,
+        group_instance_id=generation.instance_id,
+        topics=[_to_commit(topic, positions, metadata)],
+    )
+    response = await coordinator.request(apis.TXN_OFFSET_COMMIT, request, may_resend=False)
+    for answer in (each for named in response.topics for each in named.partitions):
+        raise_for(answer.error_code, f"the group {generation.group} refused offsets of {topic}")
+
+
+def _to_commit(
+    topic: str, positions: Mapping[int, Position], metadata: str | Mapping[int, str]
+) -> Fields:
     partitions = [
         Fields(
             partition_index=number,
@@ -107,14 +147,4 @@ async def commit_offsets(
         )
         for number, (offset, epoch) in positions.items()
     ]
-    request = Fields(
-        group_id=generation.group,
-        generation_id_or_member_epoch=generation.number,
-        member_id=generation.member_id,
-        group_instance_id=generation.instance_id,
-        retention_time=_BROKERS_RETENTION,
-        topics=[Fields(name=topic, partitions=partitions)],
-    )
-    response = await coordinator.request(apis.OFFSET_COMMIT, request)
-    for answer in (each for named in response.topics for each in named.partitions):
-        raise_for(answer.error_code, f"the group {generation.group} refused offsets of {topic}")
+    return Fields(name=topic, partitions=partitions)

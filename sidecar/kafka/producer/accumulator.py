@@ -31,7 +31,7 @@ class Refusal(NamedTuple):
     """The broker will not take some records until somebody changes something."""
 
     error: KafkaError
-    # In their original order for each key.
+    # In their original order for each key. Empty in a transaction, of which nothing is kept.
     unconfirmed: Columns
     # The `offset` of the record at fault, if it is known and has one.
     offset: int | None
@@ -63,6 +63,14 @@ class Send:
         if self._refusals:
             unconfirmed = Columns.concat([each.unconfirmed for each in self._refusals])
             refusal = earliest(self._refusals)._replace(unconfirmed=unconfirmed)
+        self._end(refusal)
+
+    def refuse(self, error: KafkaError, offset: int | None) -> None:
+        """In a transaction, where what becomes of its other parts no longer matters."""
+        if not self.done.done():
+            self._end(Refusal(error, Columns(), offset))
+
+    def _end(self, refusal: Refusal | None) -> None:
         self.done.set_result(refusal)
         if self._on_done is not None:
             self._on_done()
@@ -90,6 +98,19 @@ class Batch:
     # An earlier attempt ended without a verdict.
     may_be_written: bool = False
 
+    @property
+    def count(self) -> int:
+        return sum(len(part.records) for part in self.parts)
+
+    def refuse(self, error: BrokerError, index: int | None) -> None:
+        """In a transaction: the send of the record that the broker named, or else them all."""
+        start, is_named = 0, index is not None and 0 <= index < self.count
+        for part in self.parts:
+            within = None if index is None else index - start
+            start += len(part.records)
+            if not is_named or within in range(len(part.records)):
+                part.send.refuse(*_at_fault(error, part.records, within))
+
 
 class Accumulator:
     """Parts wait, are sealed into batches, and each batch is sent until the broker has decided.
@@ -102,8 +123,9 @@ class Accumulator:
     be dropped as a repeat. So giving up always means a new epoch (KIP-360).
     """
 
-    def __init__(self, compression: str) -> None:
+    def __init__(self, compression: str, *, is_transactional: bool = False) -> None:
         self._compression = compression
+        self._is_transactional = is_transactional
         self._waiting: deque[Part] = deque()
         self._sequence = 0
         self._remembered_until = -1.0
@@ -124,6 +146,11 @@ class Accumulator:
     def unsent_bytes(self) -> int:
         again = sum(batch.nbytes for batch in islice(self.sealed, self.in_flight, None))
         return again + sum(part.records.nbytes for part in self._waiting)
+
+    @property
+    def sends(self) -> list[Send]:
+        parts = (*(part for batch in self.sealed for part in batch.parts), *self._waiting)
+        return list({part.send: None for part in parts})
 
     def add(self, part: Part) -> None:
         part.send.parts_left += 1
@@ -164,9 +191,14 @@ class Accumulator:
         self.attempt += 1
         self.in_flight, self._remembered_until = 0, -1.0
 
+    def clear(self) -> None:
+        """Drop everything, and start again under whichever id it is given next."""
+        self.start_new_epoch()
+        self._waiting.clear()
+        self.producer = self.spent_id = None
+
     def report(self, error: KafkaError) -> None:
-        parts = (*(part for batch in self.sealed for part in batch.parts), *self._waiting)
-        for send in {part.send: None for part in parts}:
+        for send in self.sends:
             if not send.done.done():
                 send.on_delay(error)
 
@@ -205,11 +237,7 @@ class Accumulator:
         elif split_to is not None and len(records) > 1:
             self._split_waiting(split_to)
         else:
-            offset, index = None, 0 if len(records) == 1 else index
-            if index is not None and 0 <= index < len(records):
-                offset = records.source_at(index)
-                if error.code in BAD_RECORDS and records.timestamp_at(index) >= 0:
-                    error = _with_timestamp(error, records.timestamp_at(index))
+            error, offset = _at_fault(error, records, index)
             # Its later parts go back with it, or they would overtake.
             self._hand_back([part for part in self._waiting if part.send is send], error, offset)
 
@@ -234,6 +262,7 @@ class Accumulator:
             producer_epoch=self.producer.epoch,
             base_sequence=self._sequence,
             now_ms=now_ms,
+            is_transactional=self._is_transactional,
         )
         self.sealed.append(Batch(parts, self._sequence, size, encode))
         self._sequence += sum([len(part.records) for part in parts])
@@ -250,6 +279,18 @@ class Accumulator:
         self._waiting = deque(part for part in self._waiting if part not in leaving)
         for part in parts:
             part.send.finish_part(Refusal(error, part.records, offset))
+
+
+def _at_fault(
+    error: BrokerError, records: Columns, index: int | None
+) -> tuple[BrokerError, int | None]:
+    """The error, and the `offset` of the record that the broker named, or of the only one."""
+    index = 0 if len(records) == 1 else index
+    if index is None or not 0 <= index < len(records):
+        return error, None
+    if error.code in BAD_RECORDS and records.timestamp_at(index) >= 0:
+        error = _with_timestamp(error, records.timestamp_at(index))
+    return error, records.source_at(index)
 
 
 def _with_timestamp(error: BrokerError, timestamp: int) -> BrokerError:

@@ -36,14 +36,22 @@ class Oversized(NamedTuple):
 class Limits:
     """If the topic's settings cannot be read, the broker's refusal is the only check."""
 
-    def __init__(self, client: KafkaClient, client_id: ClientId, config: ProducerConfig) -> None:
+    def __init__(
+        self,
+        client: KafkaClient,
+        client_id: ClientId,
+        config: ProducerConfig,
+        transactional_id: str | None,
+    ) -> None:
         self._client = client
         self._client_id = client_id
         self._config = config
         self._topic_max_bytes: int | None = None
         # What a refusal has taught us to stay under.
         self._fitting_bytes = _USUAL_BATCH_BYTES
-        self._overhead = requests.request_overhead(config.client_id, config.topic)
+        self._overhead = requests.request_overhead(
+            config.client_id, config.topic, transactional_id or ""
+        )
         # Room for batches, with their own overhead, in one request. Some brokers hang up on more.
         self.request_bytes = (
             min(config.max_request_bytes or sys.maxsize, _USUAL_REQUEST_BYTES) - self._overhead

@@ -49,14 +49,17 @@ class _Request(NamedTuple):
 
 
 class Producer:
-    def __init__(self, client: KafkaClient, config: ProducerConfig) -> None:
+    def __init__(
+        self, client: KafkaClient, config: ProducerConfig, transactional_id: str | None = None
+    ) -> None:
         self.client_id = ClientId(config.client_id)
         self.topic = client.topic(config.topic)
-        self.limits = Limits(client, self.client_id, config)
+        self.limits = Limits(client, self.client_id, config, transactional_id)
         # Told of each written batch that is near expiry: its count, age and retention in seconds.
         self.on_near_expiry: Callable[[int, float, float], None] | None = None
         self._client = client
         self._config = config
+        self._transactional_id = transactional_id
         # Longer than the broker's own deadline for its replicas, so that it can say what is wrong.
         self._connections = Connections(client, self.client_id, config.request_timeout + 2)
         self._accumulators: dict[int, Accumulator] = {}
@@ -102,7 +105,9 @@ class Producer:
         max_bytes = self.limits.batch_bytes
         for number, share in shares.items():
             if number not in self._accumulators:
-                self._accumulators[number] = Accumulator(self._config.compression)
+                self._accumulators[number] = Accumulator(
+                    self._config.compression, is_transactional=self._transactional_id is not None
+                )
             accumulator = self._loaded[number] = self._accumulators[number]
             for part in split_by_size(share, max_bytes):
                 accumulator.add(Part(send, part))
@@ -174,7 +179,7 @@ class Producer:
             for number in self._loaded:
                 self._wake(number)
 
-    def _has_id(self, accumulator: Accumulator) -> bool:
+    def _has_id(self, number: int, accumulator: Accumulator) -> bool:
         """Partitions share the newest id, unless one has used it up."""
         if accumulator.producer is None:
             if self._producer_id is None or self._producer_id.id == accumulator.spent_id:
@@ -206,7 +211,7 @@ class Producer:
         """How soon to look again, if nothing happens before."""
         leader, now = self.topic.leader, self._now()
         led = {n: each for n, each in self._loaded.items() if leader(n).node == node}
-        ready = {n: each for n, each in led.items() if each.can_send(now) and self._has_id(each)}
+        ready = {n: each for n, each in led.items() if each.can_send(now) and self._has_id(n, each)}
         if not led:
             return None
         try:
@@ -257,7 +262,9 @@ class Producer:
             accumulator.in_flight += 1
             batches[number], attempts[number] = batch, accumulator.attempt
             self._loaded[number] = self._loaded.pop(number)
-        answer = requests.produce(broker, self.topic.name, batches, self._config.request_timeout)
+        answer = requests.produce(
+            broker, self.topic.name, batches, self._config.request_timeout, self._transactional_id
+        )
         return _Request(answer, attempts, broker, nbytes, self._now())
 
     def _complete(self, request: _Request) -> None:
@@ -312,7 +319,7 @@ class Producer:
         batch = accumulator.sealed[0]
         if code in errors.TOO_LARGE:
             # One record that is too large says nothing of how large a batch may be.
-            if sum(len(part.records) for part in batch.parts) > 1:
+            if batch.count > 1:
                 self.limits.was_too_large(batch.nbytes)
             accumulator.refuse(error, split_to=self.limits.batch_bytes)
         elif code in errors.BAD_RECORDS or (code in errors.REFUSED and not batch.may_be_written):

@@ -15,14 +15,15 @@ if TYPE_CHECKING:
     from kio.schema.produce.v8 import ProduceResponse
 
 _ALL_REPLICAS = -1
-# The frame's size, the header and the request's own fields, less the client id and the topic.
+# The frame's size, the header and the request's own fields, less the names of the client, the topic
+# and the transaction.
 _REQUEST_OVERHEAD = 32
 # A partition's number and the size of its batch.
 BATCH_OVERHEAD = 8
 
 
-def request_overhead(client_id: str, topic: str) -> int:
-    return _REQUEST_OVERHEAD + len(client_id.encode()) + len(topic.encode())
+def request_overhead(*names: str) -> int:
+    return _REQUEST_OVERHEAD + len("".join(names).encode())
 
 
 async def init_producer_id(broker: Broker) -> ProducerId:
@@ -33,12 +34,16 @@ async def init_producer_id(broker: Broker) -> ProducerId:
 
 
 def produce(
-    broker: Broker, topic: str, batches: Mapping[int, bytes], timeout: float
+    broker: Broker,
+    topic: str,
+    batches: Mapping[int, bytes],
+    timeout: float,
+    transactional_id: str | None = None,
 ) -> "asyncio.Future[ProduceResponse]":
     """One batch for each partition, with acks=all. `timeout` is the broker's, for its replicas."""
     partitions = [Fields(index=number, records=batch) for number, batch in batches.items()]
     request = Fields(
-        transactional_id=None,
+        transactional_id=transactional_id,
         acks=_ALL_REPLICAS,
         timeout=timedelta(seconds=timeout),
         topic_data=[Fields(name=topic, partition_data=partitions)],

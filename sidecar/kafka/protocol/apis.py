@@ -22,8 +22,11 @@ from sidecar.kafka.protocol import writers
 from sidecar.kafka.protocol.errors import UnsupportedVersion
 
 if TYPE_CHECKING:
+    from kio.schema.add_offsets_to_txn.v2 import AddOffsetsToTxnResponse
+    from kio.schema.add_partitions_to_txn.v2 import AddPartitionsToTxnResponse
     from kio.schema.describe_configs.v2 import DescribeConfigsResponse
     from kio.schema.describe_groups.v4 import DescribeGroupsResponse
+    from kio.schema.end_txn.v2 import EndTxnResponse
     from kio.schema.fetch.v11 import FetchResponse
     from kio.schema.find_coordinator.v2 import FindCoordinatorResponse
     from kio.schema.heartbeat.v3 import HeartbeatResponse
@@ -37,6 +40,7 @@ if TYPE_CHECKING:
     from kio.schema.offset_for_leader_epoch.v3 import OffsetForLeaderEpochResponse
     from kio.schema.produce.v8 import ProduceResponse
     from kio.schema.sync_group.v3 import SyncGroupResponse
+    from kio.schema.txn_offset_commit.v3 import TxnOffsetCommitResponse
 
 Fields = SimpleNamespace
 # By API key: the oldest and newest version that a broker offers.
@@ -131,3 +135,19 @@ OFFSET_FOR_LEADER_EPOCH: "Api[OffsetForLeaderEpochResponse]" = Api(
     "offset_for_leader_epoch", 23, 3, 3, 3
 )
 DESCRIBE_CONFIGS: "Api[DescribeConfigsResponse]" = Api("describe_configs", 32, 1, 2, 2)
+
+# Transactions, by the flow that every broker has, and not that of KIP-890.
+FIND_TRANSACTION_COORDINATOR = replace(FIND_COORDINATOR, oldest=1)
+ADD_PARTITIONS_TO_TXN: "Api[AddPartitionsToTxnResponse]" = Api("add_partitions_to_txn", 24, 0, 2, 1)
+ADD_OFFSETS_TO_TXN: "Api[AddOffsetsToTxnResponse]" = Api("add_offsets_to_txn", 25, 0, 2, 1)
+END_TXN: "Api[EndTxnResponse]" = Api("end_txn", 26, 0, 2, 1)
+# These two came with Kafka 2.5. Older versions know no generation and no stable offset (KIP-447).
+TXN_OFFSET_COMMIT: "Api[TxnOffsetCommitResponse]" = Api("txn_offset_commit", 28, 3, 3, 1)
+STABLE_OFFSET_FETCH = replace(OFFSET_FETCH, oldest=7)
+OF_TRANSACTIONS: tuple[Api[object], ...] = (
+    TXN_OFFSET_COMMIT,
+    STABLE_OFFSET_FETCH,
+    ADD_PARTITIONS_TO_TXN,
+    ADD_OFFSETS_TO_TXN,
+    END_TXN,
+)

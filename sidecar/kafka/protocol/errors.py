@@ -53,6 +53,10 @@ class OpenTransaction(KafkaError):
     """Records wait behind a transaction that has not ended."""
 
 
+class TransactionTimeout(KafkaError):
+    """Our own transaction has been open for so long that its coordinator aborts it."""
+
+
 class SessionExpired(KafkaError):
     """The group may have given our partitions to another member."""
 
@@ -97,6 +101,7 @@ NOT_AUTHORIZED = frozenset(
         ErrorCode.topic_authorization_failed,
         ErrorCode.group_authorization_failed,
         ErrorCode.cluster_authorization_failed,
+        ErrorCode.transactional_id_authorization_failed,
     }
 )
 # Sending the same batch again is of no use until a person acts.
@@ -110,6 +115,22 @@ REFUSED = (
         ErrorCode.policy_violation,
         ErrorCode.unsupported_compression_type,
     }
+)
+
+# The coordinator has answered, so the request is over, and it can be made again.
+TRANSACTION_WAITS = COORDINATOR_BUSY | {
+    ErrorCode.concurrent_transactions,
+    ErrorCode.request_timed_out,
+}
+# The transactional id has a newer epoch: the transaction timed out, or another process has the id.
+PRODUCER_FENCED = frozenset({ErrorCode.invalid_producer_epoch, ErrorCode.producer_fenced})
+# A write's transaction can no longer be committed.
+TRANSACTION_LOST = SEQUENCE_LOST | {ErrorCode.invalid_txn_state, ErrorCode.transaction_abortable}
+TOPIC_UNUSABLE = frozenset(
+    {ErrorCode.topic_authorization_failed, ErrorCode.unknown_topic_or_partition}
+)
+TRANSACTIONS_REFUSED = frozenset(
+    {ErrorCode.transactional_id_authorization_failed, ErrorCode.invalid_transaction_timeout}
 )
 
 _EXPLANATIONS = {
@@ -129,6 +150,15 @@ _EXPLANATIONS = {
     ErrorCode.cluster_authorization_failed: (
         "not authorized: the IdempotentWrite ACL, or a Write ACL for a topic, is missing"
     ),
+    ErrorCode.transactional_id_authorization_failed: (
+        "not authorized: the Write ACL for the transactional id is missing"
+    ),
+    ErrorCode.invalid_transaction_timeout: (
+        "the timeout is longer than the broker's transaction.max.timeout.ms"
+    ),
+    ErrorCode.concurrent_transactions: "the last transaction's markers are not all written yet",
+    ErrorCode.unstable_offset_commit: "a transaction that has not ended may yet change them",
+    ErrorCode.producer_fenced: "it timed out, or another process uses the same transactional id",
     ErrorCode.invalid_timestamp: "a record's timestamp is outside what the topic accepts",
     ErrorCode.unsupported_compression_type: "the broker does not accept this compression",
     ErrorCode.fenced_instance_id: "another process uses the same group.instance.id",

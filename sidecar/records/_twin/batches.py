@@ -169,6 +169,7 @@ def write_batch(
     producer_epoch: int,
     base_sequence: int,
     now_ms: int,
+    attributes: int,
 ) -> bytes:
     """One uncompressed Kafka batch."""
     records = [record for part in parts for record in to_records(part)]
@@ -188,7 +189,7 @@ def write_batch(
         leader_epoch=-1,
         magic=MAGIC,
         crc=0,
-        attributes=0,
+        attributes=attributes,
         last_offset_delta=len(records) - 1,
         base_timestamp=timestamps[0],
         max_timestamp=max(timestamps),

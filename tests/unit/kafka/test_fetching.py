@@ -77,12 +77,12 @@ async def test_fetches_that_stay_empty_below_the_end_are_a_stall():
 async def test_records_behind_a_transaction_that_does_not_end_are_a_stall():
     stage = Stage()
     log = stage.cluster.partition("in").log
-    log.open_transaction = 0
+    log.open_transactions[7] = 0
     stage.send(values("waiting", 3))
     sidecar = stage.start()
     assert await until(sidecar.stall, within=70) > 60
     assert sidecar.stall().reason is Reason.OPEN_TRANSACTION
-    log.open_transaction = None
+    del log.open_transactions[7]
     await until(lambda: stage.is_caught_up() and not sidecar.stall())
 
 

@@ -63,14 +63,14 @@ async def test_starting_behind_an_open_transaction_of_an_earlier_leader_is_no_tr
     stage = Stage()
     partition = stage.cluster.partition("in")
     stage.send(values("old", 10))
-    partition.log.open_transaction = 10
+    partition.log.open_transactions[7] = 10
     stage.send(values("open", 10))
     stage.cluster.elect(partition, 1)
     sidecar = stage.start({"auto_offset_reset": "latest"})
     await until(lambda: sidecar.lanes)
     stage.cluster.elect(partition, 1)
     await asyncio.sleep(2)
-    partition.log.open_transaction = None
+    del partition.log.open_transactions[7]
     await until(lambda: stage.written() == values("open", 10))
 
 
@@ -153,7 +153,7 @@ async def test_no_loss_is_believed_on_a_deposed_leader_s_word(epoch):
     cluster.fence(1)
     stage.send(values("done", 1000))
     stage.group.offsets["in", 0] = (1000, epoch, "")
-    cluster.on_commit = lambda *details: committed.append(details[-1])
+    cluster.on_commit = lambda *details: committed.append(details[4])
     # The one broker that knows better serves the group, and no metadata.
     cluster.weather.loses_answer = lambda call: (call.api, call.broker.node) == ("metadata", 2)
 

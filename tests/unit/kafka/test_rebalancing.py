@@ -29,7 +29,7 @@ async def keep_sending(stage, partitions, sent):
 @simulated
 async def test_a_slow_batch_holds_up_only_its_own_partition(slow):
     stage, sent, commits = Stage(8), [], {number: [] for number in range(8)}
-    stage.cluster.on_commit = lambda *details: commits[details[-2]].append(now())
+    stage.cluster.on_commit = lambda *details: commits[details[3]].append(now())
     load = asyncio.create_task(keep_sending(stage, 8, sent))
     first = stage.start()
     await until(lambda: len(first.lanes) == 8)

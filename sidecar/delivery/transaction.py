@@ -1,0 +1,272 @@
+"""Exactly once: which writes go into the one open transaction, and when it commits or aborts.
+
+    IDLE -> OPEN -> CLOSING -> COMMITTING -> IDLE
+              \\________\\___________\\______ FAILED -> ABORTING -> IDLE
+
+Only an acknowledged batch has a write, so a slow or failed one is never in a transaction. A commit
+waits for every write to end, and carries the confirmed offset of every lane that wrote.
+
+Whatever goes wrong, the transaction is aborted, and each of its lanes goes back to the offset that
+the group has. That is right even if a commit without an answer had in fact worked. A lane whose
+emits were refused then writes them in transactions of its own, so that it aborts nobody else twice.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+from math import inf
+
+from sidecar.delivery import events
+from sidecar.delivery.assignment import Assignment
+from sidecar.delivery.budget import Budget
+from sidecar.delivery.commands import (
+    AbortTransaction,
+    CancelWrite,
+    Command,
+    CommitTransaction,
+    Drain,
+    DropAnswer,
+)
+from sidecar.delivery.commits import commit_of
+from sidecar.delivery.lane import Lane
+from sidecar.delivery.policy import COMMIT_INTERVAL, GRACE, Policy
+from sidecar.delivery.types import Emits, Failure, Fault, Partition, Reason, Span
+
+_PARTITION_GONE = Failure(Reason.REBALANCING, "a partition moved before its emits were committed")
+
+
+class Phase(Enum):
+    IDLE = auto()
+    # Writes may start.
+    OPEN = auto()
+    # Those that have started must end.
+    CLOSING = auto()
+    COMMITTING = auto()
+    FAILED = auto()
+    ABORTING = auto()
+
+
+@dataclass(slots=True)
+class _Aborts:
+    """Of one lane, since it last committed."""
+
+    since: float
+    # Those that were shown as its failure.
+    attempts: int = 0
+    # The end of its batch whose emits were refused.
+    alone_until: int = -1
+
+
+class Transaction:
+    def __init__(
+        self,
+        policy: Policy,
+        assignment: Assignment,
+        budget: Budget,
+        out: list[Command | events.Event],
+    ) -> None:
+        self._policy = policy
+        self._assignment = assignment
+        self._budget = budget
+        self._out = out
+        self._phase = Phase.IDLE
+        self.delay: Failure | None = None
+        self._failure = _PARTITION_GONE
+
+        # The lanes that are in it. Once its commit has begun, with the offset of each.
+        self._lanes: dict[Lane, int | None] = {}
+        self._writing: dict[Lane, None] = {}
+        self._refused: dict[Lane, Failure] = {}
+        self._is_alone = False
+        self._opened_at = 0.0
+        self._nbytes = 0
+
+        self._uncommitted: dict[Lane, None] = {}
+        # Those with a write for a later transaction, longest waiting first.
+        self._waiting: dict[Lane, None] = {}
+        self._aborts: dict[Lane, _Aborts] = {}
+        self._not_before = 0.0
+        self._max_bytes = inf
+
+    # What the machine calls, as it does of `Commits`.
+
+    def may_write(self, lane: Lane, now: float) -> bool:
+        """If so, its oldest output is in the transaction from now on."""
+        self._waiting[lane] = None
+        if self._phase is Phase.IDLE:
+            alone = self._next_alone(now)
+            if alone is not lane and (alone or self._goes_alone(lane)):
+                return False
+            self._phase, self._is_alone = Phase.OPEN, alone is lane
+            self._opened_at, self._nbytes = now, 0
+        elif self._phase is not Phase.OPEN or self._goes_alone(lane):
+            return False
+        del self._waiting[lane]
+        self._lanes[lane] = self._writing[lane] = None
+        self._nbytes += lane.outputs[0].nbytes
+        if self._is_alone or self._nbytes >= self._max_bytes:
+            self._phase = Phase.CLOSING
+        return True
+
+    def write_delayed(self, lane: Lane, failure: Failure) -> None:
+        lane.outputs[0].failure = self.delay = failure
+
+    def written(self, lane: Lane) -> None:
+        del self._writing[lane]
+        lane.outputs[0].keep_only({})
+
+    def write_refused(self, lane: Lane, failure: Failure, unconfirmed: Emits, now: float) -> None:
+        del self._writing[lane]
+        lane.outputs[0].withdraw()
+        self._refused[lane] = failure
+        self.failed(failure)
+
+    def add(self, lane: Lane) -> None:
+        self._uncommitted[lane] = None
+
+    def remove(self, lane: Lane) -> None:
+        if lane in self._lanes and self._phase is not Phase.COMMITTING:
+            self.failed(_PARTITION_GONE)
+        for each in (self._lanes, self._writing, self._refused, self._uncommitted, self._aborts):
+            each.pop(lane, None)
+        self._waiting.pop(lane, None)
+        self._touch_waiting()
+
+    def start(self, now: float) -> tuple[list[Command], float]:
+        if self._phase is Phase.FAILED:
+            return self._abort(now), inf
+        if self._phase is Phase.OPEN or (self._phase is Phase.IDLE and self._uncommitted):
+            if now < self._not_before:
+                return [], self._not_before
+            self._phase = Phase.CLOSING
+        if self._phase is Phase.CLOSING and not self._writing:
+            return [self._commit(now)], inf
+        return [], inf
+
+    # Events from the log.
+
+    def delayed(self, failure: Failure | None) -> None:
+        self.delay = failure
+
+    def failed(self, failure: Failure) -> None:
+        """A commit or an abort that is under way will meet the failure itself."""
+        if self._phase in (Phase.IDLE, Phase.OPEN, Phase.CLOSING):
+            self._phase, self._failure, self.delay = Phase.FAILED, failure, failure
+
+    def commit_ended(self, failure: Failure | None, now: float) -> None:
+        if failure is not None:
+            self._phase, self._failure, self.delay = Phase.FAILED, failure, failure
+            return
+        self._touch_waiting()
+        for lane, offset in self._lanes.items():
+            assert offset is not None
+            self._committed(lane, offset, now)
+        self._end(None, now)
+
+    def abort_ended(self, offsets: Mapping[Partition, int], now: float) -> None:
+        """`offsets` are the group's, for every lane that is still in the transaction."""
+        self._touch_waiting()
+        was_committed = any(
+            offsets[lane.partition] == offset != lane.committed
+            for lane, offset in self._lanes.items()
+        )
+        for lane in self._lanes:
+            self._roll_back(lane, offsets[lane.partition], now)
+        self._end(None if was_committed else self._failure, now)
+
+    # Deciding.
+
+    def _goes_alone(self, lane: Lane) -> bool:
+        return lane in self._aborts and lane.committed < self._aborts[lane].alone_until
+
+    def _next_alone(self, now: float) -> Lane | None:
+        """These have their turn in the time between two commits of the others."""
+        if not self._aborts:
+            return None
+        do_others_wait = self._uncommitted or not all(map(self._goes_alone, self._waiting))
+        if do_others_wait and now >= self._not_before:
+            return None
+        # With nothing else uncommitted, a refusal takes it back to exactly the refused batch.
+        ready = (x for x in self._waiting if self._goes_alone(x) and x not in self._uncommitted)
+        return next(ready, None)
+
+    def _commit(self, now: float) -> CommitTransaction:
+        self._resize(now)
+        self._phase, self.delay = Phase.COMMITTING, None
+        self._lanes = {lane: lane.confirmed for lane in self._lanes | self._uncommitted}
+        self._uncommitted = {}
+        by_inlet: dict[str, list[Lane]] = {}
+        for lane in self._lanes:
+            by_inlet.setdefault(lane.partition.inlet, []).append(lane)
+        return CommitTransaction([commit_of(*each) for each in by_inlet.items()])
+
+    def _abort(self, now: float) -> list[Command]:
+        if self._writing:
+            self._resize(now)
+        commands: list[Command] = []
+        for lane in self._writing:
+            commands.append(CancelWrite(lane.partition))
+            lane.outputs[0].withdraw()
+            if self._failure.reason is Reason.TRANSACTION_TIMEOUT:
+                lane.shrink_batches()
+        self._phase, self._writing = Phase.ABORTING, {}
+        return [*commands, AbortTransaction({x.partition: x.epoch for x in self._lanes})]
+
+    def _resize(self, now: float) -> None:
+        """Under a quota or on a slow link, a transaction must still end well within its timeout."""
+        nbytes, self._nbytes = self._nbytes, 0
+        seconds, aim = now - self._opened_at, self._policy.transaction_timeout / 4
+        if nbytes and seconds > aim:
+            self._max_bytes = nbytes * aim / seconds
+        elif nbytes:
+            self._max_bytes = max(self._max_bytes, nbytes * min(2, aim / max(seconds, 1e-6)))
+
+    def _committed(self, lane: Lane, offset: int, now: float) -> None:
+        has_moved = offset != lane.committed
+        lane.commit_ended(offset, None, now)
+        if has_moved and self._goes_alone(lane):
+            self._aborts[lane].since = now
+        elif has_moved:
+            self._aborts.pop(lane, None)
+        self._assignment.touch(lane.partition)
+
+    def _roll_back(self, lane: Lane, offset: int, now: float) -> None:
+        refusal, failure = self._refused.get(lane), self._failure
+        span = lane.outputs[0].span if refusal else Span.at(offset)
+        if lane.flight is not None:
+            self._out += [DropAnswer(lane.flight.id), Drain(lane.partition, 0.0)]
+        has_moved = offset != lane.committed
+        lane.roll_back(offset)
+        self._committed(lane, offset, now)
+        self._budget.forget_fetch(lane)
+        self._waiting.pop(lane, None)
+        self._uncommitted.pop(lane, None)
+        if lane.skips.named:
+            self.add(lane)
+        if has_moved:
+            return
+
+        aborts = self._aborts.setdefault(lane, _Aborts(now))
+        if refusal is not None:
+            aborts.alone_until = max(aborts.alone_until, span.end)
+            is_to_blame = self._is_alone and span.start == offset
+        else:
+            # One abort is only a retry. So is any that another partition caused.
+            is_others = bool(self._refused) or failure is _PARTITION_GONE
+            is_to_blame = not is_others and now - aborts.since >= GRACE
+        if is_to_blame:
+            failure = refusal or failure
+            may_split = failure.fault is not Fault.BROKER
+            lane.fail_transaction(span, failure, aborts.attempts, now, may_split=may_split)
+            aborts.attempts += 1
+
+    def _end(self, failure: Failure | None, now: float) -> None:
+        self._out.append(events.TransactionEnded(failure))
+        if not self._is_alone:
+            self._not_before = now + COMMIT_INTERVAL
+        self._phase, self._is_alone, self.delay = Phase.IDLE, False, None
+        self._lanes, self._refused = {}, {}
+
+    def _touch_waiting(self) -> None:
+        for lane in self._waiting:
+            self._assignment.touch(lane.partition)
