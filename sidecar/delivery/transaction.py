@@ -28,11 +28,15 @@ from sidecar.delivery.commands import (
     DropAnswer,
 )
 from sidecar.delivery.commits import commit_of
-from sidecar.delivery.lane import Lane
+from sidecar.delivery.lane import Lane, Ownership
 from sidecar.delivery.policy import COMMIT_INTERVAL, GRACE, Policy
 from sidecar.delivery.types import Emits, Failure, Fault, Partition, Reason, Span
 
 _PARTITION_GONE = Failure(Reason.REBALANCING, "a partition moved before its emits were committed")
+# A commit stops all writes. On a backlog, where latency is lost anyway, commits are spaced so that
+# they take this share of the time, if that keeps them within the longest interval.
+_COMMITTING_SHARE = 0.05
+_LONGEST_INTERVAL = 1.0
 
 
 class Phase(Enum):
@@ -78,14 +82,14 @@ class Transaction:
         self._writing: dict[Lane, None] = {}
         self._refused: dict[Lane, Failure] = {}
         self._is_alone = False
-        self._opened_at = 0.0
+        self._opened_at = self._closed_at = 0.0
         self._nbytes = 0
 
         self._uncommitted: dict[Lane, None] = {}
         # Those with a write for a later transaction, longest waiting first.
         self._waiting: dict[Lane, None] = {}
         self._aborts: dict[Lane, _Aborts] = {}
-        self._not_before = 0.0
+        self._not_before = self._backlog_not_before = 0.0
         self._max_bytes = inf
 
     # What the machine calls, as it does of `Commits`.
@@ -105,7 +109,7 @@ class Transaction:
         self._lanes[lane] = self._writing[lane] = None
         self._nbytes += lane.outputs[0].nbytes
         if self._is_alone or self._nbytes >= self._max_bytes:
-            self._phase = Phase.CLOSING
+            self._phase, self._closed_at = Phase.CLOSING, now
         return True
 
     def write_delayed(self, lane: Lane, failure: Failure) -> None:
@@ -138,7 +142,10 @@ class Transaction:
         if self._phase is Phase.OPEN or (self._phase is Phase.IDLE and self._uncommitted):
             if now < self._not_before:
                 return [], self._not_before
-            self._phase = Phase.CLOSING
+            is_leaving = (lane.ownership is not Ownership.OWNED for lane in self._uncommitted)
+            if now < self._backlog_not_before and self._lanes and not any(is_leaving):
+                return [], self._backlog_not_before
+            self._phase, self._closed_at = Phase.CLOSING, now
         if self._phase is Phase.CLOSING and not self._writing:
             return [self._commit(now)], inf
         return [], inf
@@ -158,6 +165,11 @@ class Transaction:
             self._phase, self._failure, self.delay = Phase.FAILED, failure, failure
             return
         self._touch_waiting()
+        if any(lane.is_behind for lane in self._waiting):
+            longest = min(_LONGEST_INTERVAL, self._policy.transaction_timeout / 10)
+            self._backlog_not_before = now + min(
+                (now - self._closed_at) / _COMMITTING_SHARE, longest
+            )
         for lane, offset in self._lanes.items():
             assert offset is not None
             self._committed(lane, offset, now)

@@ -57,35 +57,49 @@ def check_output(kafka, workload, job, *, in_full):
     shape, expected = workload.shape, _expectations(workload)
     for outlet, topic in job.outputs.items():
         ends = kafka.end_offsets(topic)
+        if job.transaction_seconds:
+            # Markers take offsets too, so only reading it all can count the records.
+            counts = dict.fromkeys(ends, 0)
+            for messages in _read(kafka, topic, counts, ends):
+                number = messages[0].partition()
+                _compare(messages, counts[number], outlet, expected[outlet, number], shape.headers)
+                counts[number] += len(messages)
+            ends = counts
         for number, end in ends.items():
             passed = committed.get(number % shape.partitions, 0)
             due = expected[outlet, number].count(passed, len(cycles(shape)[0]))
             if end != due:
                 raise WrongOutput(f"{outlet}[{number}] has {end} records, and {due} are committed")
+        if job.transaction_seconds:
+            continue
         tail = max(ends.values()) if in_full else _TAIL_BYTES // shape.value_bytes // len(ends) + 1
         starts = {number: max(0, end - tail) for number, end in ends.items()}
-        for messages in _read(kafka, topic, starts, sum(ends.values()) - sum(starts.values())):
-            _compare(messages, outlet, expected[outlet, messages[0].partition()], shape.headers)
+        for messages in _read(kafka, topic, starts, ends):
+            first, number = messages[0].offset(), messages[0].partition()
+            _compare(messages, first, outlet, expected[outlet, number], shape.headers)
 
 
-def _read(kafka, topic, starts, count):
-    """Runs of messages from one partition."""
+def _read(kafka, topic, starts, ends):
+    """Runs of messages from one partition, as `read_committed` gives them."""
     settings = {"group.id": unique("check"), "enable.auto.commit": False, "check.crcs": True}
     settings |= {"fetch.queue.backoff.ms": 5, "fetch.wait.max.ms": 10}
     deadline = time.monotonic() + TIMEOUT
     with contextlib.closing(Consumer(kafka.config | settings)) as consumer:
         consumer.list_topics(topic, timeout=TIMEOUT)
         consumer.assign([TopicPartition(topic, *each) for each in starts.items()])
-        while count > 0:
+        unread = [TopicPartition(topic, n) for n in ends if starts[n] < ends[n]]
+        while unread:
             if time.monotonic() > deadline:
-                raise WrongOutput(f"{count} records of {topic} could not be read")
-            messages = consumer.consume(min(count, 500), 0.05)
-            count -= len(messages)
+                raise WrongOutput(f"{topic} could not be read to its end")
+            messages = consumer.consume(500, 0.05)
             for _, run in groupby(messages, Message.partition):
                 yield list(run)
+            if len(messages) < 500:
+                unread = [x for x in consumer.position(unread) if x.offset < ends[x.partition]]
 
 
-def _compare(messages, outlet, expected, has_headers):
+def _compare(messages, first, outlet, expected, has_headers):
+    """`first` is how many records come before these in their partition."""
     parts = {
         "key": (list(map(Message.key, messages)), expected.keys),
         "value": (list(map(Message.value, messages)), expected.values),
@@ -94,12 +108,11 @@ def _compare(messages, outlet, expected, has_headers):
         # FastStream puts two of its own first.
         count = len(expected.headers[0])
         parts["headers"] = ([(m.headers() or [])[-count:] for m in messages], expected.headers)
-    first = messages[0].offset()
     for part, (found, cycle) in parts.items():
         due = cycle[first % len(cycle) :][: len(found)]
         while len(due) < len(found):
             due += cycle[: len(found) - len(due)]
         if found != due:
-            at = first + next(i for i, each in enumerate(found) if each != due[i])
+            at = next(m.offset() for m, a, b in zip(messages, found, due, strict=True) if a != b)
             where = f"{outlet}[{messages[0].partition()}]"
             raise WrongOutput(f"the record at offset {at} of {where} has the wrong {part}")

@@ -6,7 +6,7 @@ import re
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from sidecar.local.tether import scratch_folder
@@ -38,6 +38,8 @@ class Job:
     linger_ms: int = LINGER_MS
     failing_partition: int | None = None
     spins: int = 0
+    # For exactly once: how often a peer commits, in seconds.
+    transaction_seconds: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +55,8 @@ class Contender:
     warm_up: float = 1.0
     # The release's installs it, the first time.
     sidecar_command: Callable[[], list] = lambda: CHECKOUT
+    # As the job's.
+    transaction_seconds: float | None = None
 
     @property
     def is_ours(self):
@@ -98,6 +102,30 @@ THREADS = Contender(
 )
 TWO_PROCESSES = Contender("two", "`processes = 2`", _script("by_record.py", "2"), {})
 PARALLEL = Contender("parallel", "Confluent's parallel consumer", parallel_consumer)
+ONCE = replace(
+    SIDECAR,
+    name="once",
+    title="Sidecar + SDK, exactly once",
+    sidecar_env={"FLOW_GUARANTEE": "exactly-once"},
+    transaction_seconds=0.1,
+)
+CONFLUENT_ONCE = replace(
+    CONFLUENT,
+    name="confluent-once",
+    title="confluent-kafka loop, a transaction every 100 ms",
+    transaction_seconds=0.1,
+)
+CONFLUENT_ONCE_SLOWLY = replace(
+    CONFLUENT,
+    name="confluent-once-1s",
+    title="confluent-kafka loop, a transaction every second",
+    transaction_seconds=1.0,
+)
+# That is its default.
+QUIX_ONCE = replace(
+    QUIX, name="quix-once", title="Quix Streams, a transaction every 5 s", transaction_seconds=5.0
+)
+IN_TRANSACTIONS = [ONCE, CONFLUENT_ONCE, CONFLUENT_ONCE_SLOWLY, QUIX_ONCE]
 CONTENDERS = [
     SIDECAR,
     RELEASE,
@@ -114,6 +142,7 @@ CONTENDERS = [
     THREADS,
     TWO_PROCESSES,
     PARALLEL,
+    *IN_TRANSACTIONS,
 ]
 
 
@@ -150,6 +179,7 @@ def started(contender, kafka, workload, input_topic, *, linger_ms=LINGER_MS):
         linger_ms=linger_ms,
         failing_partition=workload.failing_partition,
         spins=spins() if workload.work == "spin" else 0,
+        transaction_seconds=contender.transaction_seconds,
     )
     try:
         with scratch_folder("flow-bench-") as folder, Processes(folder) as processes:

@@ -12,10 +12,13 @@ from tests.bench.contenders import (
     AIOKAFKA,
     COLUMNS,
     CONFLUENT,
+    CONFLUENT_ONCE_SLOWLY,
     CONTENDERS,
     FASTSTREAM,
     GO,
+    IN_TRANSACTIONS,
     JAVA,
+    ONCE,
     PARALLEL,
     QUIX,
     RECORDS,
@@ -36,6 +39,8 @@ from tests.bench.workloads import (
     BACKLOGS,
     BY_RECORD,
     CALLS,
+    EXACTLY_ONCE,
+    EXACTLY_ONCE_FAR,
     FEW_PARTITIONS,
     HEALTHY,
     JSON_WORK,
@@ -52,6 +57,7 @@ from tests.bench.workloads import (
 GB = 10**9
 # Those that the targets compare.
 _COMPARED = (SIDECAR, RELEASE, CONFLUENT, RECORDS, TWO_PROCESSES, THREADS, PARALLEL)
+_COMPARED += (ONCE, CONFLUENT_ONCE_SLOWLY)
 _PYTHON_PEERS = [AIOKAFKA, QUIX, FASTSTREAM]
 _STOCK_RECORDS = 20_000
 _SPIN_RECORDS = 100_000
@@ -63,6 +69,7 @@ _TIMED_BACKLOG_BYTES, _TIMED_BACKLOG_MAX_RECORDS = 2.5 * GB, 12_000_000
 WORKLOADS = [
     each.name for each in (*BACKLOGS, *LOADS, *JSON_WORK, *VARIATIONS, BY_RECORD, SPIN, CALLS)
 ]
+WORKLOADS += [EXACTLY_ONCE.name, EXACTLY_ONCE_FAR.name]
 WORKLOADS += ["linger", "echo", "partitions", "stall", "stock", "idle", "restarts", "many-ports"]
 WORKLOADS += [case.name for case in memory.CASES]
 
@@ -166,7 +173,7 @@ def trials(plan, kafka) -> Iterator[Trial]:
             kafka, contender, workload, backlog, None, check_in_full=full, untimed=1.5 / backlog[1]
         )
 
-    if chosen([*BACKLOGS, *JSON_WORK, *VARIATIONS, BY_RECORD]):
+    if chosen([*BACKLOGS, *JSON_WORK, *VARIATIONS, BY_RECORD, EXACTLY_ONCE, EXACTLY_ONCE_FAR]):
         # The broker's compiler must have seen each client's requests before anything is timed.
         for contender in (COLUMNS, CONFLUENT):
             yield Trial("warm-up", contender.name, partial(whole, contender, PASS_THROUGH))
@@ -221,6 +228,12 @@ def trials(plan, kafka) -> Iterator[Trial]:
         yield from race(timed, workload, entrants, plan.other_rounds)
     for workload in chosen(VARIATIONS):
         yield from race(timed, workload, [SIDECAR, CONFLUENT, JAVA], plan.other_rounds)
+
+    for workload in chosen([EXACTLY_ONCE]):
+        yield Trial("warm-up", ONCE.name, partial(timed, ONCE, workload))
+        yield from race(timed, workload, [SIDECAR, *IN_TRANSACTIONS], plan.main_rounds)
+    for workload in chosen([EXACTLY_ONCE_FAR]):
+        yield from race(timed, workload, [SIDECAR, *IN_TRANSACTIONS[:-1]], plan.other_rounds)
 
     if "stall" in plan.workloads:
         for _ in _turns(plan, [SIDECAR], plan.other_rounds):

@@ -9,13 +9,23 @@ from functools import partial
 from pathlib import Path
 
 from tests.bench.chart import chart
-from tests.bench.contenders import CONFLUENT, CONTENDERS, JAVA, PARALLEL, RELEASE, SIDECAR
+from tests.bench.contenders import (
+    CONFLUENT,
+    CONTENDERS,
+    IN_TRANSACTIONS,
+    JAVA,
+    PARALLEL,
+    RELEASE,
+    SIDECAR,
+)
 from tests.bench.echo import ECHOES
 from tests.bench.memory import CASES
 from tests.bench.targets import Figures, against_the_loop, targets
 from tests.bench.workloads import (
     BACKLOGS,
     COMPARED_WIDELY,
+    EXACTLY_ONCE,
+    EXACTLY_ONCE_FAR,
     FEW_PARTITIONS,
     LINGERS,
     LOADS,
@@ -173,6 +183,18 @@ def _by_record(figures):
     return _table(["A plain `def`", "1,000 records/s"], rows)
 
 
+def _exactly_once(figures):
+    def row(contender):
+        near, far = (partial(figures.all, x.name, contender.name) for x in workloads)
+        rates = _spread(near("rate"), 1000), _spread(far("rate"), 1000)
+        title = "Sidecar + SDK, at least once" if contender is SIDECAR else contender.title
+        return [title, rates[0], _spread(near("cpu_us")), rates[1]]
+
+    workloads = EXACTLY_ONCE, EXACTLY_ONCE_FAR
+    heading = ["Pass-through", "1,000 records/s", "CPU µs a record", "1,000/s, 20 ms away"]
+    return _table(heading, list(map(row, [SIDECAR, *IN_TRANSACTIONS])))
+
+
 def _restarts(figures):
     columns = {
         "Longest wait, no restart (s)": "calm_seconds",
@@ -257,6 +279,7 @@ def sections(results):
         "special cases": _special_cases(figures),
         "calls": _calls(figures),
         "by record": _by_record(figures),
+        "exactly once": _exactly_once(figures),
         "restarts": _restarts(figures),
         "many ports": _many_ports(figures),
         "memory": _memory(figures),

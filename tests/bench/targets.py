@@ -80,6 +80,12 @@ def targets(figures):
     by_record = figures.ratio(("by-record", "records"), ("by-record", "sidecar"), "rate")
     two = figures.ratio(("processes", "two"), ("processes", "records"), "rate")
     calls_time, calls = (figures.worst("calls", "records", x) for x in ("from_launch", "calls"))
+
+    def once_against(peer):
+        return figures.ratio(("exactly-once", "once"), ("exactly-once", peer), "rate")
+
+    loops = filter(None, map(once_against, ("confluent-once", "confluent-once-1s")))
+    loop_once = min(loops, default=None)
     every = [
         Target("CPU for a backlog over 2,000 partitions, against 20", "at most", 5, "×", wide),
         Target("Sidecar CPU when idle", "under", 0.5, "% of a core", idle_cpu),
@@ -100,6 +106,13 @@ def targets(figures):
             "Pass-through by `process_record`, against `process`", "at least", 0.8, "×", by_record
         ),
         Target("200 µs of CPU a record: two processes against one", "at least", 1.6, "×", two),
+        Target(
+            "Exactly once, against at least once", "at least", 0.85, "×", once_against("sidecar")
+        ),
+        Target(
+            "Exactly once, against the faster transactional loop", "at least", 1, "×", loop_once
+        ),
+        Target("Exactly once, against Quix Streams'", "over", 1, "×", once_against("quix-once")),
     ]
     if None not in (peaks := [memory(case.name) for case in CASES]):
         measure = "Sidecar memory in its worst cases, against the generated pod's limit"

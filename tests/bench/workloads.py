@@ -104,6 +104,8 @@ STALLED = replace(HEALTHY, name="stalled", failing_partition=0)
 BY_RECORD = replace(PASS_THROUGH, name="by-record", title="Pass-through")
 SPIN = Workload("processes", "200 µs of CPU a record", BASE, "spin")
 CALLS = Workload("calls", "A 40 ms call for each record", BASE, "call")
+EXACTLY_ONCE = replace(PASS_THROUGH, name="exactly-once", title="Pass-through")
+EXACTLY_ONCE_FAR = replace(EXACTLY_ONCE, name="exactly-once-far", is_far=True)
 _SPIN_SECONDS = 200e-6
 
 

@@ -3,6 +3,7 @@
 import signal
 import threading
 import time
+from functools import partial
 
 from confluent_kafka import Consumer, KafkaException, Producer
 from job import (
@@ -49,18 +50,44 @@ def batch_handler(job, produce):
     return forward_with_headers if job.headers else handlers[job.work]
 
 
+def in_transactions(consumer, producer):
+    """Gives what commits. A rebalance would need more care, and there is none here."""
+
+    def commit():
+        offsets = [each for each in consumer.position(consumer.assignment()) if each.offset >= 0]
+        producer.send_offsets_to_transaction(offsets, consumer.consumer_group_metadata())
+        producer.commit_transaction()
+        producer.begin_transaction()
+
+    producer.init_transactions()
+    producer.begin_transaction()
+    return commit
+
+
 def main(job):
+    def commit(*, asynchronous=True):
+        # One flush a second keeps commits behind writes, and is cheaper than a callback a record.
+        producer.flush()
+        consumer.commit(asynchronous=asynchronous)
+
     stopping = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stopping.set())
     brokers = {"bootstrap.servers": job.brokers}
     group = {"group.id": job.group, "auto.offset.reset": "earliest", "enable.auto.commit": False}
     consumer = Consumer(brokers | group | librdkafka_consumer())
-    reports = {"on_delivery": fail, "delivery.report.only.error": True}
-    producer = Producer(brokers | reports | librdkafka_producer(job))
+    settings = {"on_delivery": fail, "delivery.report.only.error": True}
+    if job.transaction_seconds:
+        # It waits this long for the last transaction's markers, and by default 100 ms.
+        settings |= {"transactional.id": job.group, "retry.backoff.ms": 2}
+    producer = Producer(brokers | settings | librdkafka_producer(job))
     handle = batch_handler(job, producer.produce)
+    interval, last_commit = COMMIT_INTERVAL, partial(commit, asynchronous=False)
+    if job.transaction_seconds:
+        interval = job.transaction_seconds
+        commit = last_commit = in_transactions(consumer, producer)
     consumer.subscribe([job.input])
 
-    uncommitted, commit_at = False, time.monotonic() + COMMIT_INTERVAL
+    uncommitted, commit_at = False, time.monotonic() + interval
     while not stopping.is_set():
         # `consume` with a timeout would wait for a full batch, so `poll` does the waiting.
         messages = consumer.consume(BATCH, 0)
@@ -73,14 +100,11 @@ def main(job):
         producer.poll(0)
         while len(producer) > MAX_QUEUED:
             producer.poll(0.005)
-        # One flush a second keeps commits behind writes, and is cheaper than a callback a record.
         if uncommitted and time.monotonic() > commit_at:
-            producer.flush()
-            consumer.commit(asynchronous=True)
-            uncommitted, commit_at = False, time.monotonic() + COMMIT_INTERVAL
-    producer.flush()
+            commit()
+            uncommitted, commit_at = False, time.monotonic() + interval
     if uncommitted:
-        consumer.commit(asynchronous=False)
+        last_commit()
     consumer.close()
 
 

@@ -4,6 +4,10 @@ from job import is_large, librdkafka_consumer, librdkafka_producer, read_job, wi
 from quixstreams import Application
 
 job = read_job()
+in_transactions = {
+    "processing_guarantee": "exactly-once",
+    "commit_interval": job.transaction_seconds,
+}
 app = Application(
     broker_address=job.brokers,
     consumer_group=job.group,
@@ -13,6 +17,7 @@ app = Application(
     producer_extra_config=librdkafka_producer(job),
     consumer_poll_timeout=0.1,
     loglevel="WARNING",
+    **(in_transactions if job.transaction_seconds else {}),
 )
 topics = {port: app.topic(name, value_serializer="bytes") for port, name in job.outputs.items()}
 frame = app.dataframe(app.topic(job.input, value_deserializer="bytes"))
