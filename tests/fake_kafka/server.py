@@ -59,7 +59,7 @@ class Call:
         self.api, self.client_id = self._schema.api, header.client_id
         self.request, self.nbytes = self._schema.read(frame, size)[0], len(frame) + 4
         self.broker, self.later = connection.broker, connection.loop.call_later
-        self.cluster = self.broker.cluster
+        self.cluster, self.client = self.broker.cluster, connection.client
         self.weather = self.cluster.weather
         # Set by a long poll, to be called when its broker's view changes.
         self.on_change = None

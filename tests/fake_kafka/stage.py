@@ -7,13 +7,13 @@ from random import Random
 
 from sidecar.config.settings import Connection, Inlet, Outlet, Settings
 from sidecar.kafka.client.client import Environment
-from sidecar.kafka.log import KafkaLog
+from sidecar.kafka.transactional_log import open_log
 from sidecar.records import Row
 from sidecar.runtime.supervisor import Runtime
 from tests.fake_kafka.cluster import Cluster
 from tests.fake_kafka.server import Network
 from tests.simulation import clock
-from tests.support.batches import batch_of, read_by_aiokafka
+from tests.support.batches import PLENTY, batch_of, queue_of, take_all
 
 
 def simulated(test):
@@ -48,8 +48,13 @@ class Sidecar:
     def __init__(self, settings, cluster):
         self.network = Network(cluster)
         self.events, self.held, self._waiting = [], set(), []
-        environment = Environment(self.network.connector, now, Random(0))
-        self.runtime = Runtime(settings, KafkaLog(settings, environment), self, now)
+        self.outlets = [outlet.name for outlet in settings.outlets]
+        # Gives a batch's emits.
+        self.emit = lambda number, records: dict.fromkeys(self.outlets, records)
+        environment = Environment(
+            self.network.connector, now, Random(len(cluster.transactions.by_id))
+        )
+        self.runtime = Runtime(settings, open_log(settings, environment), self, now)
         self._stopped = asyncio.Event()
         self.task = asyncio.create_task(self.runtime.run(self.events.append))
 
@@ -65,7 +70,10 @@ class Sidecar:
     def answer(self):
         for each in [each for each in self._waiting if each[0] not in self.held]:
             self._waiting.remove(each)
-            self._listener.acknowledged(each[1], {"out": each[2]})
+            self._listener.acknowledged(each[1], self.emit(each[0], each[2]))
+
+    def drop_answer(self, batch_id):
+        pass
 
     def drain(self, partition, seconds):
         pass
@@ -120,9 +128,12 @@ class Stage:
             some = enumerate(values[at : at + per_batch], log.end)
             log.append([batch_of([Row(offset, 1, value[:20], value) for offset, value in some])])
 
-    def written(self):
-        logs = (each.log for each in self.cluster.state.topics["out"].partitions)
-        return [row.value for log in logs for row in read_by_aiokafka(b"".join(log.batches))]
+    def written(self, topic="out"):
+        """As `read_committed` sees it."""
+        logs = (each.log for each in self.cluster.state.topics[topic].partitions)
+        fetches = (log.read(0, PLENTY, before=log.stable_end) for log in logs)
+        queues = (queue_of(data, aborted=aborted) for data, aborted in fetches)
+        return [row.value for queue in queues for row in take_all(queue)]
 
     def is_caught_up(self, topic="in"):
         ends = enumerate(each.log.end for each in self.cluster.state.topics[topic].partitions)

@@ -77,7 +77,7 @@ class Recorder:
     def _check_owner(self, group, member_id, inlet, number):
         for other in group.members.values() if group.phase is Phase.STABLE else ():
             theirs = decode_assignment(other.assignment).get(inlet, ())
-            if other.id != member_id and number in theirs:
+            if member_id not in (other.id, "") and number in theirs:
                 detail = f"{member_id} commits {inlet}/{number} of {other.id}"
                 self._world.complain(watch.NOT_THE_OWNER, detail)
 

@@ -69,6 +69,8 @@ OF_TRANSACTIONS = (
     "transaction timeouts",
     "busy transaction coordinator",
     "slow markers",
+    # A pod is frozen in the middle of a transaction, and its partitions go to another.
+    "zombie",
 )
 
 # They happen and are over, so a run need not idle until their end.
@@ -253,7 +255,7 @@ class Scenario:
         # A storm favours a few kinds, so that each one meets itself and others often.
         local, general = random.sample(OF_A_PARTITION, 3), random.sample(OF_EVERYTHING, 3)
         if self.is_exactly_once:
-            general += random.sample(OF_TRANSACTIONS, 3)
+            general += [*random.sample(OF_TRANSACTIONS, 2), "zombie"]
         for _ in range(faults):
             if random.random() < (0.35 if self.is_exactly_once else 0.5):
                 plan.append((random.choice(local), random.choice(self.sources)))

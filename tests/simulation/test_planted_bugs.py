@@ -1,6 +1,7 @@
 """The simulation can fail: each bug here is patched into the real code, and must be caught."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -22,28 +23,11 @@ from sidecar.kafka.producer.accumulator import Accumulator
 from sidecar.kafka.producer.producer import Producer
 from sidecar.kafka.protocol.errors import KafkaError
 from sidecar.process.answers import Answers
-from tests.simulation import watch
-from tests.simulation.runs import simulate
+from tests.simulation import planting, watch
 from tests.support.history import Rule
 
 BUGS = {}
-
-
-def plant(rule, owner, name, first_seed=0):
-    """The decorated function takes the place of `owner.name`, and is given the real one first.
-
-    `first_seed` only saves time: the search goes on from there.
-    """
-
-    def register(bug):
-        real = getattr(owner, name)
-
-        def planted(*arguments, **keywords):
-            return bug(real, *arguments, **keywords)
-
-        BUGS[bug.__name__] = rule, first_seed, owner, name, planted
-
-    return register
+plant = partial(planting.plant, BUGS)
 
 
 @plant(Rule.COMMIT_BEFORE_WRITE, Decisions, "_advance_output")
@@ -210,7 +194,7 @@ def commit_without_the_epoch(real, self, number, offset):
 
 
 @plant(watch.NOT_THE_OWNER, Consumer, "_commit", first_seed=5)
-def commit_for_a_released_partition(real, self, generation, positions, skips):
+def commit_for_a_released_partition(real, self, generation, positions, skips, *transaction):
     self.every_position = getattr(self, "every_position", {}) | positions
     return real(self, generation, self.every_position, skips)
 
@@ -234,8 +218,5 @@ def number_a_retry_afresh(real, self, accumulator, request, error):
 
 
 @pytest.mark.parametrize("bug", BUGS)
-def test_a_planted_bug_is_caught(bug, monkeypatch):
-    rule, first_seed, owner, name, replacement = BUGS[bug]
-    monkeypatch.setattr(owner, name, replacement)
-    seeds = range(first_seed, first_seed + 1000)
-    assert any(each.rule == rule for seed in seeds for each in simulate(seed).violations)
+def test_a_planted_bug_is_caught(bug):
+    assert planting.find(*BUGS[bug]) is not None

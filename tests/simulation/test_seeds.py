@@ -19,6 +19,13 @@ def test_every_promise_is_kept(first):
     assert {seed: str(violations[0]) for seed, violations in found.items() if violations} == {}
 
 
+@pytest.mark.parametrize("first", range(0, 100, _SEEDS_A_TEST))
+def test_every_emit_is_read_once_with_exactly_once(first):
+    seeds = range(first, first + _SEEDS_A_TEST)
+    found = {seed: simulate(seed, is_exactly_once=True).violations for seed in seeds}
+    assert {seed: str(violations[0]) for seed, violations in found.items() if violations} == {}
+
+
 def test_the_kernel_and_its_twin_make_the_same_history():
     if "compiled" not in KERNELS:
         skip_or_fail("the kernel is not built: run `python setup.py build_ext --inplace`")

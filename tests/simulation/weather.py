@@ -12,6 +12,8 @@ _TIERED_READ_SECONDS = 3.0
 _COMMITS = ("offset_commit", "txn_offset_commit")
 _OF_THE_COORDINATOR = ("init_producer_id", "add_partitions_to_txn", "add_offsets_to_txn", "end_txn")
 _MAY_BE_LATE = (*_COMMITS, *_OF_THE_COORDINATOR, "produce")
+# The last request before the pod freezes. The next one is what must be fenced.
+_ZOMBIE_AT = {"produce": 0.1, "add_offsets_to_txn": 0.4, "txn_offset_commit": 0.7}
 
 
 class Storms(Weather):
@@ -46,6 +48,9 @@ class Storms(Weather):
     def detour(self, call):
         if not self._active:
             return 0
+        chance = _ZOMBIE_AT.get(call.api, 0) if self._strikes("zombie", None) else 0
+        if chance and self._world.random.random() < chance:
+            self._world.make_zombie(call.client)
         is_late = (call.api == "end_txn" and self._strikes("late EndTxn", None)) or (
             call.api in _MAY_BE_LATE and self._strikes("late requests", None) and self._toss()
         )

@@ -34,7 +34,7 @@ _NEVER_REPEAT = (
 )
 # How long a frame that was sent during a fault, or a throttle, can outlast it.
 _AFTERMATH = {"late answers": 35, "late frames": 45, "throttling": 8, "tiered reads": 8}
-_AFTERMATH |= {"late EndTxn": 5, "late requests": 5, "slow markers": 5}
+_AFTERMATH |= {"late EndTxn": 5, "late requests": 5, "slow markers": 5, "zombie": 12}
 
 
 class World:
@@ -139,6 +139,19 @@ class World:
     def strikes(self, kind, source):
         """Whether a fault of this kind is on, for this partition or for all."""
         return any(each.kind == kind and each.source in (None, source) for each in self.active)
+
+    def make_zombie(self, name):
+        """Its session is ended for it, so that its transaction need not have timed out."""
+        isolated_until = self.cluster.weather.isolated_until
+        if self.now() < isolated_until.get(name, -10) + 10:
+            return
+        self.note("fault", f"{name} is a zombie")
+        isolated_until[name] = self.now() + self.random.uniform(1, 12)
+        for group in self.cluster.groups.values():
+            for member in (each for each in group.members.values() if each.client_id == name):
+                self.later(self.latency(), group.remove, member.id)
+        if sum(pod.is_wanted for pod in self.pods) < 2 and not self.is_over:
+            self._add_pod()
 
     def allow_for_truncations(self):
         """They give offsets to other records, even skipped ones. That is checked below."""
