@@ -13,16 +13,21 @@ from tests.chaos.rig import BUILDS
 KINDS = {fault.__name__: fault for fault in faults.OF_A_POD + faults.OF_THE_CLUSTER}
 
 
-def rounds(chance):
+def rounds(chance, is_exactly_once=False):
     """Without end, lists of (fault, fault inside it). Each goes from 1 to 3 to 1 pods.
 
     Every other round puts the pods' faults inside the cluster's. The first of every three has every
     kind, and the other two leave out the slow ones.
     """
     for number in itertools.count():
-        kinds = [f for f in faults.OF_THE_CLUSTER if number % 3 == 0 or f not in faults.SLOW]
-        of_a_pod = chance.sample(faults.OF_A_POD, len(faults.OF_A_POD))
-        of_the_cluster = chance.sample(kinds, len(kinds))
+        left_out = [
+            *(faults.SLOW if number % 3 else ()),
+            *(() if is_exactly_once else faults.OF_TRANSACTIONS),
+        ]
+        of_a_pod, of_the_cluster = (
+            chance.sample(kinds := [f for f in every if f not in left_out], len(kinds))
+            for every in (faults.OF_A_POD, faults.OF_THE_CLUSTER)
+        )
         if number % 2 == 0:
             steps = list(itertools.zip_longest(of_the_cluster, of_a_pod))
         else:
@@ -35,7 +40,7 @@ def rounds(chance):
 
 def mixed_faults(rig, options):
     # The whole plan follows from the seed, however often a fault draws from the rig's generator.
-    plan = rounds(random.Random(options.seed))
+    plan = rounds(random.Random(options.seed), options.exactly_once)
     for number, steps in enumerate(plan):
         for fault, inside in steps:
             if number and len(rig.faults) >= options.faults and rig.load.sent >= options.records:

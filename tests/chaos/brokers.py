@@ -4,6 +4,7 @@ import contextlib
 import io
 import socket
 import time
+from datetime import timedelta
 from typing import NamedTuple
 
 from confluent_kafka import ElectionType, KafkaException, TopicPartition
@@ -11,6 +12,7 @@ from confluent_kafka.admin import NewTopic
 from kio.index import load_response_schema
 from kio.schema.alter_client_quotas.v1 import request as quotas
 from kio.schema.alter_partition_reassignments.v0 import request as reassignments
+from kio.schema.fetch.v4 import request as fetch
 from kio.schema.list_offsets.v7 import request as offsets
 from kio.schema.metadata.v12.request import MetadataRequest
 from kio.serial import entity_reader, entity_writer
@@ -18,6 +20,7 @@ from kio.serial import entity_reader, entity_writer
 from sidecar.local.kafka import Cluster
 from sidecar.local.ports import LOOPBACK
 from sidecar.records import Row
+from sidecar.records.layout import BATCH_HEADER, LENGTH_END, TRANSACTIONAL, BatchHeader
 from tests.support import raw_kafka
 from tests.support.batches import batch_of
 from tests.support.kafka import Kafka, unique
@@ -26,6 +29,8 @@ from tests.support.wait import wait_until
 
 # It has one partition, whose leader is every group's coordinator.
 OFFSETS_TOPIC = "__consumer_offsets"
+# Likewise for every transactional id.
+TRANSACTIONS_TOPIC = "__transaction_state"
 PATIENCE = 120
 
 
@@ -114,6 +119,21 @@ class Brokers:
         numbers = [number for name, number in self.placements(other) if name == topic]
         return wait_until(ends, f"the end offsets of {topic}", PATIENCE, interval=0.2)
 
+    def producers(self, topic):
+        """By (partition, offset): the id and epoch under which a transaction wrote that record."""
+        found = {}
+        for (name, number), place in self.placements().items():
+            offset = 0
+            while name == topic and (
+                data := _fetch(self.nodes[place.leader], topic, number, offset)
+            ):
+                for header in _whole_batches(data):
+                    offset = header.base_offset + header.last_offset_delta + 1
+                    if header.attributes & TRANSACTIONAL:
+                        keys = ((number, each) for each in range(header.base_offset, offset))
+                        found |= dict.fromkeys(keys, (header.producer_id, header.producer_epoch))
+        return found
+
     def create_topic(self, prefix, nodes, config=None):
         """One partition, on these brokers and led by the first. Gives its name."""
         name, config = unique(prefix), {"min.insync.replicas": "1", **(config or {})}
@@ -196,6 +216,28 @@ def _end_offsets(node, topic, numbers):
     request = offsets.ListOffsetsRequest(replica_id=-1, isolation_level=0, topics=(asked,))
     [answer] = _ask(node, request).topics
     return {p.partition_index: p.offset for p in answer.partitions if not p.error_code}
+
+
+def _fetch(node, topic, number, offset):
+    wanted = fetch.FetchPartition(partition=number, fetch_offset=offset, partition_max_bytes=2**24)
+    request = fetch.FetchRequest(
+        replica_id=-1,
+        max_wait=timedelta(0),
+        min_bytes=0,
+        topics=(fetch.FetchTopic(topic=topic, partitions=(wanted,)),),
+    )
+    [answer] = _ask(node, request).responses[0].partitions
+    assert not answer.error_code, answer
+    return answer.records
+
+
+def _whole_batches(data):
+    at = 0
+    while at + BATCH_HEADER.size <= len(data):
+        header = BatchHeader.read(data, at)
+        at += LENGTH_END + header.length
+        if at <= len(data):
+            yield header
 
 
 def _ask(node, request):

@@ -12,9 +12,10 @@ from collections import Counter
 
 from confluent_kafka.admin import NewPartitions
 
-from tests.chaos.brokers import OFFSETS_TOPIC, PATIENCE, read_answer
+from tests.chaos.brokers import OFFSETS_TOPIC, PATIENCE, TRANSACTIONS_TOPIC, read_answer
 from tests.chaos.freezing import frozen
 from tests.chaos.rig import SESSION_SECONDS
+from tests.chaos.transactions import delay_end_txn, freeze_in_transaction, move_transactions
 from tests.chaos.unclean import unclean_election
 from tests.support.kafka import Kafka
 from tests.support.proxy import Api
@@ -96,12 +97,19 @@ def scale_to_one(rig):
 # The cluster and the network.
 
 
-def kill_broker(rig, meanwhile):
-    node = _a_leader(rig)
+def kill_broker(rig, meanwhile, node=None):
+    node = node or _a_leader(rig)
     node.kill()
     _do_without(rig, node, meanwhile)
     node.start()
     rig.brokers.wait_until_whole()
+
+
+def kill_coordinator(rig, meanwhile):
+    """Of the transactions and of the group, in turn."""
+    count = sum(fault.what == name(kill_coordinator) for fault in rig.faults)
+    topic = TRANSACTIONS_TOPIC if count % 2 else OFFSETS_TOPIC
+    kill_broker(rig, meanwhile, rig.brokers.nodes[rig.brokers.placements()[topic, 0].leader])
 
 
 def stop_broker(rig, meanwhile):
@@ -179,7 +187,7 @@ def lose_answers(rig, meanwhile):
 
         return handle
 
-    apis = (Api.PRODUCE, Api.OFFSET_COMMIT)
+    apis = (Api.PRODUCE, Api.END_TXN if rig.is_exactly_once else Api.OFFSET_COMMIT)
     for api in apis:
         rig.proxy.intercept(api, lose_some(api))
     meanwhile()
@@ -216,9 +224,16 @@ OF_THE_CLUSTER += [add_partitions, cut_connections, lose_answers, cut_off_broker
 # These take several times as long as the others.
 SLOW = [unclean_election, roll_brokers]
 OF_THE_CLUSTER += SLOW
+# These are for exactly once alone.
+OF_TRANSACTIONS = [kill_coordinator, move_transactions, delay_end_txn, freeze_in_transaction]
+OF_A_POD += OF_TRANSACTIONS[-1:]
+OF_THE_CLUSTER += OF_TRANSACTIONS[:-1]
 # After any other fault, a record that is delivered twice is a broken promise.
 MAY_REPEAT = {kill_sidecar, freeze_sidecar, kill_streamlet, kill_broker, freeze_broker}
-MAY_REPEAT |= {cut_off_broker, unclean_election}
+MAY_REPEAT |= {cut_off_broker, unclean_election, *OF_TRANSACTIONS}
+# With exactly once these may abort a transaction, whose batches are then delivered again.
+MAY_ABORT = {stop_broker, roll_brokers, move_coordinator, cut_connections, lose_answers}
+MAY_ABORT |= {impose_quotas}
 
 
 def name(fault):
@@ -232,7 +247,8 @@ def inject(rig, fault, inside=None, *, may_repeat=False):
         if inside is not None:
             inject(rig, inside)
 
-    with rig.fault(name(fault), may_repeat=may_repeat or fault in MAY_REPEAT):
+    may_repeat |= fault in MAY_REPEAT or (rig.is_exactly_once and fault in MAY_ABORT)
+    with rig.fault(name(fault), may_repeat=may_repeat):
         if fault in OF_THE_CLUSTER:
             fault(rig, meanwhile)
         else:

@@ -22,6 +22,7 @@ def add_options(parser, rate):
     parser.add_argument("--seed", type=int, default=1, help="for the faults and the records (1)")
     parser.add_argument("--rate", type=int, default=rate, help=f"records a second ({rate})")
     parser.add_argument("--plant", choices=BUGS, help="a bug for every sidecar")
+    parser.add_argument("--exactly-once", action="store_true", help="and transactions' faults too")
     parser.add_argument("--keep", type=Path, metavar="NEW_FOLDER", help="for logs and journals")
 
 
@@ -40,6 +41,7 @@ def own_rig(options, *, brokers, deadline):
             rate=options.rate,
             brokers=cluster,
             plant=options.plant,
+            is_exactly_once=options.exactly_once,
         )
         with rig:
             try:
@@ -77,6 +79,8 @@ def print_summary(evidence):
         f"{evidence.repeated_emits:,} of them repeats.\n"
         f"{len(history.deliveries):,} batches, {strict:,} of them while no fault excused a repeat."
     )
+    if history.is_exactly_once:
+        print(f"Transactions that were aborted held {evidence.aborted_emits:,} further emits.")
 
 
 def verdict(problems):

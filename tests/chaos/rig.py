@@ -68,6 +68,11 @@ class Pod:
             **rig.stage.env,
             "FLOW_BOOTSTRAP_SERVERS": rig.proxy.bootstrap_servers,
             "FLOW_PROCESS_ADDRESS": f"127.0.0.1:{self._port}",
+            "FLOW_GUARANTEE": "exactly-once" if rig.is_exactly_once else None,
+            # Half outlast their session, so that only the generation can fence them.
+            "FLOW_TRANSACTION_TIMEOUT": "20s"
+            if rig.is_exactly_once and self.build.kernel == "python"
+            else None,
             "FLOW_PROTOCOL": self.build.protocol,
             "FLOW_KERNEL": "python" if self.build.kernel == "python" else None,
             # An ankka batch is a message for each emit, and a busy machine is slow at each.
@@ -94,8 +99,11 @@ class Pod:
 class Rig:
     """`brokers` is None on a cluster that is not ours to harm."""
 
-    def __init__(self, kafka, folder, *, seed, rate, brokers=None, plant=None):
+    def __init__(
+        self, kafka, folder, *, seed, rate, brokers=None, plant=None, is_exactly_once=False
+    ):
         self.kafka, self.folder, self.brokers, self.plant = kafka, folder, brokers, plant
+        self.is_exactly_once = is_exactly_once
         self.chance = random.Random(seed)
         self.rate, self._seed = rate, seed
         self.pods, self.faults, self.partitions = [], [], 4

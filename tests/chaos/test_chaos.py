@@ -33,7 +33,7 @@ def test_the_quick_faults_on_three_brokers(processes):
 
 
 def test_the_first_round_has_every_kind_and_200_faults_have_each_several_times():
-    plan = rounds(random.Random(1))
+    plan = rounds(random.Random(1), is_exactly_once=True)
     planned = (fault for steps in plan for step in steps for fault in step if fault)
     first = list(itertools.islice(planned, 200))
     assert set(KINDS.values()) <= set(first[: len(KINDS) + 2])

@@ -1,5 +1,6 @@
 """Kafka's Java client, from the broker's own jars."""
 
+import zlib
 from collections import defaultdict
 from pathlib import Path
 
@@ -38,6 +39,17 @@ class JavaClient:
     def read(self, topics):
         """{topic: records}, for topics of one partition."""
         return printed_records(self._run("read", *topics))
+
+    def disagreements(self, records_by_topic):
+        """Where its `read_committed` differs from these records: (topic, partition, offset, CRC)."""
+        lines = map(str.split, self._run("committed", *records_by_topic).output.splitlines())
+        seen = [(x[1], *map(int, x[2:])) for x in lines if x[:1] == ["committed"]]
+        due = [
+            (topic, each.partition, each.offset, zlib.crc32((each.key or b"") + each.value))
+            for topic, records in records_by_topic.items()
+            for each in records
+        ]
+        return sorted({*seen} ^ {*due})
 
     def start_consumer(self, group, topic, settings=CLASSIC):
         words = [word for setting in settings.items() for word in setting]

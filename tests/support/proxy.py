@@ -27,17 +27,25 @@ class Api(IntEnum):
     SYNC_GROUP = 14
     API_VERSIONS = 18
     INIT_PRODUCER_ID = 22
+    ADD_PARTITIONS_TO_TXN = 24
+    ADD_OFFSETS_TO_TXN = 25
+    END_TXN = 26
+    TXN_OFFSET_COMMIT = 28
     DESCRIBE_CONFIGS = 32
 
 
 class Exchange:
     """One request. It and its answer are whole frames, less the length in front."""
 
-    def __init__(self, request, port, broker):
+    def __init__(self, request, client, broker):
         self.request = request
         # The proxy's port that it came to.
-        self.port = port
-        self._broker = broker
+        self.port = _port(client)
+        self._client, self._broker = client, broker
+
+    def hang_up(self):
+        """On the client alone. The request can still be forwarded."""
+        self._client.shutdown(socket.SHUT_RDWR)
 
     def forward(self):
         """Send the request on, even if the client has gone, and give the broker's answer."""
@@ -156,7 +164,7 @@ class Proxy:
     def _relay(self, client, broker):
         length = _read_length(client)
         self._thawed.wait()
-        exchange = Exchange(_read(client, length), _port(client), broker)
+        exchange = Exchange(_read(client, length), client, broker)
         api = int.from_bytes(exchange.request[:2])
         self.requests[api] += 1
         answer = (self._handlers.get(api) or Exchange.forward)(exchange)

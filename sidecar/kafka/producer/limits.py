@@ -46,6 +46,7 @@ class Limits:
         self._client = client
         self._client_id = client_id
         self._config = config
+        self._is_transactional = transactional_id is not None
         self._topic_max_bytes: int | None = None
         # What a refusal has taught us to stay under.
         self._fitting_bytes = _USUAL_BATCH_BYTES
@@ -69,8 +70,10 @@ class Limits:
                 ask_at = now() + _ASK_AGAIN_AFTER_REFUSAL
             self.asked.set()
             await asyncio.sleep(self._client.config.metadata_max_age)
-            # The topic's limit may have been raised, and trying is the only way to find out.
-            self._fitting_bytes = min(2 * self._fitting_bytes, _USUAL_BATCH_BYTES)
+            # The topic's limit may have been raised, and trying is the only way to find out. In
+            # a transaction each try would cost an abort.
+            if not self._is_transactional:
+                self._fitting_bytes = min(2 * self._fitting_bytes, _USUAL_BATCH_BYTES)
 
     @property
     def batch_bytes(self) -> int:

@@ -16,6 +16,7 @@ public class Peer {
     switch (args[1]) {
       case "write" -> write(Path.of(args[2]));
       case "read" -> read(List.of(args).subList(2, args.length));
+      case "committed" -> committed(List.of(args).subList(2, args.length));
       default -> consume(args[2], args[3], List.of(args).subList(4, args.length));
     }
     // Closing a producer would abort a transaction that was left open on purpose.
@@ -61,6 +62,29 @@ public class Peer {
     while (partitions.stream().anyMatch(each -> consumer.position(each) < ends.get(each))) {
       for (var record : consumer.poll(Duration.ofMillis(50))) print(record);
     }
+  }
+
+  /** The place of every record that read_committed gives, and a checksum of its key and value. */
+  static void committed(List<String> topics) {
+    var consumer = consumer(Map.of("isolation.level", "read_committed", "max.poll.records", 10000));
+    var partitions = topics.stream()
+        .flatMap(topic -> consumer.partitionsFor(topic).stream())
+        .map(each -> new TopicPartition(each.topic(), each.partition()))
+        .toList();
+    consumer.assign(partitions);
+    var ends = consumer.endOffsets(partitions);
+    while (partitions.stream().anyMatch(each -> consumer.position(each) < ends.get(each))) {
+      var lines = new StringBuilder();
+      for (var record : consumer.poll(Duration.ofMillis(50))) {
+        var crc = new java.util.zip.CRC32();
+        if (record.key() != null) crc.update(record.key());
+        crc.update(record.value());
+        lines.append("committed ").append(record.topic()).append(' ').append(record.partition());
+        lines.append(' ').append(record.offset()).append(' ').append(crc.getValue()).append('\n');
+      }
+      System.out.print(lines);
+    }
+    System.out.flush();
   }
 
   /** Commits after each poll, and leaves the group on SIGTERM. */
