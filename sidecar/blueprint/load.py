@@ -6,6 +6,7 @@ from pathlib import Path
 
 from sidecar.blueprint.descriptors import read_descriptors
 from sidecar.blueprint.environment import fixed_instance_id, sidecar_settings
+from sidecar.blueprint.guarantee import check_guarantees
 from sidecar.blueprint.model import Pipeline, Topic
 from sidecar.blueprint.problems import BlueprintError, Report
 from sidecar.blueprint.sources import KNOWN_FORMATS, Sources, read_sources
@@ -45,7 +46,11 @@ def load_pipeline(
     streamlets = {
         name: streamlet
         for name, block in sources.streamlets.items()
-        if (streamlet := read_streamlet(name, running.get(name), bound[name], block))
+        if (
+            streamlet := read_streamlet(
+                name, running.get(name), bound[name], block, sources.guarantee
+            )
+        )
     }
     pipeline = Pipeline(
         name=sources.name,
@@ -56,6 +61,8 @@ def load_pipeline(
     )
     if not report.problems:
         _check_settings_together(pipeline, sources, report)
+    if not report.problems:
+        check_guarantees(pipeline, sources, report)
     report.raise_problems()
     for name, streamlet in streamlets.items():
         if streamlet.asks_for_replicas and (why := fixed_instance_id(pipeline, name)):

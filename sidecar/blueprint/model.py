@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from sidecar.config.kinds import GUARANTEE
 from sidecar.config.variables import port_variable, property_variable
 from sidecar.descriptor import Descriptor
 
@@ -79,6 +80,11 @@ class Streamlet:
     max_replicas: int | None = None
     target_lag: int | None = None
     keda_authentication: str | None = None
+
+    @property
+    def is_exactly_once(self) -> bool:
+        written = self.sidecar_settings.get("FLOW_GUARANTEE", "").strip()
+        return bool(written) and GUARANTEE.parse(written) == "exactly-once"
 
     @property
     def asks_for_replicas(self) -> bool:

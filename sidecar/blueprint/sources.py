@@ -9,6 +9,7 @@ from typing import Any
 from sidecar.blueprint.block import Block, as_object, unknown_key
 from sidecar.blueprint.problems import Place, Report
 from sidecar.blueprint.spelling import Names
+from sidecar.config.kinds import GUARANTEE
 from sidecar.descriptor import DEFAULT_FORMATS
 from sidecar.text.files import UnreadableFile
 from sidecar.text.hocon import read_hocon
@@ -16,7 +17,7 @@ from sidecar.text.names import nearest
 
 KNOWN_FORMATS = ("json", "avro")
 
-_BLUEPRINT_KEYS = ("name", "formats", "streamlets", "topics")
+_BLUEPRINT_KEYS = ("name", "formats", "guarantee", "streamlets", "topics")
 _CONF_KEYS = ("topics", "streamlets")
 # These decide what connects to what, and a deployment must not change that.
 _FIXED_TOPIC_KEYS = ("producers", "consumers", "managed", "topic.name")
@@ -26,6 +27,8 @@ _FIXED_TOPIC_KEYS = ("producers", "consumers", "managed", "topic.name")
 class Sources:
     name: str
     formats: frozenset[str]
+    # For every streamlet that does not set its own.
+    guarantee: str | None
     # The name of the descriptor that each streamlet runs, or None if that is not a name.
     descriptor_names: dict[str, str | None]
     streamlets: dict[str, Block]
@@ -107,10 +110,10 @@ def _read_blueprint(body: dict[str, Any], place: Place, report: Report) -> Sourc
             place.at("connections"),
             "this section is of an older format; list producers and consumers under topics",
         )
-    name, formats = _pipeline_name(head), _formats(head)
+    name, formats, guarantee = _pipeline_name(head), _formats(head), _guarantee(head)
     head.refuse_the_rest(_BLUEPRINT_KEYS)
 
-    sources = Sources(name, formats, {}, {}, {})
+    sources = Sources(name, formats, guarantee, {}, {}, {})
     streamlets, topics = place.at("streamlets"), place.at("topics")
     for streamlet, descriptor in as_object(body.get("streamlets"), streamlets, report).items():
         if descriptor is None:
@@ -149,6 +152,15 @@ def _formats(head: Block) -> frozenset[str]:
         if name not in KNOWN_FORMATS:
             head.refuse("formats", f"{name!r} is not a format; there are json and avro")
     return frozenset(formats or DEFAULT_FORMATS)
+
+
+def _guarantee(head: Block) -> str | None:
+    text = head.text("guarantee")
+    try:
+        return None if text is None else str(GUARANTEE.parse(text))
+    except ValueError:
+        head.refuse("guarantee", f"must be {GUARANTEE.expected}, not {text!r}")
+        return None
 
 
 def _apply(section: dict[str, Any], place: Place, sources: Sources, report: Report) -> None:

@@ -25,11 +25,16 @@ _KEYS = (
 
 
 def read_streamlet(
-    name: str, descriptor: Descriptor | None, topics: Mapping[str, str], block: Block
+    name: str,
+    descriptor: Descriptor | None,
+    topics: Mapping[str, str],
+    block: Block,
+    guarantee: str | None,
 ) -> Streamlet | None:
     """Without a descriptor there is no result, but all that needs none is still checked."""
     config, sidecar, autoscale = map(block.block, ("config", "sidecar", "autoscale"))
     replicas, directory = block.count("replicas", least=0), block.text("directory")
+    inherited = {"FLOW_GUARANTEE": guarantee} if guarantee else {}
     streamlet = Streamlet(
         name=name,
         descriptor=descriptor or Descriptor(name),
@@ -44,7 +49,7 @@ def read_streamlet(
         ),
         container=read_container(block),
         sidecar_container=read_container(sidecar),
-        sidecar_settings=read_sidecar_settings(sidecar, descriptor),
+        sidecar_settings=inherited | read_sidecar_settings(sidecar, descriptor),
         max_replicas=autoscale.count("max-replicas", least=1),
         target_lag=autoscale.count("target-lag", least=1),
         keda_authentication=autoscale.text("authentication"),

@@ -67,7 +67,7 @@ def reset(
             group = Group(client, name)
             members = group.members()
             opened = client.open(_topic_of(group, named.name, client.address))
-            moves = plan(group, opened, partition or (), target)
+            moves = plan(group, opened, partition or (), target, is_stopped=not members)
             print(printable(f"group {name}, topic {opened.name}, at {client.address}"))
             uncut_console().print(_table(moves))
             if members:

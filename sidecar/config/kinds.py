@@ -181,6 +181,7 @@ SERVERS = Kind(
     lambda text: tuple(_server(item, default_port=9092) for item in _items(text)),
     _show_servers,
 )
+GUARANTEE = choice("at-least-once", "exactly-once")
 PROCESS_ADDRESS = Kind("host:port or unix:PATH", _process_address)
 FORMATS = Kind(
     "format names with commas between", lambda text: frozenset(_items(text.lower())), _show_set

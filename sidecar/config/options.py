@@ -70,7 +70,7 @@ SETTINGS = (
            "unless the failure names a record."),
     Option("on-data-loss", kinds.choice("stall", "continue"),
            "`stall` or `continue`, when retention has removed records that were never read."),
-    Option("guarantee", kinds.choice("at-least-once", "exactly-once"),
+    Option("guarantee", kinds.GUARANTEE,
            "`at-least-once`, or `exactly-once`, which commits emits and offsets in one "
            "transaction. See [Exactly once](exactly-once.md)."),
     Option("transactional-id-prefix", kinds.KAFKA_NAME,

@@ -18,7 +18,7 @@ from enum import Enum, auto
 from sidecar.delivery.batch import Blame, Flight, Output, Redelivery
 from sidecar.delivery.policy import FIRST_BACKOFF, FIRST_BATCH_RECORDS, GRACE, Policy
 from sidecar.delivery.skips import LaneSkips
-from sidecar.delivery.types import Emits, Failure, Partition, Reason, Skips, Span, Stall
+from sidecar.delivery.types import Emits, Failure, Fault, Partition, Reason, Skips, Span, Stall
 from sidecar.records import Columns, RecordQueue
 
 # A fetch that is held up by one of these is being served, however slowly.
@@ -196,14 +196,18 @@ class Lane:
         self.confirmed, self.left_over_end, self.fetch_failure = offset, 0, None
 
     def fail_transaction(
-        self, span: Span, failure: Failure, attempts: int, now: float, *, may_split: bool
+        self, span: Span, failure: Failure, attempts: int, has_lasted: bool, now: float
     ) -> None:
         """After `roll_back`. Each of its earlier `attempts` was acknowledged, and so forgotten."""
         again = self._go_back(State.BACKING_OFF, span, now)
         again.attempts = max(again.attempts, attempts)
+        is_passing = failure.fault is Fault.BROKER
         again.back_off(
-            self.policy, failure, Blame.NONE, now, may_split=may_split and span.count > 1
+            self.policy, failure, Blame.NONE, now, may_split=span.count > 1 and not is_passing
         )
+        if is_passing and not has_lasted:
+            # An election is no stall.
+            again.failure = None
 
     def shrink_batches(self) -> None:
         """Its oldest output took too long to write."""
@@ -347,6 +351,11 @@ class Lane:
     @property
     def is_behind(self) -> bool:
         return self.end_offset is not None and self.queue.fetch_offset < self.end_offset
+
+    @property
+    def has_backlog(self) -> bool:
+        """Whether more waits, here or in the log, than its next batch will take."""
+        return self.is_behind or self.queue.fetch_offset - self.queue.position > self.max_records
 
     @property
     def can_fetch(self) -> bool:

@@ -30,7 +30,7 @@ from sidecar.delivery.commands import (
 from sidecar.delivery.commits import commit_of
 from sidecar.delivery.lane import Lane, Ownership
 from sidecar.delivery.policy import COMMIT_INTERVAL, GRACE, Policy
-from sidecar.delivery.types import Emits, Failure, Fault, Partition, Reason, Span
+from sidecar.delivery.types import Emits, Failure, Partition, Reason, Span
 
 _PARTITION_GONE = Failure(Reason.REBALANCING, "a partition moved before its emits were committed")
 # A commit stops all writes. On a backlog, where latency is lost anyway, commits are spaced so that
@@ -81,7 +81,8 @@ class Transaction:
         self._lanes: dict[Lane, int | None] = {}
         self._writing: dict[Lane, None] = {}
         self._refused: dict[Lane, Failure] = {}
-        self._is_alone = False
+        # Whether it is for one lane by itself, and whether it failed before it had begun.
+        self._is_alone = self._is_empty = False
         self._opened_at = self._closed_at = 0.0
         self._nbytes = 0
 
@@ -158,6 +159,7 @@ class Transaction:
     def failed(self, failure: Failure) -> None:
         """A commit or an abort that is under way will meet the failure itself."""
         if self._phase in (Phase.IDLE, Phase.OPEN, Phase.CLOSING):
+            self._is_empty = self._phase is Phase.IDLE
             self._phase, self._failure, self.delay = Phase.FAILED, failure, failure
 
     def commit_ended(self, failure: Failure | None, now: float) -> None:
@@ -165,7 +167,7 @@ class Transaction:
             self._phase, self._failure, self.delay = Phase.FAILED, failure, failure
             return
         self._touch_waiting()
-        if any(lane.is_behind for lane in self._waiting):
+        if any(lane.has_backlog for lane in self._waiting):
             longest = min(_LONGEST_INTERVAL, self._policy.transaction_timeout / 10)
             self._backlog_not_before = now + min(
                 (now - self._closed_at) / _COMMITTING_SHARE, longest
@@ -221,6 +223,8 @@ class Transaction:
             lane.outputs[0].withdraw()
             if self._failure.reason is Reason.TRANSACTION_TIMEOUT:
                 lane.shrink_batches()
+                if (cause := lane.outputs[0].failure or self._failure).reason is not Reason.QUOTA:
+                    self._refused[lane] = cause
         self._phase, self._writing = Phase.ABORTING, {}
         return [*commands, AbortTransaction({x.partition: x.epoch for x in self._lanes})]
 
@@ -259,24 +263,24 @@ class Transaction:
             return
 
         aborts = self._aborts.setdefault(lane, _Aborts(now))
+        has_lasted = now - aborts.since >= GRACE
         if refusal is not None:
             aborts.alone_until = max(aborts.alone_until, span.end)
             is_to_blame = self._is_alone and span.start == offset
         else:
             # One abort is only a retry. So is any that another partition caused.
-            is_others = bool(self._refused) or failure is _PARTITION_GONE
-            is_to_blame = not is_others and now - aborts.since >= GRACE
+            is_to_blame = has_lasted and not self._refused and failure is not _PARTITION_GONE
         if is_to_blame:
-            failure = refusal or failure
-            may_split = failure.fault is not Fault.BROKER
-            lane.fail_transaction(span, failure, aborts.attempts, now, may_split=may_split)
+            lane.fail_transaction(span, refusal or failure, aborts.attempts, has_lasted, now)
             aborts.attempts += 1
 
     def _end(self, failure: Failure | None, now: float) -> None:
-        self._out.append(events.TransactionEnded(failure))
+        if not self._is_empty:
+            self._out.append(events.TransactionEnded(failure))
         if not self._is_alone:
             self._not_before = now + COMMIT_INTERVAL
-        self._phase, self._is_alone, self.delay = Phase.IDLE, False, None
+        self._phase, self.delay = Phase.IDLE, None
+        self._is_alone = self._is_empty = False
         self._lanes, self._refused = {}, {}
 
     def _touch_waiting(self) -> None:

@@ -10,7 +10,7 @@ from sidecar.config.settings import Inlet, Outlet, Settings
 from sidecar.delivery.commands import Commit
 from sidecar.delivery.types import Emits, Failure, Partition
 from sidecar.kafka import settings as configs
-from sidecar.kafka.client.backoff import next_backoff
+from sidecar.kafka.client.backoff import MAX_RETRY_BACKOFF, next_backoff
 from sidecar.kafka.client.client import Environment
 from sidecar.kafka.consumer.offsets import Position
 from sidecar.kafka.log import KafkaLog
@@ -38,7 +38,8 @@ _REMEDIES: Mapping[ErrorCode | None, str] = {
 
 
 def open_log(settings: Settings, environment: Environment | None = None) -> KafkaLog:
-    return (TransactionalKafkaLog if settings.is_exactly_once else KafkaLog)(settings, environment)
+    needs_transactions = settings.is_exactly_once and settings.inlets
+    return (TransactionalKafkaLog if needs_transactions else KafkaLog)(settings, environment)
 
 
 class TransactionalKafkaLog(KafkaLog):
@@ -121,6 +122,9 @@ class TransactionalKafkaLog(KafkaLog):
                 return await self._consumers[inlet].read_stable(epochs)
             except KafkaError as error:
                 self._transactions.on_delay(error)
+            if backoff >= MAX_RETRY_BACKOFF and len(self._consumers) > 1:
+                # The other inlets must not wait for this group. It reads them when it starts again.
+                self._consumers[inlet].start_again()
             await asyncio.sleep(backoff)
             backoff = next_backoff(backoff)
 

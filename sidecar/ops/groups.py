@@ -49,11 +49,13 @@ class Group:
             return did_you_mean(self.name, set(names) - {self.name})
         return ""
 
-    def committed(self, topic: OpenTopic) -> dict[int, Committed]:
-        """As a sidecar would read them: without any that were for an earlier topic of this name."""
-        stored = self._ask(
-            lambda broker: offsets.fetch_committed(broker, self.name, topic.name, topic.partitions)
-        )
+    def committed(self, topic: OpenTopic, *, stable: bool = False) -> dict[int, Committed]:
+        """As a sidecar would read them: without any that were for an earlier topic of this name.
+
+        `stable` waits for every transaction that has offsets of the group to end.
+        """
+        asked = self.name, topic.name, topic.partitions
+        stored = self._ask(lambda broker: offsets.fetch_committed(broker, *asked, stable=stable))
         return {
             number: each
             for number, each in stored.items()

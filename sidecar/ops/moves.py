@@ -63,7 +63,9 @@ def parse_time(text: str) -> datetime:
     return moment
 
 
-def plan(group: Group, topic: OpenTopic, partitions: Sequence[int], target: Target) -> list[Move]:
+def plan(
+    group: Group, topic: OpenTopic, partitions: Sequence[int], target: Target, *, is_stopped: bool
+) -> list[Move]:
     """For these partitions or, with none, for all."""
     for partition in partitions:
         topic.require_partition(partition)
@@ -74,7 +76,9 @@ def plan(group: Group, topic: OpenTopic, partitions: Sequence[int], target: Targ
             "choose with --partition"
         )
     held = {p: offsets for p, offsets in topic.offsets().items() if p in chosen}
-    committed = {p: each.position.offset for p, each in group.committed(topic).items()}
+    # A sidecar that was killed may have left a transaction open. Running ones always have one.
+    stored = group.committed(topic, stable=is_stopped)
+    committed = {p: each.position.offset for p, each in stored.items()}
     to = _resolve(target, topic, held)
     return [Move(p, held[p], committed.get(p), to[p]) for p in chosen]
 

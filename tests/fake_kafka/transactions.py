@@ -106,8 +106,8 @@ class Transactions:
         for member in state.members:
             self._mark_later(state, member)
 
-    def _mark_later(self, state, member):
-        seconds = self._cluster.weather.marker_time()
+    def _mark_later(self, state, member, seconds=0):
+        seconds += self._cluster.weather.marker_time()
         asyncio.get_running_loop().call_later(seconds, self._mark, state, member)
 
     def _mark(self, state, member):
@@ -115,6 +115,9 @@ class Transactions:
         if isinstance(member, str):
             cluster.group(member).mark(*marker)
         elif member[0] in cluster.state.topics:
+            if cluster.partition(*member).leader < 0 or cluster.weather.error("marker", *member):
+                self._mark_later(state, member, 0.5)
+                return
             cluster.partition(*member).log.mark(*marker)
             cluster.on_marker(*member, state.producer_id, state.was_committed)
         del state.members[member]

@@ -15,7 +15,7 @@ from sidecar.kafka.consumer.offsets import Committed, Generation, Position
 from sidecar.kafka.producer import requests
 from sidecar.kafka.protocol import apis
 from sidecar.kafka.protocol.apis import Fields
-from sidecar.kafka.protocol.errors import BrokerError, code_of
+from sidecar.kafka.protocol.errors import MEMBERSHIP_LOST, TRANSACTION_WAITS, BrokerError, code_of
 from sidecar.kafka.settings import client_config
 from sidecar.records import Columns, Row, encode_batch
 from tests.fake_kafka.either import TOPIC_MAX_BYTES, on_either_cluster
@@ -232,3 +232,60 @@ async def test_a_static_member_that_restarts_gets_its_old_assignment(cluster):
         assert (await new.join(topic="another"), await new.heartbeat()) == ((1, 0), OK)
         assert await old.heartbeat() is await old.commit() is ErrorCode.fenced_instance_id
         assert await new.join(topic="another") == (2, 1)
+
+
+@on_either_cluster
+async def test_transactions(cluster):
+    async def ask(api, **fields):
+        """Gives the first answer that is not to wait."""
+        while True:
+            answer = await broker.request(api, Fields(transactional_id=name, **fields))
+            if answer.error_code not in TRANSACTION_WAITS:
+                return answer
+
+    async def init():
+        await broker.request(apis.FIND_COORDINATOR, Fields(key=name, key_type=1))
+        answer = await ask(apis.INIT_PRODUCER_ID, transaction_timeout=timedelta(seconds=60))
+        return {"producer_id": answer.producer_id, "producer_epoch": answer.producer_epoch}
+
+    async def end(producer, commit=True):
+        return (await ask(apis.END_TXN, **producer, committed=commit)).error_code
+
+    async def send_offset(producer, offset, generation=None):
+        await ask(apis.ADD_OFFSETS_TO_TXN, **producer, group_id=cluster.group)
+        named = Fields(transactional_id=name, **producer)
+        member = generation or Generation.outsider(cluster.group)
+        what = cluster.input, {0: Position(offset)}, {0: ""}
+        return await code_from(offsets.commit_in_transaction(broker, member, *what, named))
+
+    async def stable():
+        while await code_from(read(stable=True)):
+            pass
+        return (await read(stable=True))[0].position.offset
+
+    def read(stable):
+        return offsets.fetch_committed(broker, cluster.group, cluster.input, [0], stable=stable)
+
+    async with connections(cluster) as connect:
+        broker, name = connect(), f"{cluster.group}.writer"
+        first = await init()
+        assert await end(first) is ErrorCode.invalid_txn_state
+        assert await send_offset(first, 5) is OK
+        assert await read(stable=False) == {}
+        assert await code_from(read(stable=True)) is ErrorCode.unstable_offset_commit
+        assert [await end(first), await end(first), await stable()] == [OK, OK, 5]
+        assert await end(first, commit=False) is ErrorCode.invalid_txn_state
+
+        # A repeat of that commit ends whichever transaction is open by then (KAFKA-17754).
+        assert await send_offset(first, 6) is OK
+        assert [await end(first), await stable()] == [OK, 6]
+
+        # Asking for the id again aborts what is open, and fences the epoch.
+        assert await send_offset(first, 7) is OK
+        second = await init()
+        assert second["producer_id"] == first["producer_id"]
+        assert second["producer_epoch"] == first["producer_epoch"] + 2
+        assert [await end(first), await stable()] == [ErrorCode.producer_fenced, 6]
+
+        stranger = Generation(cluster.group, 3, "stranger")
+        assert await send_offset(second, 8, stranger) in MEMBERSHIP_LOST

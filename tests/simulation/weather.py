@@ -80,6 +80,8 @@ class Storms(Weather):
                 return ErrorCode.not_enough_replicas if self._toss() else None
             case "replicate" if strikes("write outage", None) and (number or self._toss()):
                 return ErrorCode.not_enough_replicas_after_append
+            case "marker" if strikes("write outage", None) and number:
+                return ErrorCode.not_enough_replicas
             case "fetch" if strikes("read outage", Partition(topic, number)):
                 return ErrorCode.kafka_storage_error
             case "offset_commit" | "txn_offset_commit" | "offset_fetch" if strikes(

@@ -41,7 +41,7 @@ class JavaClient:
         return printed_records(self._run("read", *topics))
 
     def disagreements(self, records_by_topic):
-        """Where its `read_committed` differs from these records: (topic, partition, offset, CRC)."""
+        """Where its `read_committed` differs from these: (topic, partition, offset, CRC)."""
         lines = map(str.split, self._run("committed", *records_by_topic).output.splitlines())
         seen = [(x[1], *map(int, x[2:])) for x in lines if x[:1] == ["committed"]]
         due = [

@@ -125,8 +125,12 @@ class Consumer:
         usable = self._reset.usable(await self._stable.read(wanted)) if wanted else {}
         if not usable.keys() >= {*wanted}:
             # Their offsets have vanished, which a new start will explain and mend.
-            self._member.lose()
+            self.start_again()
         return {number: usable[number] for number in wanted if number in usable}
+
+    def start_again(self) -> None:
+        """Give up every partition at once, and join the group again."""
+        self._member.lose()
 
     def rewind(
         self, positions: Mapping[int, Position], epochs: Mapping[int, int]

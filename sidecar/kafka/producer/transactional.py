@@ -2,12 +2,15 @@
 
 from sidecar.kafka.client.client import KafkaClient
 from sidecar.kafka.client.metadata import NO_NODE
-from sidecar.kafka.producer.accumulator import Accumulator
+from sidecar.kafka.producer.accumulator import Accumulator, Batch
 from sidecar.kafka.producer.config import ProducerConfig
 from sidecar.kafka.producer.producer import Producer
 from sidecar.kafka.producer.transactions import Transactions
 from sidecar.kafka.protocol import errors
 from sidecar.kafka.protocol.errors import ErrorCode, KafkaError
+
+# Every other write waits for the transaction, so one that keeps failing must leave it.
+_LONGEST_RETRIES = 1.5
 
 
 class TransactionalProducer(Producer):
@@ -20,8 +23,10 @@ class TransactionalProducer(Producer):
     def __init__(
         self, client: KafkaClient, config: ProducerConfig, transactions: Transactions
     ) -> None:
-        super().__init__(client, config, transactions.id)
+        super().__init__(client, config, transactions.longest_id)
         self._transactions = transactions
+        # The oldest batch of each accumulator that has had errors, and since when.
+        self._failing: dict[Accumulator, tuple[Batch | None, float]] = {}
         transactions.on_added[config.topic] = self._on_added
 
     def clear(self) -> None:
@@ -29,6 +34,7 @@ class TransactionalProducer(Producer):
         for accumulator in self._accumulators.values():
             accumulator.clear()
         self._loaded.clear()
+        self._failing.clear()
 
     def _has_id(self, number: int, accumulator: Accumulator) -> bool:
         transactions, partition = self._transactions, (self.topic.name, number)
@@ -37,11 +43,13 @@ class TransactionalProducer(Producer):
         if accumulator.spent_id is not None or accumulator.producer not in (None, producer):
             transactions.fail(KafkaError(f"the sequence numbers of {self.topic.name} must restart"))
         elif transactions.includes(partition):
-            accumulator.producer = producer
+            accumulator.producer, self._transactional_id = producer, transactions.id
             return True
         elif self.topic.leader(number).node == NO_NODE:
             # Once it was added, not even an abort could finish without a leader to take the marker.
             self._refuse([accumulator], self.topic.no_leader())
+        elif error := transactions.why_unwritable(partition):
+            self._refuse([accumulator], error)
         elif transactions.is_open or not self._is_throttled():
             transactions.add(partition)
         return False
@@ -79,8 +87,20 @@ class TransactionalProducer(Producer):
         accumulator.retry()
         self._transactions.fail(error)
 
+    def _back_off(self, accumulator: Accumulator, error: KafkaError) -> None:
+        super()._back_off(accumulator, error)
+        oldest = accumulator.sealed[0] if accumulator.sealed else None
+        if accumulator not in self._failing or self._failing[accumulator][0] is not oldest:
+            self._failing[accumulator] = oldest, self._now()
+        elif self._now() - self._failing[accumulator][1] >= _LONGEST_RETRIES:
+            failing = {n: x for n, x in self._loaded.items() if x.is_backing_off}
+            for number in failing:
+                self._transactions.note_unwritable((self.topic.name, number), error)
+            self._refuse(list(failing.values()), error)
+
     def _refuse(self, accumulators: list[Accumulator], error: KafkaError) -> None:
         for accumulator in accumulators:
             for send in accumulator.sends:
                 send.refuse(error, None)
+        self._client.request_refresh()
         self._transactions.fail(error)

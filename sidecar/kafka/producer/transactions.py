@@ -1,19 +1,24 @@
-"""One transactional id, and its transactions, one after another (KIP-98).
+"""A producer's transactions, one after another (KIP-98).
 
 A transaction is aborted in one way only: by asking for the producer id again. That raises the
 epoch, so the brokers refuse whatever is still on its way under the old one. With `EndTxn` the epoch
 would stay, and a late request could join or end a later transaction (KAFKA-17754). For the same
 reason, a request that got no answer is never sent again: its transaction fails.
+
+A transaction has not ended until each of its partitions has taken a marker, and until then its id
+can begin no other. So an id that is stuck on one partition is retired, and another takes over.
+Offsets are safe from the old one: it cannot commit without them, and they are then not stable.
 """
 
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import TypeVar
 
-from sidecar.kafka.client.backoff import next_backoff
+from sidecar.kafka.client.backoff import MAX_RETRY_BACKOFF, next_backoff
 from sidecar.kafka.client.client import Connections, KafkaClient
 from sidecar.kafka.client.connection import Broker
 from sidecar.kafka.client.coordinator import Coordinator, KeyType
@@ -28,6 +33,9 @@ TopicPartition = tuple[str, int]
 
 # The commonest wait is for the last transaction's markers, which take a few milliseconds.
 _FIRST_BACKOFF = 0.002
+# Markers that take longer are waiting for a partition that cannot be written.
+_LONGEST_MARKERS = 1.0
+_ID_SUFFIXES = ("", ".1", ".2", ".3", ".4")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,14 +46,43 @@ class TransactionConfig:
     request_timeout: float
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class _TransactionalId:
+    name: str
+    coordinator: Coordinator
+    # Those of its last transaction that could not be written, and why.
+    unwritable: dict[TopicPartition, KafkaError] = field(default_factory=dict)
+
+
+class _MarkerWait:
+    """How long a coordinator has been saying that the last transaction is still ending."""
+
+    def __init__(self) -> None:
+        self._since: float | None = None
+
+    def is_too_long(self, error: KafkaError) -> bool:
+        if errors.code_of(error) is not ErrorCode.concurrent_transactions:
+            return False
+        now = asyncio.get_running_loop().time()
+        self._since = now if self._since is None else self._since
+        return now - self._since >= _LONGEST_MARKERS
+
+
 class Transactions:
     """After `on_failure`, or any error from a call, nothing works until `abort` has returned."""
 
     def __init__(self, client: KafkaClient, config: TransactionConfig) -> None:
-        self.id = config.transactional_id
         self.client_id = ClientId(config.client_id)
         self._config = config
-        self._coordinator = Coordinator(client, self.client_id, self.id, KeyType.TRANSACTIONAL_ID)
+        names = [config.transactional_id + suffix for suffix in _ID_SUFFIXES]
+        self.longest_id = names[-1]
+        self._id, *spares = (
+            _TransactionalId(x, Coordinator(client, self.client_id, x, KeyType.TRANSACTIONAL_ID))
+            for x in names
+        )
+        self._spares = spares
+        self._retired: list[_TransactionalId] = []
+        self._has_retired = asyncio.Event()
         self._connections = Connections(client, self.client_id, config.request_timeout)
         # A failure, or else the id to write under.
         self._state: ProducerId | KafkaError = errors.Starting(f"getting the id of {self.id}")
@@ -62,6 +99,10 @@ class Transactions:
         self.on_added: dict[str, Callable[[KafkaError | None], None]] = {}
 
     @property
+    def id(self) -> str:
+        return self._id.name
+
+    @property
     def producer(self) -> ProducerId | None:
         return self._state if isinstance(self._state, ProducerId) else None
 
@@ -73,6 +114,13 @@ class Transactions:
         self._to_add[partition] = None
         self._must_add.set()
 
+    def note_unwritable(self, partition: TopicPartition, error: KafkaError) -> None:
+        self._id.unwritable[partition] = error
+
+    def why_unwritable(self, partition: TopicPartition) -> KafkaError | None:
+        """While a retired id waits for it, adding it would only get another stuck."""
+        return next(filter(None, (each.unwritable.get(partition) for each in self._retired)), None)
+
     def fail(self, error: KafkaError) -> None:
         if self.producer is not None:
             self._state = error
@@ -80,7 +128,12 @@ class Transactions:
             self.on_failure(error)
 
     async def run(self) -> None:
-        """Adds partitions, all that are waiting in one request."""
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._watch_retired_ids())
+            await self._add_for_ever()
+
+    async def _add_for_ever(self) -> None:
+        """All the partitions that are waiting go in one request."""
         while True:
             await self._must_add.wait()
             self._must_add.clear()
@@ -127,11 +180,15 @@ class Transactions:
         It tries for ever, except that the first raises what no retry can mend.
         """
         self.fail(KafkaError("the transaction is being aborted"))
-        backoff = _FIRST_BACKOFF
+        backoff, markers = _FIRST_BACKOFF, _MarkerWait()
         while True:
             try:
-                self._state = await self._coordinator.call(self._connections, self._init)
+                self._state = await self._init(self._id)
             except KafkaError as error:
+                if self._spares and markers.is_too_long(error):
+                    self._retired.append(self._id)
+                    self._has_retired.set()
+                    self._id, backoff, markers = self._spares.pop(0), _FIRST_BACKOFF, _MarkerWait()
                 is_refusal = errors.code_of(error) in errors.TRANSACTIONS_REFUSED
                 if is_first and (is_refusal or isinstance(error, errors.UnsupportedVersion)):
                     raise
@@ -145,12 +202,12 @@ class Transactions:
 
     async def retry(self, request: Callable[[ProducerId], Awaitable[T]]) -> T:
         """Again for as long as a coordinator answers that it is busy, and the transaction lasts."""
-        state, backoff = self._state, _FIRST_BACKOFF
+        state, backoff, markers = self._state, _FIRST_BACKOFF, _MarkerWait()
         while isinstance(state, ProducerId) and self._state is state:
             try:
                 result = await request(state)
             except BrokerError as error:
-                if error.code not in errors.TRANSACTION_WAITS:
+                if error.code not in errors.TRANSACTION_WAITS or markers.is_too_long(error):
                     raise
                 self.on_delay(error)
             else:
@@ -171,19 +228,35 @@ class Transactions:
 
     async def _ask(self, request: Callable[[Broker, ProducerId], Awaitable[None]]) -> None:
         await self.retry(
-            lambda producer: self._coordinator.call(
+            lambda producer: self._id.coordinator.call(
                 self._connections, lambda coordinator: request(coordinator, producer)
             )
         )
 
-    async def _init(self, coordinator: Broker) -> ProducerId:
-        timeout = timedelta(seconds=self._config.timeout)
-        request = Fields(transactional_id=self.id, transaction_timeout=timeout)
-        response = await coordinator.request(apis.INIT_PRODUCER_ID, request)
-        for api in apis.OF_TRANSACTIONS:
-            api.negotiate(coordinator.connection.versions)
-        errors.raise_for(response.error_code, f"cannot use the transactional id {self.id}")
-        return ProducerId(response.producer_id, response.producer_epoch)
+    async def _init(self, transactional_id: _TransactionalId) -> ProducerId:
+        async def request(coordinator: Broker) -> ProducerId:
+            name, timeout = transactional_id.name, timedelta(seconds=self._config.timeout)
+            fields = Fields(transactional_id=name, transaction_timeout=timeout)
+            response = await coordinator.request(apis.INIT_PRODUCER_ID, fields)
+            for api in apis.OF_TRANSACTIONS:
+                api.negotiate(coordinator.connection.versions)
+            errors.raise_for(response.error_code, f"cannot use the transactional id {name}")
+            transactional_id.unwritable.clear()
+            return ProducerId(response.producer_id, response.producer_epoch)
+
+        return await transactional_id.coordinator.call(self._connections, request)
+
+    async def _watch_retired_ids(self) -> None:
+        while True:
+            await self._has_retired.wait()
+            await asyncio.sleep(MAX_RETRY_BACKOFF)
+            for each in list(self._retired):
+                with suppress(KafkaError):
+                    await self._init(each)
+                    self._retired.remove(each)
+                    self._spares.append(each)
+            if not self._retired:
+                self._has_retired.clear()
 
     async def _add_partitions(self, partitions: list[TopicPartition]) -> None:
         by_topic = defaultdict(list)

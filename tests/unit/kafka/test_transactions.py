@@ -50,6 +50,13 @@ async def started(stage, **settings):
     return sidecar
 
 
+def two_inlets(stage):
+    stage.cluster.create_topic("more")
+    common = {"connection": stage.connection, "heartbeat_interval": 0.01}
+    groups = {"in": "group", "more": "other"}
+    return tuple(Inlet(name=x, topic=x, group=group, **common) for x, group in groups.items())
+
+
 async def settle(stage):
     await until(lambda: stage.is_caught_up() and not stage.cluster.transactions.open, 200)
 
@@ -170,14 +177,7 @@ async def test_the_offsets_of_a_deposed_coordinator_are_not_believed():
 @simulated
 async def test_the_emits_of_a_lost_partition_are_aborted_though_another_inlet_is_kept():
     stage = Stage()
-    stage.cluster.create_topic("more")
-    inlets = tuple(
-        Inlet(
-            name=name, topic=name, group=group, connection=stage.connection, heartbeat_interval=0.01
-        )
-        for name, group in (("in", "group"), ("more", "other"))
-    )
-    sidecar = await started(stage, inlets=inlets)
+    sidecar = await started(stage, inlets=two_inlets(stage))
     await asyncio.sleep(1)
     stage.send([b"first"])
     await until(lambda: sidecar.heard(TransactionEnded))
@@ -232,6 +232,93 @@ async def test_a_missing_topic_stalls_only_the_partitions_that_write_to_it():
     stage.cluster.create_topic("side")
     await settle(stage)
     assert (stage.written(), stage.written("side")) == (values("healthy", 400), values("a", 3))
+
+
+@pytest.mark.parametrize("outage", ["no leader", "too few replicas", "refused connections"])
+@simulated
+async def test_an_outlet_that_cannot_be_written_holds_up_no_partition_but_its_writers(outage):
+    class Outage(Weather):
+        is_on = False
+
+        def error(self, api, topic=None, *_):
+            is_short = self.is_on and (topic, outage) == ("side", "too few replicas")
+            return ErrorCode.not_enough_replicas if is_short and api in ("produce", "marker") else 0
+
+    stage = Stage(partitions=2, brokers=3, weather=(weather := Outage()))
+    cluster = stage.cluster
+    cluster.create_topic("side")
+    cluster.elect(cluster.partition("in", 1), 1)
+    cluster.elect(side := cluster.partition("side"), 2)
+    outlets = tuple(Outlet(name=x, topic=x, connection=stage.connection) for x in ("out", "side"))
+    sidecar = await started(stage, outlets=outlets)
+    sidecar.emit = lambda number, records: {"out" if number else "side": records}
+    weather.is_on = True
+    if outage == "no leader":
+        cluster.elect(side, -1)
+    elif outage == "refused connections":
+        cluster.brokers[2].crash()
+    stage.send(values("a", 3), 0)
+    await trickle(stage, 1, "healthy", 600, every=0.2)
+    assert {each.partition.number for each in sidecar.heard(StallBegan)} == {0}
+    assert sidecar.stall(0).reason is not Reason.TRANSACTION_TIMEOUT
+    assert len(stage.written()) > 580
+    assert len(cluster.transactions.by_id) <= 2
+
+    weather.is_on = False
+    cluster.brokers[2].recover()
+    cluster.elect(side, 2)
+    await settle(stage)
+    assert (stage.written(), stage.written("side")) == (values("healthy", 600), values("a", 3))
+
+
+@simulated
+async def test_a_short_election_is_no_stall():
+    stage = Stage()
+    sidecar = await started(
+        stage, inlet={"connection": replace(stage.connection, metadata_max_age=60)}
+    )
+    stage.cluster.elect(out := stage.cluster.partition("out"), -1)
+    stage.send(values("a", 3))
+    await asyncio.sleep(1)
+    stage.cluster.elect(out, 1)
+    assert await until(stage.is_caught_up) < 3
+    assert not sidecar.heard(StallBegan)
+
+
+@simulated
+async def test_a_group_that_is_forbidden_does_not_hold_up_another_inlet():
+    class Forbidden(Weather):
+        is_on = False
+
+        def error(self, api, *_):
+            is_theirs = getattr(stage.calls[-1].request, "group_id", None) == "other"
+            is_refused = self.is_on and is_theirs and api in ("txn_offset_commit", "offset_fetch")
+            return ErrorCode.group_authorization_failed if is_refused else 0
+
+    stage = Stage(weather=(weather := Forbidden()))
+    sidecar = await started(stage, inlets=two_inlets(stage))
+    await asyncio.sleep(1)
+    weather.is_on = True
+    stage.send([b"forbidden"], topic="more")
+    await trickle(stage, 0, "healthy", 100, every=0.2)
+    await settle(stage)
+    assert stage.written() == values("healthy", 100)
+    assert not sidecar.heard(StallBegan)
+    assert [each.reason for each in sidecar.runtime.not_ready()] == [Reason.NOT_AUTHORIZED]
+
+
+@simulated
+async def test_an_outlet_that_is_replaced_while_idle_aborts_nothing():
+    stage = Stage()
+    sidecar = await started(stage)
+    await trickle(stage, 0, "old", 3)
+    await settle(stage)
+    stage.cluster.delete_topic("out")
+    stage.cluster.create_topic("out")
+    await asyncio.sleep(30)
+    await trickle(stage, 0, "new", 3)
+    await settle(stage)
+    assert (stage.written(), aborts(sidecar)) == (values("new", 3), [])
 
 
 @simulated
