@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import itertools
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from types import SimpleNamespace as Fields
@@ -42,8 +43,10 @@ class Group:
         self.members = {}
         # By (topic, partition): the offset, its leader epoch and its metadata.
         self.offsets = {}
-        # By producer id: the same for its open transaction, each with the producer's epoch.
+        # By producer id: the same for its open transaction, each with its epoch and its place.
         self.pending = {}
+        # Where each of `offsets` is in the coordinator's log.
+        self._places, self._log_end = {}, itertools.count()
         # By producer id: the epoch of its last marker.
         self._epochs = {}
         # Stands for a member that offers nothing else.
@@ -63,9 +66,12 @@ class Group:
     def is_unstable(self, key):
         return any(key in offsets for offsets in self.pending.values())
 
-    def store(self, key, committed, member_id, producer=None):
-        self.offsets[key] = committed
-        self.cluster.on_commit(self, member_id, *key, committed[0], producer)
+    def store(self, key, committed, member_id):
+        self.offsets[key], self._places[key] = committed, next(self._log_end)
+        self.cluster.on_commit(self, member_id, *key, committed[0], None, self._places[key])
+
+    def store_pending(self, key, committed, producer_id, epoch):
+        self.pending.setdefault(producer_id, {})[key] = committed, epoch, next(self._log_end)
 
     def may_commit_in_transaction(self, request):
         """Without a generation, anybody may. And a rebalance that is completing is no bar."""
@@ -76,11 +82,15 @@ class Group:
 
     def mark(self, producer_id, epoch, commit):
         self._epochs[producer_id] = epoch
-        for key, (committed, sent_under) in self.pending.pop(producer_id, {}).items():
-            if commit:
-                self.store(key, committed, None, (producer_id, sent_under))
-            else:
-                self.cluster.on_aborted_commit(*key, committed[0], (producer_id, sent_under))
+        for key, (committed, sent_under, place) in self.pending.pop(producer_id, {}).items():
+            what = *key, committed[0], (producer_id, sent_under)
+            if not commit:
+                self.cluster.on_aborted_commit(*what)
+                continue
+            # The order of the offsets in the log counts, and not that of the markers.
+            if place > self._places.get(key, -1):
+                self.offsets[key], self._places[key] = committed, place
+            self.cluster.on_commit(self, None, *what, place)
 
     def join(self, request, client_id, needs_id_first, reply):
         instance_id, member_id = getattr(request, "group_instance_id", None), request.member_id

@@ -297,7 +297,7 @@ def offset_commit(call):
 
 def txn_offset_commit(call):
     def store(key, committed):
-        group.pending.setdefault(request.producer_id, {})[key] = committed, request.producer_epoch
+        group.store_pending(key, committed, request.producer_id, request.producer_epoch)
         call.cluster.on_pending_commit(group, request.member_id, *key)
 
     request = call.request

@@ -239,21 +239,27 @@ async def test_transactions(cluster):
     async def ask(api, **fields):
         """Gives the first answer that is not to wait."""
         while True:
-            answer = await broker.request(api, Fields(transactional_id=name, **fields))
+            answer = await broker.request(api, Fields(**fields))
             if answer.error_code not in TRANSACTION_WAITS:
                 return answer
 
-    async def init():
+    async def init(name):
         await broker.request(apis.FIND_COORDINATOR, Fields(key=name, key_type=1))
-        answer = await ask(apis.INIT_PRODUCER_ID, transaction_timeout=timedelta(seconds=60))
-        return {"producer_id": answer.producer_id, "producer_epoch": answer.producer_epoch}
+        answer = await ask(
+            apis.INIT_PRODUCER_ID, transactional_id=name, transaction_timeout=timedelta(seconds=60)
+        )
+        return {
+            "transactional_id": name,
+            "producer_id": answer.producer_id,
+            "producer_epoch": answer.producer_epoch,
+        }
 
     async def end(producer, commit=True):
         return (await ask(apis.END_TXN, **producer, committed=commit)).error_code
 
     async def send_offset(producer, offset, generation=None):
         await ask(apis.ADD_OFFSETS_TO_TXN, **producer, group_id=cluster.group)
-        named = Fields(transactional_id=name, **producer)
+        named = Fields(**producer)
         member = generation or Generation.outsider(cluster.group)
         what = cluster.input, {0: Position(offset)}, {0: ""}
         return await code_from(offsets.commit_in_transaction(broker, member, *what, named))
@@ -268,7 +274,7 @@ async def test_transactions(cluster):
 
     async with connections(cluster) as connect:
         broker, name = connect(), f"{cluster.group}.writer"
-        first = await init()
+        first = await init(name)
         assert await end(first) is ErrorCode.invalid_txn_state
         assert await send_offset(first, 5) is OK
         assert await read(stable=False) == {}
@@ -282,10 +288,17 @@ async def test_transactions(cluster):
 
         # Asking for the id again aborts what is open, and fences the epoch.
         assert await send_offset(first, 7) is OK
-        second = await init()
+        second = await init(name)
         assert second["producer_id"] == first["producer_id"]
         assert second["producer_epoch"] == first["producer_epoch"] + 2
         assert [await end(first), await stable()] == [ErrorCode.producer_fenced, 6]
 
+        # Of two that are both committed, the one whose offset was sent last wins.
+        other = await init(f"{name}.1")
+        assert [await send_offset(second, 8), await send_offset(other, 9)] == [OK, OK]
+        assert await end(other) is OK
+        await init(f"{name}.1")
+        assert [await end(second), await stable()] == [OK, 9]
+
         stranger = Generation(cluster.group, 3, "stranger")
-        assert await send_offset(second, 8, stranger) in MEMBERSHIP_LOST
+        assert await send_offset(second, 10, stranger) in MEMBERSHIP_LOST

@@ -1,5 +1,6 @@
 """Writes the history from what the cluster sees, as a `read_committed` consumer would."""
 
+from bisect import bisect_left
 from collections import defaultdict
 
 from sidecar.delivery.types import Partition
@@ -18,6 +19,8 @@ class Recorder:
         # By (outlet, partition), in the log's order: the outputs that wait behind a transaction,
         # each with whether its own has yet to end.
         self._unstable = defaultdict(list)
+        # Of each of the history's commits: its group, and where it is in that group's log.
+        self._places = []
         cluster = world.cluster
         cluster.on_append, cluster.on_marker = self._appended, self._marked
         cluster.on_commit, cluster.on_aborted_commit = self._committed, self._commit_aborted
@@ -61,12 +64,17 @@ class Recorder:
         self._history.outputs += [output for output, _ in waiting[:stable]]
         del waiting[:stable]
 
-    def _committed(self, group, member_id, inlet, number, offset, producer):
+    def _committed(self, group, member_id, inlet, number, offset, producer, place):
         world, source = self._world, Partition(inlet, number)
         world.note("broker", f"stores offset {offset} for {inlet}/{number}")
         may_go_back = world.inputs[source].was_truncated
-        self._history.commits.append(Commit(source, offset, world.now(), may_go_back, producer))
-        self._operator.see_commit(source, offset, group.offsets[source][2])
+        # A transaction's marker can come after a later commit.
+        index = bisect_left(self._places, (inlet, place))
+        self._places.insert(index, (inlet, place))
+        self._history.commits.insert(
+            index, Commit(source, offset, world.now(), may_go_back, producer)
+        )
+        self._operator.see_commit(source, *group.offsets[source][::2])
         if producer is None:
             self._check_owner(group, member_id, inlet, number)
 
