@@ -195,6 +195,23 @@ tests:
         exp_samples:
           - {labels: '{alertname="FlowWritesFailing", streamlet="router"}', value: 1}
 
+  - name: a few transactions abort, and later they keep aborting
+    interval: 1m
+    input_series:
+      - *router
+      - series: 'flow_transactions_total{job="flow", instance="a:2050", outcome="committed"}'
+        values: 0+600x60
+      - series: 'flow_transactions_total{job="flow", instance="a:2050", outcome="aborted"}'
+        values: 0 1 3x28 4+2x30
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 12m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 45m
+        exp_samples:
+          - {labels: '{alertname="FlowTransactionsAborting", streamlet="router"}', value: 1}
+
   - name: records are lost before the first scrape, and again later
     interval: 1m
     input_series:

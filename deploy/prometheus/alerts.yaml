@@ -88,6 +88,18 @@ groups:
           description: "For the broker's error: flow status {{ $labels.instance }}"
           runbook_url: docs/runbook.md#writes-are-failing
 
+      # A few aborts are the normal price of a broker's restart, or a rebalance after a crash.
+      - alert: FlowTransactionsAborting
+        expr: |
+          (increase(flow_transactions_total{outcome="aborted"}[3m]) > 0)
+          * on (job, instance) group_left (pipeline, streamlet) flow:sidecar:info
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pipeline }}.{{ $labels.streamlet }}: transactions keep aborting"
+          description: "For the cause, see 'transaction aborted' in the log of {{ $labels.instance }}"
+          runbook_url: docs/runbook.md#transactions-are-aborting
+
       # Not increase(): a sidecar usually meets the loss as it starts, before its first scrape.
       - alert: FlowDataLost
         expr: |

@@ -6,6 +6,7 @@ import sys
 import threading
 
 from sidecar.__main__ import main
+from sidecar.kafka.consumer.consumer import Consumer
 from sidecar.kafka.log import KafkaLog
 
 
@@ -17,6 +18,11 @@ def commit_before_write():
         return asyncio.get_running_loop().call_soon(ended, None).cancel
 
     KafkaLog.write = write_without_waiting
+
+
+def commit_outside_the_transaction():
+    commit = Consumer._commit
+    Consumer._commit = lambda self, *arguments: commit(self, *arguments[:3])
 
 
 def leak():
@@ -38,6 +44,7 @@ def leak():
 
 
 BUGS = {"commit-before-write": commit_before_write, "leak": leak}
+BUGS["commit-outside-the-transaction"] = commit_outside_the_transaction
 
 if __name__ == "__main__":
     BUGS[sys.argv.pop()]()

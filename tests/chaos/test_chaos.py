@@ -32,6 +32,17 @@ def test_the_quick_faults_on_three_brokers(processes):
     assert "Every promise was kept." in run.output
 
 
+@pytest.mark.long
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("plant", [[], ["--plant", "commit-outside-the-transaction"]])
+def test_exactly_once_through_restarts_and_that_a_real_run_can_fail(processes, plant):
+    require_real_kafka()
+    options = ["--exactly-once", "--rate", 300, "--restarts", 2, *plant]
+    command = [sys.executable, "-m", "tests.chaos", *options]
+    run = processes.run(command, name="chaos", cwd=Path(__file__).parents[2], timeout=840)
+    assert (f"FAILED: {Rule.TORN}" if plant else "Every promise was kept.") in run.output
+
+
 def test_the_first_round_has_every_kind_and_200_faults_have_each_several_times():
     plan = rounds(random.Random(1), is_exactly_once=True)
     planned = (fault for steps in plan for step in steps for fault in step if fault)

@@ -171,3 +171,41 @@ def test_a_skip_excuses_its_own_record_and_only_from_its_request(history):
 def test_a_record_is_not_delivered_once_its_skip_is_accepted(history):
     history.skips["in-0", 5] = Skip(requested=1, accepted=2)
     assert broken(history) == {Rule.NOT_SKIPPED}
+
+
+@pytest.fixture
+def exact(history):
+    """The same, each batch in a transaction of one producer."""
+    history.is_exactly_once = True
+    history.outputs = [each._replace(producer="p") for each in history.outputs]
+    history.commits[1:] = [each._replace(producer="p") for each in history.commits[1:]]
+    assert check(history) == []
+    return history
+
+
+def test_no_fault_excuses_a_duplicate_with_exactly_once(exact):
+    exact.faults.append(Fault("crash", 0))
+    exact.deliveries.append(batch("again", [5], 4.5, 4.6))
+    exact.outputs.append(emit(5, "again", 5)._replace(producer="p"))
+    assert broken(exact) == {Rule.DUPLICATE}
+    exact.is_exactly_once = False
+    assert broken(exact) == set()
+
+
+def test_an_emit_whose_offset_was_aborted_is_an_aborted_read(exact):
+    exact.aborted_commits.append(exact.commits[2])
+    assert broken(exact) == set()
+    exact.commits[2] = commit(6, 6)
+    assert broken(exact) == {Rule.ABORTED_READ}
+
+
+def test_an_emit_that_was_committed_without_its_offset_is_torn(exact):
+    exact.commits[2] = commit(6, 6)
+    assert broken(exact) == {Rule.TORN}
+
+
+def test_a_transaction_without_its_emits_is_a_lost_write_and_with_only_some_is_torn_too(exact):
+    del exact.outputs[2]
+    assert broken(exact) == {Rule.LOST_WRITE, Rule.LOST, Rule.COMMIT_BEFORE_WRITE}
+    del exact.outputs[1]
+    assert Rule.TORN in broken(exact)

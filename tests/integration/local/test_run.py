@@ -49,7 +49,7 @@ if __name__ == "__main__":
 def chain(flow):
     """Writes streamlets that each append their name, joined by the topics t0, t1 and so on."""
 
-    def write(**streamlets):
+    def write(guarantee=None, **streamlets):
         Path("ours.py").write_text(STAGE.format(sdk="sidecar.sdk"))
         Path("stock.py").write_text(STAGE.format(sdk="ankka_flow"))
         assert flow("descriptor", "ours.py", "-o", "descriptors/stage.json").exit_code == 0
@@ -59,6 +59,7 @@ def chain(flow):
             topics[f"t{index + 1}"]["producers"] = [f"{name}.out"]
         pipeline = unique("run")
         blueprint = {"name": pipeline, "streamlets": dict.fromkeys(streamlets, "stage")}
+        blueprint["guarantee"] = guarantee
         Path("b.conf").write_text(json.dumps({"blueprint": {**blueprint, "topics": topics}}))
         confs = {
             name: {"command": f"python ours.py {name}", **own} for name, own in streamlets.items()
@@ -72,9 +73,10 @@ def chain(flow):
 RUN = ["run", "b.conf", "--conf", "local.conf"]
 
 
-def test_three_stages_on_two_sdks_keep_each_keys_order(chain, kafka, processes):
+@pytest.mark.parametrize("guarantee", [None, "exactly-once"])
+def test_three_stages_on_two_sdks_keep_each_keys_order(chain, kafka, processes, guarantee):
     stock = {"command": [str(stock_python()), "stock.py", "b"]}
-    pipeline = chain(a={"replicas": 2}, b=stock, c={})
+    pipeline = chain(guarantee, a={"replicas": 2}, b=stock, c={})
     runner = processes.start([*FLOW, *RUN, "--kafka", kafka.bootstrap_servers])
     runner.wait_for_output("is running", 120)
     group = f"{pipeline}.a.in"
@@ -91,6 +93,8 @@ def test_three_stages_on_two_sdks_keep_each_keys_order(chain, kafka, processes):
         by_key[record.key.decode()].append(record.value.decode())
     assert by_key == {f"key-{k}": [f"{n} a b c" for n in range(k, 3000, 17)] for k in range(17)}
     assert "a/2 sidecar" in runner.output
+    has_markers = sum(kafka.end_offsets(f"{pipeline}.t2").values()) > 3000
+    assert has_markers == bool(guarantee)
     assert runner.stop() == 0
 
 
