@@ -157,7 +157,7 @@ def test_each_port_may_name_its_own_brokers():
         ("ENABLE_AUTO_COMMIT", "true", "FALSE", "only after its batch is acknowledged"),
         ("ACKS", "1", "-1", "can be lost"),
         ("ENABLE_IDEMPOTENCE", "false", "true", "repeated or reordered"),
-        ("TRANSACTIONAL_ID", "tx", "", "not written in transactions"),
+        ("TRANSACTIONAL_ID", "tx", "", "FLOW_GUARANTEE=exactly-once"),
         ("PARTITIONER_CLASS", "org.apache.kafka.RoundRobinPartitioner", "", "keys must land"),
         ("PARTITIONER", "consistent", "murmur2_random", "keys must land"),
         ("PARTITIONER_IGNORE_KEYS", "true", "false", "keys must land"),

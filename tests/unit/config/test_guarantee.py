@@ -12,7 +12,6 @@ def test_the_default_is_at_least_once():
 
 def test_another_client_s_word_for_it_is_answered_with_ours():
     assert "must be at-least-once or exactly-once" in problem(GUARANTEE="exactly_once_v2")
-    assert "FLOW_GUARANTEE=exactly-once" in problem(KAFKA_TRANSACTIONAL_ID="mine")
 
 
 def test_ports_on_two_clusters_are_refused():
