@@ -30,7 +30,7 @@ from sidecar.delivery.commands import (
 from sidecar.delivery.commits import commit_of
 from sidecar.delivery.lane import Lane, Ownership
 from sidecar.delivery.policy import COMMIT_INTERVAL, GRACE, Policy
-from sidecar.delivery.types import Emits, Failure, Partition, Reason, Span
+from sidecar.delivery.types import Emits, Failure, Fault, Partition, Reason, Span
 
 _PARTITION_GONE = Failure(Reason.REBALANCING, "a partition moved before its emits were committed")
 # A commit stops all writes. On a backlog, where latency is lost anyway, commits are spaced so that
@@ -57,8 +57,9 @@ class _Aborts:
     since: float
     # Those that were shown as its failure.
     attempts: int = 0
-    # The end of its batch whose emits were refused.
+    # The end of its batch whose emits were refused, and whether that was for want of a broker.
     alone_until: int = -1
+    is_outage: bool = False
 
 
 class Transaction:
@@ -143,8 +144,7 @@ class Transaction:
         if self._phase is Phase.OPEN or (self._phase is Phase.IDLE and self._uncommitted):
             if now < self._not_before:
                 return [], self._not_before
-            is_leaving = (lane.ownership is not Ownership.OWNED for lane in self._uncommitted)
-            if now < self._backlog_not_before and self._lanes and not any(is_leaving):
+            if now < self._backlog_not_before and self._lanes and not self._is_awaited:
                 return [], self._backlog_not_before
             self._phase, self._closed_at = Phase.CLOSING, now
         if self._phase is Phase.CLOSING and not self._writing:
@@ -172,6 +172,11 @@ class Transaction:
             self._backlog_not_before = now + min(
                 (now - self._closed_at) / _COMMITTING_SHARE, longest
             )
+        alone = (
+            self._aborts.get(next(iter(self._lanes))) if self._is_alone and self._lanes else None
+        )
+        if alone is not None and alone.is_outage:
+            self._end_outage(now)
         for lane, offset in self._lanes.items():
             assert offset is not None
             self._committed(lane, offset, now)
@@ -192,6 +197,20 @@ class Transaction:
 
     def _goes_alone(self, lane: Lane) -> bool:
         return lane in self._aborts and lane.committed < self._aborts[lane].alone_until
+
+    @property
+    def _is_awaited(self) -> bool:
+        """Whether a lane can neither leave nor write until this transaction has ended."""
+        is_leaving = (lane.ownership is not Ownership.OWNED for lane in self._uncommitted)
+        return any(is_leaving) or any(map(self._goes_alone, self._waiting))
+
+    def _end_outage(self, now: float) -> None:
+        """One lane has got through. The rest need not each show that by themselves."""
+        for lane, aborts in self._aborts.items():
+            if aborts.is_outage:
+                aborts.alone_until, aborts.is_outage = -1, False
+                lane.end_backoff(now)
+                self._assignment.touch(lane.partition)
 
     def _next_alone(self, now: float) -> Lane | None:
         """These have their turn in the time between two commits of the others."""
@@ -266,6 +285,7 @@ class Transaction:
         has_lasted = now - aborts.since >= GRACE
         if refusal is not None:
             aborts.alone_until = max(aborts.alone_until, span.end)
+            aborts.is_outage = refusal.fault is Fault.BROKER
             is_to_blame = self._is_alone and span.start == offset
         else:
             # One abort is only a retry. So is any that another partition caused.

@@ -233,7 +233,7 @@ MAY_REPEAT = {kill_sidecar, freeze_sidecar, kill_streamlet, kill_broker, freeze_
 MAY_REPEAT |= {cut_off_broker, unclean_election, *OF_TRANSACTIONS}
 # With exactly once these may abort a transaction, whose batches are then delivered again.
 MAY_ABORT = {stop_broker, roll_brokers, move_coordinator, cut_connections, lose_answers}
-MAY_ABORT |= {impose_quotas}
+MAY_ABORT |= {impose_quotas, move_leaders}
 
 
 def name(fault):

@@ -272,6 +272,21 @@ async def test_an_outlet_that_cannot_be_written_holds_up_no_partition_but_its_wr
 
 
 @simulated
+async def test_after_an_outage_many_partitions_recover_together():
+    stage = Stage(partitions=100)
+    sidecar = await started(stage)
+    stage.cluster.elect(out := stage.cluster.partition("out"), -1)
+    for number in range(100):
+        stage.send(values(f"p{number}", 3), number)
+    await asyncio.sleep(20)
+    before = len(sidecar.heard(TransactionEnded))
+    stage.cluster.elect(out, 1)
+    await until(stage.is_caught_up)
+    assert len(stage.written()) == 300
+    assert sum(not each.failure for each in sidecar.heard(TransactionEnded)[before:]) < 5
+
+
+@simulated
 async def test_a_short_election_is_no_stall():
     stage = Stage()
     sidecar = await started(
