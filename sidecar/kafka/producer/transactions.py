@@ -33,8 +33,9 @@ TopicPartition = tuple[str, int]
 
 # The commonest wait is for the last transaction's markers, which take a few milliseconds.
 _FIRST_BACKOFF = 0.002
-# Markers that take longer are waiting for a partition that cannot be written.
-_LONGEST_MARKERS = 1.0
+# Markers that take longer are waiting for a partition that cannot be written. Giving up on those
+# of a commit fails the next transaction, so a cluster that is merely slow must have had its time.
+_LONGEST_COMMIT, _LONGEST_ABORT = 3.0, 1.0
 _ID_SUFFIXES = ("", ".1", ".2", ".3", ".4")
 
 
@@ -57,7 +58,8 @@ class _TransactionalId:
 class _MarkerWait:
     """How long a coordinator has been saying that the last transaction is still ending."""
 
-    def __init__(self) -> None:
+    def __init__(self, longest: float) -> None:
+        self._longest = longest
         self._since: float | None = None
 
     def is_too_long(self, error: KafkaError) -> bool:
@@ -65,7 +67,7 @@ class _MarkerWait:
             return False
         now = asyncio.get_running_loop().time()
         self._since = now if self._since is None else self._since
-        return now - self._since >= _LONGEST_MARKERS
+        return now - self._since >= self._longest
 
 
 class Transactions:
@@ -180,7 +182,7 @@ class Transactions:
         It tries for ever, except that the first raises what no retry can mend.
         """
         self.fail(KafkaError("the transaction is being aborted"))
-        backoff, markers = _FIRST_BACKOFF, _MarkerWait()
+        backoff, markers = _FIRST_BACKOFF, _MarkerWait(_LONGEST_ABORT)
         while True:
             try:
                 self._state = await self._init(self._id)
@@ -188,7 +190,8 @@ class Transactions:
                 if self._spares and markers.is_too_long(error):
                     self._retired.append(self._id)
                     self._has_retired.set()
-                    self._id, backoff, markers = self._spares.pop(0), _FIRST_BACKOFF, _MarkerWait()
+                    self._id = self._spares.pop(0)
+                    backoff, markers = _FIRST_BACKOFF, _MarkerWait(_LONGEST_ABORT)
                 is_refusal = errors.code_of(error) in errors.TRANSACTIONS_REFUSED
                 if is_first and (is_refusal or isinstance(error, errors.UnsupportedVersion)):
                     raise
@@ -202,7 +205,7 @@ class Transactions:
 
     async def retry(self, request: Callable[[ProducerId], Awaitable[T]]) -> T:
         """Again for as long as a coordinator answers that it is busy, and the transaction lasts."""
-        state, backoff, markers = self._state, _FIRST_BACKOFF, _MarkerWait()
+        state, backoff, markers = self._state, _FIRST_BACKOFF, _MarkerWait(_LONGEST_COMMIT)
         while isinstance(state, ProducerId) and self._state is state:
             try:
                 result = await request(state)

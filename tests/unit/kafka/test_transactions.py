@@ -287,6 +287,19 @@ async def test_after_an_outage_many_partitions_recover_together():
 
 
 @simulated
+async def test_a_cluster_whose_markers_are_slow_aborts_nothing():
+    class Slow(Weather):
+        def marker_time(self):
+            return 2
+
+    stage = Stage(weather=Slow())
+    sidecar = await started(stage)
+    await trickle(stage, 0, "a", 100, every=0.2)
+    await settle(stage)
+    assert (stage.written(), aborts(sidecar)) == (values("a", 100), [])
+
+
+@simulated
 async def test_a_short_election_is_no_stall():
     stage = Stage()
     sidecar = await started(
