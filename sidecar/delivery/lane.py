@@ -202,8 +202,9 @@ class Lane:
         again = self._go_back(State.BACKING_OFF, span, now)
         again.attempts = max(again.attempts, attempts)
         is_passing = failure.fault is Fault.BROKER
+        may_split = not is_passing or failure.reason is Reason.TRANSACTION_TIMEOUT
         again.back_off(
-            self.policy, failure, Blame.NONE, now, may_split=span.count > 1 and not is_passing
+            self.policy, failure, Blame.NONE, now, may_split=may_split and span.count > 1
         )
         if is_passing and not has_lasted:
             # An election is no stall.

@@ -82,8 +82,10 @@ class Transaction:
         self._lanes: dict[Lane, int | None] = {}
         self._writing: dict[Lane, None] = {}
         self._refused: dict[Lane, Failure] = {}
-        # Whether it is for one lane by itself, and whether it failed before it had begun.
-        self._is_alone = self._is_empty = False
+        # Set if it is for this lane's write alone.
+        self._alone: Lane | None = None
+        # Whether it failed before it had begun.
+        self._is_empty = False
         self._opened_at = self._closed_at = 0.0
         self._nbytes = 0
 
@@ -103,14 +105,14 @@ class Transaction:
             alone = self._next_alone(now)
             if alone is not lane and (alone or self._goes_alone(lane)):
                 return False
-            self._phase, self._is_alone = Phase.OPEN, alone is lane
+            self._phase, self._alone = Phase.OPEN, alone
             self._opened_at, self._nbytes = now, 0
         elif self._phase is not Phase.OPEN or self._goes_alone(lane):
             return False
         del self._waiting[lane]
         self._lanes[lane] = self._writing[lane] = None
         self._nbytes += lane.outputs[0].nbytes
-        if self._is_alone or self._nbytes >= self._max_bytes:
+        if self._alone or self._nbytes >= self._max_bytes:
             self._phase, self._closed_at = Phase.CLOSING, now
         return True
 
@@ -169,13 +171,9 @@ class Transaction:
         self._touch_waiting()
         if any(lane.has_backlog for lane in self._waiting):
             longest = min(_LONGEST_INTERVAL, self._policy.transaction_timeout / 10)
-            self._backlog_not_before = now + min(
-                (now - self._closed_at) / _COMMITTING_SHARE, longest
-            )
-        alone = (
-            self._aborts.get(next(iter(self._lanes))) if self._is_alone and self._lanes else None
-        )
-        if alone is not None and alone.is_outage:
+            interval = (now - self._closed_at) / _COMMITTING_SHARE
+            self._backlog_not_before = now + min(interval, longest)
+        if self._alone in self._aborts and self._aborts[self._alone].is_outage:
             self._end_outage(now)
         for lane, offset in self._lanes.items():
             assert offset is not None
@@ -286,7 +284,7 @@ class Transaction:
         if refusal is not None:
             aborts.alone_until = max(aborts.alone_until, span.end)
             aborts.is_outage = refusal.fault is Fault.BROKER
-            is_to_blame = self._is_alone and span.start == offset
+            is_to_blame = lane is self._alone and span.start == offset
         else:
             # One abort is only a retry. So is any that another partition caused.
             is_to_blame = has_lasted and not self._refused and failure is not _PARTITION_GONE
@@ -297,10 +295,10 @@ class Transaction:
     def _end(self, failure: Failure | None, now: float) -> None:
         if not self._is_empty:
             self._out.append(events.TransactionEnded(failure))
-        if not self._is_alone:
+        if self._alone is None:
             self._not_before = now + COMMIT_INTERVAL
         self._phase, self.delay = Phase.IDLE, None
-        self._is_alone = self._is_empty = False
+        self._alone, self._is_empty = None, False
         self._lanes, self._refused = {}, {}
 
     def _touch_waiting(self) -> None:

@@ -385,21 +385,26 @@ async def test_a_tight_quota_slows_transactions_and_does_not_time_them_out_for_e
     assert len(aborts(sidecar)) <= 2
 
 
+@pytest.mark.parametrize("cause", ["quota", "slow link"])
 @simulated
-async def test_one_batch_whose_emits_outlast_the_timeout_is_made_smaller():
-    class Quota(Weather):
+async def test_one_batch_whose_emits_outlast_the_timeout_is_made_smaller(cause):
+    class Slow(Weather):
         def throttle(self, quota):
-            return 3 * (quota == "produce")
+            return 3 * ((cause, quota) == ("quota", "produce"))
 
-    stage = Stage(weather=Quota())
+        def latency(self, connection):
+            is_writing = any(x._connection is connection for x in stage.requests("produce")[-1:])
+            return 2 if cause == "slow link" and is_writing else 0.001
+
+    stage = Stage(weather=Slow())
     stage.cluster.state.topics["out"].max_message_bytes = 2000
     sidecar = await started(stage)
     sidecar.emit = lambda _, records: {
         "out": Columns.from_rows([Row(-1, 1, b"", bytes(1500))] * len(records))
     }
-    stage.send(values("a", 30), per_batch=30)
-    await until(stage.is_caught_up, 1000)
-    assert len(stage.written()) == 30
+    stage.send(values("a", 100), per_batch=100)
+    await until(stage.is_caught_up, 3000)
+    assert len(stage.written()) == 100
     assert {each.reason for each in aborts(sidecar)} == {Reason.TRANSACTION_TIMEOUT}
 
 
