@@ -69,14 +69,19 @@ def test_two_contenders_are_measured_checked_and_published(kafka, tmp_path):
     ],
     ids=["lost", "repeated", "reordered", "changed", "stripped"],
 )
-def test_wrong_output_is_refused(kafka, spoil, complaint):
+@pytest.mark.parametrize("transaction_seconds", [None, 0.1])
+def test_wrong_output_is_refused(kafka, spoil, complaint, transaction_seconds):
     rows = cycles(WITH_HEADERS.shape)[0][:3]
     topic = kafka.create_topic()
     kafka.produce(topic, spoil(*(Record(row.value, row.key, row.headers) for row in rows)))
     job = SimpleNamespace(group=unique(), input=topic, outputs={"out": topic})
+    job.transaction_seconds = transaction_seconds
     commit = ConsumerGroupTopicPartitions(job.group, [TopicPartition(topic, 0, len(rows))])
     kafka.admin.alter_consumer_group_offsets([commit])[job.group].result(60)
 
+    if transaction_seconds and complaint.startswith("has"):
+        # These are counted by reading them, which meets the wrong record first.
+        complaint = "offset [12] .* wrong key"
     with pytest.raises(WrongOutput, match=complaint):
         check_output(kafka, WITH_HEADERS, job, in_full=True)
 

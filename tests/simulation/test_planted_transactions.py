@@ -32,7 +32,7 @@ def name_no_generation(real, broker, generation, *rest):
     return real(broker, Generation.outsider(generation.group), *rest)
 
 
-@plant(Rule.LOST_WRITE, TransactionalProducer, "_not_written")
+@plant(Rule.LOST_WRITE, TransactionalProducer, "_not_written", first_seed=44)
 def commit_after_a_failed_send(real, self, number, accumulator, code, index):
     if code not in errors.BAD_RECORDS:
         real(self, number, accumulator, code, index)
@@ -41,7 +41,7 @@ def commit_after_a_failed_send(real, self, number, accumulator, code, index):
         accumulator.confirm(self._now())
 
 
-@plant(Rule.TORN, Transactions, "commit")
+@plant(Rule.TORN, Transactions, "commit", first_seed=679)
 async def send_end_txn_again_after_no_answer(real, self):
     try:
         await real(self)
@@ -66,7 +66,7 @@ def take_a_commit_without_an_answer_for_aborted(real, self, stable, now):
     real(self, {lane.partition: lane.committed for lane in self._lanes}, now)
 
 
-@plant(Rule.LOST_WRITE, Lane, "roll_back")
+@plant(Rule.LOST_WRITE, Lane, "roll_back", first_seed=37)
 def go_on_after_an_abort(real, self, offset):
     position = self.queue.position
     real(self, offset)
