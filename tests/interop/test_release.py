@@ -30,6 +30,8 @@ NO_OFFSET, RESET = "no committed offset", "starting again from the beginning"
 class Group:
     """Sidecars in numbered places, whose streamlets stay. It has what `gather` reads of a rig."""
 
+    is_exactly_once = False
+
     def __init__(self, kafka, new_stage):
         def topic(name, partitions):
             return kafka.create_topic(name, partitions, {"message.timestamp.type": "LogAppendTime"})
