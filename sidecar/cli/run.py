@@ -15,6 +15,7 @@ from sidecar.cli._support import BlueprintArgument, ConfOption, DescriptorsOptio
 from sidecar.local.kafka.broker import LocalBroker, local_broker
 from sidecar.local.runner import Runner, Screen, check_commands, labels, prepare_topics
 from sidecar.ops.client import Client
+from sidecar.ops.errors import CommandError
 from sidecar.ops.sessions import Session
 from sidecar.ops.target import connection_to
 from sidecar.text.names import did_you_mean
@@ -48,6 +49,8 @@ def run(
         check_commands(pipeline)
         if kafka is None:
             broker = running.enter_context(local_broker(screen.note, in_memory=in_memory))
+            if broker.node is None:
+                _refuse_exactly_once(pipeline)
         else:
             broker = LocalBroker(kafka)
         session = Session(brokers=broker.address, owns_brokers=kafka is None)
@@ -65,6 +68,15 @@ def run(
             if runner.ready and not announced:
                 screen.note(f"Pipeline {pipeline.name} is running. Ctrl-C stops it.")
                 announced = True
+
+
+def _refuse_exactly_once(pipeline: Pipeline) -> None:
+    for name, streamlet in pipeline.streamlets.items():
+        if streamlet.replicas and streamlet.is_exactly_once:
+            raise CommandError(
+                f"streamlet '{name}' runs exactly once, which the in-memory broker cannot do: "
+                f"use Apache Kafka, or set flow.streamlets.{name}.sidecar.guarantee = at-least-once"
+            )
 
 
 def _with_commands(pipeline: Pipeline, commands: Sequence[str]) -> Pipeline:

@@ -173,3 +173,11 @@ def test_streamlets_that_cannot_start_are_all_named_before_kafka_starts(chain, f
     assert "'a'" not in flow(*RUN, "--command", "a=python ours.py a").stderr
     for wrong in ("a", "z=python", "a=python 'open"):
         assert flow(*RUN, "--command", wrong).exit_code == 2
+
+
+def test_exactly_once_on_the_in_memory_broker_is_refused_by_name(chain, flow):
+    chain("exactly-once", a={"sidecar": {"guarantee": "at-least-once"}}, b={})
+    result = flow(*RUN, "--in-memory")
+    assert result.exit_code == 1
+    assert "'b' runs exactly once, which the in-memory broker cannot do" in result.stderr
+    assert "Kafka is at" not in result.stdout
