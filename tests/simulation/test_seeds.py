@@ -26,6 +26,18 @@ def test_every_emit_is_read_once_with_exactly_once(first):
     assert {seed: str(violations[0]) for seed, violations in found.items() if violations} == {}
 
 
+_RARE_SEEDS = {
+    "an overflowed batch ends after an abort": 43929,
+    "an overflowed batch ends after its partition has been away": 49410,
+    "a rejoin delivers again before the abort has ended": 45257,
+}
+
+
+@pytest.mark.parametrize("seed", _RARE_SEEDS.values(), ids=_RARE_SEEDS)
+def test_rare_orders_of_events_with_exactly_once(seed):
+    assert simulate(seed, is_exactly_once=True).violations == []
+
+
 def test_the_kernel_and_its_twin_make_the_same_history():
     if "compiled" not in KERNELS:
         skip_or_fail("the kernel is not built: run `python setup.py build_ext --inplace`")

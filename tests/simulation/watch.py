@@ -38,6 +38,8 @@ class Watch:
         self._lanes = runtime._machine._lanes
         self._sent = {}
         self._owed = {}
+        # By partition: the batch with the streamlet, until an abort or another owner outdates it.
+        self._current = {}
         # By partition: the committed offset, and when this sidecar saw it get there.
         self._reached = {}
         # By partition: when a batch first failed there, and since when records have waited.
@@ -45,6 +47,7 @@ class Watch:
         self._waiting = {}
         self._stalled_at = {}
         self._last_commit, self._last_commit_failed = 0.0, False
+        self._is_aborting = False
         self._largest_batch = 0
         self._has_redelivered = False
 
@@ -56,6 +59,7 @@ class Watch:
             self._owed.pop(event.partition, None)
         match event:
             case Send():
+                self._current[event.partition] = event.batch_id
                 self._check_redelivery(event)
                 self.check_bytes()
             case BatchEnded():
@@ -65,6 +69,8 @@ class Watch:
                 # The machine hears of it next.
                 self._note_commits()
                 self._last_commit, self._last_commit_failed = world.now(), bool(event.error)
+            case events.WriteFailed() if self._settings.is_exactly_once:
+                self._is_aborting = True
             case TransactionEnded(failure):
                 self._transaction_ended(failure)
             case events.Assigned(inlet, committed):
@@ -73,10 +79,15 @@ class Watch:
                     if self._reached.get(partition, (offset,))[0] != offset:
                         del self._reached[partition]
                         self._failed.pop(partition, None)
+                        self._current.pop(partition, None)
             case events.Revoked(inlet, numbers):
                 for partition in (Partition(inlet, number) for number in numbers):
                     self._owed.pop(partition, None)
                     self._waiting.pop(partition, None)
+                    if self._is_aborting:
+                        # Its next lane may start before the end of the abort is told.
+                        abort = Fault("abort", world.now(), world.now(), {partition})
+                        world.history.faults.append(abort)
                 self._note_commits()
             case StallBegan(partition, stall):
                 self._note_commits()
@@ -175,7 +186,10 @@ class Watch:
             self._owed[event.partition] = records
         if event.outcome is Outcome.FAILED and self._lane(event.partition):
             self._note_commits()
-            self._failed.setdefault(event.partition, self._world.now())
+            # One that passed a limit failed then, and may end when its lane no longer owes it.
+            is_current = self._current.get(event.partition) == event.batch_id
+            if is_current or event.failure.reason is not Reason.LIMIT_EXCEEDED:
+                self._failed.setdefault(event.partition, self._world.now())
 
     def _transaction_ended(self, failure):
         world = self._world
@@ -185,11 +199,12 @@ class Watch:
         if failure is not None or self._last_commit_failed:
             # Its lanes have gone back, even if it turned out to be committed.
             self._owed.clear()
+            self._current.clear()
             self._sent = dict.fromkeys(self._sent)
             world.history.faults.append(Fault("abort", world.now(), world.now()))
             if world.scenario.mood in ("calm", "clean"):
                 self._complain(NEEDLESS_ABORT, str(failure))
-        self._last_commit_failed = False
+        self._last_commit_failed = self._is_aborting = False
 
     def _is_crowded_out(self, partition, stall):
         """Whether it says that the buffer is full, and other partitions' faults do fill it."""
