@@ -110,7 +110,7 @@ def _deliveries(journal):
     return batches.values()
 
 
-def commits_in(records, group, topic, producers=()):
+def commits_in(records, group, topic, producers=None):
     """An offset's key is type 1, group, topic, partition. Its value is a version, the offset..."""
     names = b"".join(struct.pack(">h", len(name)) + name.encode() for name in (group, topic))
     prefix = struct.pack(">h", 1) + names
@@ -118,5 +118,5 @@ def commits_in(records, group, topic, producers=()):
         if record.key.startswith(prefix):
             (partition,) = struct.unpack_from(">i", record.key, len(prefix))
             _, offset = struct.unpack_from(">hq", record.value)
-            producer = producers and producers.get((record.partition, record.offset))
-            yield Commit(partition, offset, record.timestamp / 1000, producer=producer or None)
+            producer = producers.get((record.partition, record.offset)) if producers else None
+            yield Commit(partition, offset, record.timestamp / 1000, producer=producer)

@@ -36,6 +36,14 @@ class Script(Weather):
         return _next(self.lost_answers, call.api)
 
 
+class SlowMarkers(Weather):
+    def __init__(self, seconds):
+        self._seconds = seconds
+
+    def marker_time(self):
+        return self._seconds
+
+
 def _next(lists, api):
     return lists[api].pop(0) if lists.get(api) else 0
 
@@ -288,11 +296,7 @@ async def test_after_an_outage_many_partitions_recover_together():
 
 @simulated
 async def test_a_cluster_whose_markers_are_slow_aborts_nothing():
-    class Slow(Weather):
-        def marker_time(self):
-            return 2
-
-    stage = Stage(weather=Slow())
+    stage = Stage(weather=SlowMarkers(2))
     sidecar = await started(stage)
     await trickle(stage, 0, "a", 100, every=0.2)
     await settle(stage)
@@ -453,11 +457,7 @@ async def test_a_static_member_ends_what_its_last_process_left_open():
 
 @simulated
 async def test_at_least_once_waits_for_the_transaction_of_the_last_owner():
-    class SlowMarkers(Weather):
-        def marker_time(self):
-            return 5
-
-    stage = Stage(weather=SlowMarkers())
+    stage = Stage(weather=SlowMarkers(5))
     stage.send(values("a", 3))
     first = await started(stage)
     await until(lambda: first.heard(TransactionEnded))
