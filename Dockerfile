@@ -1,5 +1,5 @@
 FROM python:3.11.14-bookworm AS build
-# For an image without tracing: --build-arg EXTRAS=
+# It always has the store. For an image without tracing: --build-arg EXTRAS=
 # For Amazon MSK or Google Managed Kafka: --build-arg EXTRAS=otel,msk or EXTRAS=otel,gcp
 ARG EXTRAS=otel
 WORKDIR /build
@@ -10,7 +10,7 @@ RUN python -m venv /build/tools \
  && /build/tools/bin/pip wheel --no-cache-dir --no-deps --no-build-isolation --wheel-dir dist . \
  && python -m venv --without-pip /opt/sidecar \
  && /build/tools/bin/pip --python /opt/sidecar/bin/python install --no-cache-dir \
-      --constraint constraints.txt "$(echo dist/*.whl)${EXTRAS:+[$EXTRAS]}"
+      --constraint constraints.txt "$(echo dist/*.whl)[state${EXTRAS:+,$EXTRAS}]"
 # A module that fails to compile is only a warning to pip.
 RUN /opt/sidecar/bin/python -I -c "from sidecar.sdk._compiled import COMPILED; assert COMPILED"
 

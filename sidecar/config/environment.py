@@ -15,7 +15,7 @@ from sidecar.config.layers import (
     given,
     read_block,
 )
-from sidecar.config.options import GLOBAL_OPTIONS, PORT_OPTIONS, SETTINGS, Option
+from sidecar.config.options import GLOBAL_OPTIONS, PORT_OPTIONS, SETTINGS, TABLE_TOPIC, Option
 from sidecar.config.problems import Report
 from sidecar.config.properties import KNOWN
 from sidecar.config.variables import SIDES, Side, port_variable, setting_variable, spelling
@@ -59,6 +59,9 @@ def read_environment(variables: Mapping[str, str], known: Iterable[Port], report
         spelt = spelling(name).removeprefix("FLOW_")
         if spelt.startswith("PARAM_"):
             source.parameters[_lower(spelt.removeprefix("PARAM_"))] = (name, text)
+        elif table := re.fullmatch(r"TABLE_(.+)_TOPIC", spelt):
+            layer = source.tables.setdefault(_lower(table[1]), {})
+            add(layer, given(TABLE_TOPIC, False, name, text), report)
         elif _belongs(spelt, GLOBAL_OPTIONS):
             _place(source.shared, spelt, name, text, None, report)
         elif found := _find_port(spelt, ports):

@@ -17,7 +17,8 @@ def check_guarantee(settings: Settings, values: Values, report: Report) -> None:
                     f"{values.origin(name)}: has no effect without FLOW_GUARANTEE=exactly-once"
                 )
         return
-    origin = values.origin("guarantee")
+    has_state = settings.store and settings.store.changelog
+    origin = "the streamlet has state" if has_state else values.origin("guarantee")
     if settings.transaction_timeout < _SHORTEST_TIMEOUT:
         report.problem(
             f"{values.origin('transaction_timeout')}: must be at least 1s, "

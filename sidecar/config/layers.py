@@ -66,6 +66,8 @@ class Source:
 
     shared: Scope = field(default_factory=Scope)
     ports: dict[tuple[Side, str], Scope] = field(default_factory=dict)
+    # The topic of each table.
+    tables: dict[str, Layer] = field(default_factory=dict)
     # Each parameter's origin and value.
     parameters: dict[str, tuple[str, object]] = field(default_factory=dict, repr=False)
 

@@ -16,18 +16,24 @@ from sidecar.config.options import DEFAULT_CONFIG_DIR
 from sidecar.config.parameters import resolve_parameters
 from sidecar.config.problems import ConfigError, Report
 from sidecar.config.settings import Connection, Inlet, Outlet, Settings
+from sidecar.config.store import with_store
 from sidecar.config.variables import SIDES, Side, port_variable, setting_variable
 from sidecar.descriptor import Descriptor, DescriptorError, read_descriptor
 from sidecar.text.names import did_you_mean
 
 
 def load_settings(
-    environ: Mapping[str, str], *, descriptor: Descriptor | None = None, open_secrets: bool = True
+    environ: Mapping[str, str],
+    *,
+    descriptor: Descriptor | None = None,
+    open_secrets: bool = True,
+    discovered: Descriptor | None = None,
 ) -> tuple[Settings, list[str]]:
     """The settings and any warnings. Raises ConfigError with every problem.
 
     A tool that checks an environment meant for another machine passes the descriptor, which
-    leaves `FLOW_CONFIG_DIR` unread, and turns `open_secrets` off.
+    leaves `FLOW_CONFIG_DIR` unread, and turns `open_secrets` off. Without a descriptor, the states,
+    timers and tables are those that were `discovered`.
     """
     report = Report()
     variables = flow_variables(environ, report)
@@ -43,7 +49,7 @@ def load_settings(
             descriptor = _read_descriptor(descriptor_path, early, report)
     # What an unreadable file would have set is unknown, so nothing is called missing then.
     loader = _Loader(variables, own, file or Source(), descriptor, report, complete=bool(file))
-    settings = replace(loader.settings(), jvm_metrics=from_conf)
+    settings = replace(loader.settings(descriptor or discovered), jvm_metrics=from_conf)
     if open_secrets:
         ports: list[Inlet | Outlet] = [*settings.inlets, *settings.outlets]
         for security in dict.fromkeys(port.connection.security for port in ports):
@@ -113,7 +119,7 @@ class _Loader:
         self._environment = read_environment(variables, [*self._declared, *file.ports], report)
         self._values = Values([file.shared.settings, own], report)
 
-    def settings(self) -> Settings:
+    def settings(self, declared: Descriptor | None) -> Settings:
         values = self._values
         for name in ("pipeline", "streamlet"):
             if not values.written(name):
@@ -122,13 +128,25 @@ class _Loader:
         if values.get("process_port"):
             fields.setdefault("process_address", f"127.0.0.1:{values.get('process_port')}")
         settings = fit_sizes(Settings(**fields, inlets=()), values, self._report)
+        inlets = dict(self._ports("inlet"))
         settings = replace(
             settings,
-            inlets=tuple(self._inlet(*each, settings) for each in self._ports("inlet")),
+            inlets=tuple(self._inlet(*each, settings) for each in inlets.items()),
             outlets=tuple(self._outlet(*each, settings) for each in self._ports("outlet")),
             parameters=self._parameters(),
             descriptor=self._descriptor,
         )
+        tables = {name: Values([x], self._report) for name, x in self._environment.tables.items()}
+        if declared is not None:
+            settings = with_store(
+                settings,
+                declared,
+                values,
+                inlets=inlets,
+                tables=tables,
+                any_outlet=self._port_values("outlet", ""),
+                report=self._report,
+            )
         self._check_whole(settings)
         check_guarantee(settings, values, self._report)
         return settings

@@ -5,10 +5,16 @@ import textwrap
 from collections.abc import Iterable
 
 from sidecar.config import kinds, managed, properties
-from sidecar.config.options import PORT_SETTINGS, SETTINGS, SHARED, Option
+from sidecar.config.options import PORT_SETTINGS, SETTINGS, SHARED, TABLE_TOPIC, Option
 from sidecar.config.security import Sasl, Secret, Tls
 from sidecar.config.settings import Connection, Inlet, Outlet, Settings
-from sidecar.config.variables import as_text, parameter_variable, setting_variable, spelling
+from sidecar.config.variables import (
+    as_text,
+    parameter_variable,
+    setting_variable,
+    spelling,
+    table_variable,
+)
 from sidecar.descriptor import ParameterType
 from sidecar.text.terminal import printable
 
@@ -28,6 +34,10 @@ def describe(settings: Settings) -> str:
     own = [(setting_variable(name), text) for name, text in _shown(SETTINGS, settings)]
     if settings.descriptor:
         own.append(("descriptor", settings.descriptor.name))
+    if store := settings.store:
+        own += [("FLOW_CHANGELOG_TOPIC", store.changelog.topic)] if store.changelog else []
+        own.append(("FLOW_STORE_DIR", str(store.directory)))
+        own += [(table_variable(name), topic) for name, topic in store.tables.items()]
     sections = {"sidecar": own, "parameters": _parameters(settings)}
     ports: list[Inlet | Outlet] = [*settings.inlets, *settings.outlets]
     for port in ports:
@@ -79,8 +89,11 @@ def tables() -> dict[str, list[Row]]:
         "settings": [_row(setting_variable(each.name), each) for each in SETTINGS],
         "shared": [_row(setting_variable(each.name), each) for each in SHARED],
         "ports": [
-            _row(f"FLOW_{(each.side or '<SIDE>').upper()}_<PORT>_{spelling(each.name)}", each)
-            for each in PORT_SETTINGS
+            *(
+                _row(f"FLOW_{(each.side or '<SIDE>').upper()}_<PORT>_{spelling(each.name)}", each)
+                for each in PORT_SETTINGS
+            ),
+            _row(table_variable("<name>"), TABLE_TOPIC),
         ],
         "tuning": [_row(each.name, each) for each in properties.TUNING],
         "tls": [_row(each.name, each) for each in (properties.PROTOCOL, *properties.TLS)],

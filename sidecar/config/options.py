@@ -72,12 +72,19 @@ SETTINGS = (
            "`stall` or `continue`, when retention has removed records that were never read."),
     Option("guarantee", kinds.GUARANTEE,
            "`at-least-once`, or `exactly-once`, which commits emits and offsets in one "
-           "transaction. See [Exactly once](exactly-once.md)."),
+           "transaction. A streamlet with state or timers always runs so. See "
+           "[Exactly once](exactly-once.md)."),
     Option("transactional-id-prefix", kinds.KAFKA_NAME,
            "For exactly once: how each sidecar's transactional id begins. ACLs go by it.",
            "`<pipeline>.<streamlet>.`"),
     Option("transaction-timeout", kinds.DURATION,
            "For exactly once: a transaction that stays open this long is aborted."),
+    Option("changelog-topic", kinds.KAFKA_NAME,
+           "The compacted topic that holds a streamlet's [state and timers](state.md).",
+           "`<pipeline>.<streamlet>.changelog`"),
+    Option("store-dir", kinds.PATH,
+           "Where the changelog and the tables are cached. If it outlasts a restart, only what "
+           "is new is read.", "`store` in `FLOW_STATE_DIR`"),
     Option("record-max-bytes", kinds.size(1, most=2047 * 1024**2),
            "The largest input record. A larger one stalls its partition.",
            "the message size less 1 KiB"),
@@ -137,6 +144,9 @@ PORT_SETTINGS = (
            "`now` stamps each emit with the time of its write. `keep` leaves its own timestamp, "
            "which is usually its source's.", side="outlet"),
 )
+
+TABLE_TOPIC = Option("topic", kinds.KAFKA_NAME, "A [table](state.md#tables)'s compacted topic.",
+                     "required for a table")
 # fmt: on
 
 GLOBAL_OPTIONS = by_spelling((*SETTINGS, *SHARED))

@@ -72,6 +72,18 @@ class Outlet:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Store:
+    """For a streamlet that declares a state, a timer or a table. Its inlets share a group."""
+
+    declared: Descriptor
+    directory: Path
+    # None if it has only tables.
+    changelog: Outlet | None
+    # Each one's topic, by its name. They are read as the first inlet is.
+    tables: Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Settings:
     pipeline: str
     streamlet: str
@@ -96,6 +108,8 @@ class Settings:
     # None is `<pipeline>.<streamlet>.`.
     transactional_id_prefix: str | None = None
     transaction_timeout: float = 10.0
+    # None until a descriptor, or else discovery, declares something to keep in it.
+    store: Store | None = None
 
     record_max_bytes: int = 4 * MIB - MESSAGE_ENVELOPE_BYTES
     message_max_bytes: int = 4 * MIB

@@ -20,6 +20,10 @@ def port_variable(side: Side, port: str, key: str) -> str:
     return setting_variable(f"{side}.{port}.{key}")
 
 
+def table_variable(table: str) -> str:
+    return setting_variable(f"table.{table}.topic")
+
+
 def parameter_variable(key: str) -> str:
     return setting_variable(f"param.{key}")
 

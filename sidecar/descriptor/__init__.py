@@ -1,8 +1,16 @@
-"""What a streamlet declares about itself: its name, ports, contracts and parameters."""
+"""What a streamlet declares about itself: its name, ports, contracts, parameters and state."""
 
 from sidecar.descriptor.checks import DEFAULT_FORMATS, differences, validate
 from sidecar.descriptor.document import DescriptorError, read_descriptor, to_json
-from sidecar.descriptor.model import PROTOCOL_VERSION, Contract, Descriptor, Port, fingerprint
+from sidecar.descriptor.model import (
+    PROTOCOL_VERSION,
+    Contract,
+    Descriptor,
+    Port,
+    State,
+    Timer,
+    fingerprint,
+)
 from sidecar.descriptor.parameter import Parameter, ParameterType
 
 __all__ = [
@@ -14,6 +22,8 @@ __all__ = [
     "Parameter",
     "ParameterType",
     "Port",
+    "State",
+    "Timer",
     "differences",
     "fingerprint",
     "read_descriptor",

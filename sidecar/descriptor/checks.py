@@ -5,17 +5,22 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TypeVar
 
-from sidecar.descriptor.model import PROTOCOL_VERSION, Descriptor, Port, fingerprint
+from sidecar.descriptor.model import PROTOCOL_VERSION, Descriptor, Port, State, Timer, fingerprint
 from sidecar.descriptor.parameter import Parameter
+from sidecar.text.units import format_duration
 
 DEFAULT_FORMATS = ("json",)
 
 _STREAMLET_NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _PORT_NAME = re.compile(r"[a-z][a-z0-9-]{0,62}")
+_STATE_NAME = re.compile(r"[a-z][a-z0-9_-]{0,62}")
+# A century. With it, every time of expiry fits the changelog's format.
+_LONGEST_TTL_MS = 36_525 * 86_400_000
 _PARAMETER_KEY = re.compile(r"[a-z][a-z0-9-]*")
 _VERSION = re.compile(r"([0-9]{1,9})\.([0-9]{1,9})")
 
 _Part = TypeVar("_Part")
+_Named = TypeVar("_Named", Port, State, Timer)
 
 
 def validate(descriptor: Descriptor, formats: Collection[str] = DEFAULT_FORMATS) -> list[str]:
@@ -33,6 +38,7 @@ def validate(descriptor: Descriptor, formats: Collection[str] = DEFAULT_FORMATS)
             problems += _port_problems(kind, port, formats)
     for name in _repeated([port.name for port in (*descriptor.inlets, *descriptor.outlets)]):
         problems.append(f"port name {name!r} is used more than once among the inlets and outlets")
+    problems += _state_problems(descriptor, formats)
     for parameter in descriptor.parameters:
         problems += _parameter_problems(parameter)
     for key in _repeated([parameter.key for parameter in descriptor.parameters]):
@@ -72,6 +78,26 @@ def _port_problems(kind: str, port: Port, formats: Collection[str]) -> Iterator[
         )
 
 
+def _state_problems(descriptor: Descriptor, formats: Collection[str]) -> Iterator[str]:
+    kept = [("state", state.name) for state in descriptor.states]
+    kept += [("timer", timer.name) for timer in descriptor.timers]
+    for kind, name in kept:
+        if not _STATE_NAME.fullmatch(name):
+            yield f"{kind} {name!r}: a name is a letter a-z, then up to 62 of a-z, 0-9, '_' and '-'"
+    for state in descriptor.states:
+        if not 0 <= state.ttl_ms <= _LONGEST_TTL_MS:
+            yield f"state {state.name!r}: ttl_ms must be from 0, which is for ever, to 100 years"
+    ports = {port.name for port in (*descriptor.inlets, *descriptor.outlets)}
+    for table in descriptor.tables:
+        yield from _port_problems("table", table, formats)
+        if table.name in ports:
+            yield f"table {table.name!r} has the name of an inlet or an outlet"
+    for name in _repeated([name for _, name in kept] + [each.name for each in descriptor.tables]):
+        yield f"the name {name!r} is used more than once among the states, timers and tables"
+    if descriptor.needs_store and not descriptor.inlets:
+        yield "states, timers and tables go by the keys of an inlet's records, and it has no inlet"
+
+
 def _parameter_problems(parameter: Parameter) -> Iterator[str]:
     where = f"parameter {parameter.key!r}"
     if not _PARAMETER_KEY.fullmatch(parameter.key):
@@ -94,13 +120,13 @@ def differences(deployed: Descriptor, answered: Descriptor) -> list[str]:
         problems.append(
             f"the streamlet is named {answered.name!r}, but the descriptor has {deployed.name!r}"
         )
-    for kind, ours, theirs in (
-        ("inlet", deployed.inlets, answered.inlets),
-        ("outlet", deployed.outlets, answered.outlets),
-    ):
-        problems += _compare(
-            kind, {p.name: p for p in ours}, {p.name: p for p in theirs}, _port_aspects
-        )
+    problems += _compare(
+        "inlet", _by_name(deployed.inlets), _by_name(answered.inlets), _port_aspects
+    )
+    problems += _compare(
+        "outlet", _by_name(deployed.outlets), _by_name(answered.outlets), _port_aspects
+    )
+    problems += state_differences(deployed, answered)
     problems += _compare(
         "parameter",
         {p.key: p for p in deployed.parameters},
@@ -108,6 +134,23 @@ def differences(deployed: Descriptor, answered: Descriptor) -> list[str]:
         _parameter_aspects,
     )
     return problems
+
+
+def state_differences(deployed: Descriptor, answered: Descriptor) -> list[str]:
+    """Those of `differences` that are in the states, timers and tables."""
+    return [
+        *_compare("state", _by_name(deployed.states), _by_name(answered.states), _state_aspects),
+        *_compare("timer", _by_name(deployed.timers), _by_name(answered.timers), lambda _: {}),
+        *_compare("table", _by_name(deployed.tables), _by_name(answered.tables), _port_aspects),
+    ]
+
+
+def _by_name(parts: tuple[_Named, ...]) -> dict[str, _Named]:
+    return {part.name: part for part in parts}
+
+
+def _state_aspects(state: State) -> dict[str, str]:
+    return {"time to live": format_duration(state.ttl_ms / 1000) if state.ttl_ms else "for ever"}
 
 
 def _port_aspects(port: Port) -> dict[str, str]:

@@ -1,13 +1,14 @@
 """The descriptor as a JSON file: one canonical spelling out, and any faithful spelling in."""
 
 import json
+import re
 from collections.abc import Collection
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from sidecar.descriptor.checks import DEFAULT_FORMATS, refusal_of_builtin, validate
-from sidecar.descriptor.model import Contract, Descriptor, Port
+from sidecar.descriptor.model import Contract, Descriptor, Port, State, Timer
 from sidecar.descriptor.parameter import Parameter, ParameterType
 from sidecar.text.files import UnreadableFile, read_text
 from sidecar.text.names import nearest
@@ -39,6 +40,11 @@ def to_json(descriptor: Descriptor) -> str:
         )
         for parameter in sorted(descriptor.parameters, key=lambda parameter: parameter.key)
     ]
+    states = [
+        # Protobuf's JSON has a 64-bit number as text.
+        _present(name=state.name, ttl_ms=str(state.ttl_ms or ""))
+        for state in sorted(descriptor.states, key=lambda state: state.name)
+    ]
     document = _present(
         protocol_version=descriptor.protocol_version,
         sdk=_present(name=descriptor.sdk_name, version=descriptor.sdk_version),
@@ -48,6 +54,9 @@ def to_json(descriptor: Descriptor) -> str:
             inlets=ports(descriptor.inlets),
             outlets=ports(descriptor.outlets),
             config_parameters=parameters,
+            states=states,
+            timers=[{"name": name} for name in sorted(timer.name for timer in descriptor.timers)],
+            tables=ports(descriptor.tables),
         ),
     )
     return json.dumps(document, indent=2, sort_keys=True, ensure_ascii=False) + "\n"
@@ -131,9 +140,8 @@ class _Reader:
         top = self._object(document, "", "protocol_version", "sdk", "streamlet", "$schema")
         sdk = self._object(top.get("sdk"), "sdk.", "name", "version")
         at = "streamlet."
-        body = self._object(
-            top["streamlet"], at, "name", "description", "inlets", "outlets", "config_parameters"
-        )
+        sections = "inlets", "outlets", "config_parameters", "states", "timers", "tables"
+        body = self._object(top["streamlet"], at, "name", "description", *sections)
         return Descriptor(
             name=self._text(body, at, "name"),
             description=self._text(body, at, "description"),
@@ -145,7 +153,21 @@ class _Reader:
             protocol_version=self._text(top, "", "protocol_version"),
             sdk_name=self._text(sdk, "sdk.", "name"),
             sdk_version=self._text(sdk, "sdk.", "version"),
+            states=tuple(self._state(*item) for item in self._items(body, at, "states")),
+            timers=tuple(self._timer(*item) for item in self._items(body, at, "timers")),
+            tables=tuple(self._port(*item) for item in self._items(body, at, "tables")),
         )
+
+    def _state(self, value: object, at: str) -> State:
+        fields = self._object(value, at, "name", "ttl_ms")
+        ttl = fields.get("ttl_ms")
+        if ttl is not None and not re.fullmatch(r"[0-9]{1,20}", str(ttl)):
+            self.problems.append(f"{at}ttl_ms must be a whole number of milliseconds, not {ttl!r}")
+            ttl = None
+        return State(self._text(fields, at, "name"), int(str(ttl or 0)))
+
+    def _timer(self, value: object, at: str) -> Timer:
+        return Timer(self._text(self._object(value, at, "name"), at, "name"))
 
     def _port(self, value: object, at: str) -> Port:
         port = self._object(value, at, "name", "contract")

@@ -28,6 +28,18 @@ class Port:
 
 
 @dataclass(frozen=True)
+class State:
+    name: str
+    # 0 is for ever.
+    ttl_ms: int = 0
+
+
+@dataclass(frozen=True)
+class Timer:
+    name: str
+
+
+@dataclass(frozen=True)
 class Descriptor:
     name: str
     description: str = ""
@@ -37,3 +49,16 @@ class Descriptor:
     protocol_version: str = PROTOCOL_VERSION
     sdk_name: str = ""
     sdk_version: str = ""
+    states: tuple[State, ...] = ()
+    timers: tuple[Timer, ...] = ()
+    tables: tuple[Port, ...] = ()
+
+    @property
+    def needs_changelog(self) -> bool:
+        """If so, it runs exactly once."""
+        return bool(self.states or self.timers)
+
+    @property
+    def needs_store(self) -> bool:
+        """If so, its inlets are assigned together, by partition number."""
+        return bool(self.states or self.timers or self.tables)

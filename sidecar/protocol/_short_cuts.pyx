@@ -222,7 +222,7 @@ cdef object read_batch(Reader reader, Batch):
     records = read_columns(read_nested(&reader))
     if reader.at != reader.end:
         raise Unusual
-    return tuple.__new__(Batch, (batch_id, inlet, partition, records))
+    return tuple.__new__(Batch, (batch_id, inlet, partition, records, (), ""))
 
 
 cdef object read_emits(Reader reader, Emits):
@@ -253,7 +253,7 @@ cdef object read_answer(Reader reader, Answer, Emits, int64_t *entries_left):
             emits.append(read_emits(read_nested(&reader), Emits))
         else:
             raise Unusual
-    return tuple.__new__(Answer, (batch_id, emits, ack, 0))
+    return tuple.__new__(Answer, (batch_id, emits, ack, 0, ()))
 
 
 def read(bytes data not None, One, Emits, int64_t max_entries):

@@ -36,6 +36,7 @@ BATCHES = "batches"
 DRAIN = "drain"
 PARTIAL_ACK = "partial-ack"
 RETRY_AFTER = "retry-after"
+STATE = "state"
 
 # Upper bounds on the tags, lengths and small fields of an `Answer` and of one `Emits` in it.
 _ANSWER_FRAMING = 32
@@ -56,6 +57,9 @@ class Batch(NamedTuple):
     inlet: str
     partition: int
     records: Columns
+    # The name of each state and table that has any, and the keys and values.
+    entries: Sequence[tuple[str, Columns]] = ()
+    timer: str = ""
 
 
 class Offer(NamedTuple):
@@ -81,11 +85,20 @@ class Emits(NamedTuple):
     parts: Columns
 
 
+class Changes(NamedTuple):
+    """To one state or timer."""
+
+    name: str
+    sources: bytes
+    parts: Columns
+
+
 class Answer(NamedTuple):
     batch_id: int
     emits: Sequence[Emits]
     ack: bool
     ack_first: int = 0
+    changes: Sequence[Changes] = ()
 
 
 class Fail(NamedTuple):
@@ -97,6 +110,11 @@ class Fail(NamedTuple):
 
 
 ToProcess = Start | Batch | list[Batch] | Drain | Stop
+
+_ANSWER_FIELDS = {
+    Emits: packed_pb2.Answer.EMITS_FIELD_NUMBER,
+    Changes: packed_pb2.Answer.CHANGES_FIELD_NUMBER,
+}
 
 
 def encode_start(start: Start, offer: Offer | None = None) -> bytes:
@@ -120,12 +138,23 @@ def encode_stop(stop: Stop) -> bytes:
     return packed_pb2.ToProcess(stop=stop).SerializeToString()
 
 
-def encode_batch(batch_id: int, inlet: str, partition: int, records: Columns) -> bytes:
-    if COMPILED:
+def encode_batch(
+    batch_id: int,
+    inlet: str,
+    partition: int,
+    records: Columns,
+    entries: Sequence[tuple[str, Columns]] = (),
+    timer: str = "",
+) -> bytes:
+    if COMPILED and not (entries or timer):
         return short_cuts.write_batch(batch_id, inlet, partition, records)
-    head = packed_pb2.Batch(batch_id=batch_id, inlet=inlet, partition=partition)
+    head = packed_pb2.Batch(batch_id=batch_id, inlet=inlet, partition=partition, timer=timer)
     columns = nested(packed_pb2.Batch.RECORDS_FIELD_NUMBER, write_columns(records))
     batch = [head.SerializeToString(), *columns]
+    for name, each in entries:
+        fields = [packed_pb2.Entries(name=name).SerializeToString()]
+        fields += nested(packed_pb2.Entries.ENTRIES_FIELD_NUMBER, write_columns(each))
+        batch += nested(packed_pb2.Batch.ENTRIES_FIELD_NUMBER, fields)
     return b"".join(nested(packed_pb2.ToProcess.BATCH_FIELD_NUMBER, batch))
 
 
@@ -141,14 +170,14 @@ def gather(messages: Sequence[bytes]) -> bytes:
 
 
 def encode_answers(
-    batch_id: int, emits: Iterable[Emits], max_bytes: int, ack_first: int = 0
+    batch_id: int, emits: Iterable[Emits | Changes], max_bytes: int, ack_first: int = 0
 ) -> Iterator[bytes]:
     """The fewest messages, or nearly, that hold `emits` and then acknowledge the batch, or a part.
 
     Only a message with a single emit can be larger than `max_bytes`.
     """
     room = max_bytes - _ANSWER_FRAMING
-    waiting: list[Emits] = []
+    waiting: list[Emits | Changes] = []
     used = 0
     for whole in emits:
         for piece, size in _cut(whole, room):
@@ -160,17 +189,21 @@ def encode_answers(
     yield encode_answer(batch_id, waiting, ack=not ack_first, ack_first=ack_first)
 
 
-def encode_answer(batch_id: int, emits: Iterable[Emits], *, ack: bool, ack_first: int = 0) -> bytes:
-    if COMPILED and not ack_first:
+def encode_answer(
+    batch_id: int, emits: Sequence[Emits | Changes], *, ack: bool, ack_first: int = 0
+) -> bytes:
+    if COMPILED and not ack_first and Changes not in map(type, emits):
         return short_cuts.write_answer(batch_id, emits, ack)
     head = packed_pb2.Answer(batch_id=batch_id, ack=ack, ack_first=ack_first)
     answer = [head.SerializeToString()]
-    for outlet, sources, parts in emits:
-        fields = [packed_pb2.Emits(outlet=outlet).SerializeToString()]
+    for entry in emits:
+        # The two are laid out alike.
+        name, sources, parts = entry
+        fields = [packed_pb2.Emits(outlet=name).SerializeToString()]
         if sources:
             fields += nested(packed_pb2.Emits.SOURCES_FIELD_NUMBER, [sources])
         fields += nested(packed_pb2.Emits.PARTS_FIELD_NUMBER, write_columns(parts))
-        answer += nested(packed_pb2.Answer.EMITS_FIELD_NUMBER, fields)
+        answer += nested(_ANSWER_FIELDS[type(entry)], fields)
     return b"".join(nested(packed_pb2.FromProcess.ANSWER_FIELD_NUMBER, answer))
 
 
@@ -207,7 +240,7 @@ def decode_from_process(data: bytes) -> Ready | Answer | Fail | list[Answer] | l
     return _decode(data, packed_pb2.FromProcess, _read_from_process)
 
 
-def _cut(emits: Emits, room: int) -> Iterator[tuple[Emits, int]]:
+def _cut(emits: Emits | Changes, room: int) -> Iterator[tuple[Emits | Changes, int]]:
     """`emits` in pieces that fit `room`, each with a bound on its size."""
     outlet, sources, parts = emits
     size = _EMITS_FRAMING + len(outlet.encode()) + len(sources) + wire_size(parts)
@@ -216,8 +249,8 @@ def _cut(emits: Emits, room: int) -> Iterator[tuple[Emits, int]]:
         return
     first, second = halves(parts)
     middle = 4 * first.count
-    yield from _cut(Emits(outlet, sources[:middle], first), room)
-    yield from _cut(Emits(outlet, sources[middle:], second), room)
+    yield from _cut(type(emits)(outlet, sources[:middle], first), room)
+    yield from _cut(type(emits)(outlet, sources[middle:], second), room)
 
 
 _ToProcessView = view_of(packed_pb2.ToProcess)
@@ -254,7 +287,9 @@ def _read_to_process(data: bytes) -> ToProcess:
 
 
 def _read_batch(view: Any) -> Batch:
-    return Batch(view.batch_id, view.inlet, view.partition, read_columns(view.records))
+    records = read_columns(view.records)
+    entries = tuple((each.name, read_columns(each.entries)) for each in view.entries)
+    return Batch(view.batch_id, view.inlet, view.partition, records, entries, view.timer)
 
 
 def _read_from_process(data: bytes) -> Ready | Answer | Fail | list[Answer | Fail]:
@@ -275,12 +310,15 @@ def _read_from_process(data: bytes) -> Ready | Answer | Fail | list[Answer | Fai
 
 
 def _read_answers(views: Sequence[Any]) -> list[Answer]:
-    if sum(len(view.emits) for view in views) > MAX_EMITS_ENTRIES:
+    if sum(len(view.emits) + len(view.changes) for view in views) > MAX_EMITS_ENTRIES:
         raise MalformedMessage(f"an answer with over {MAX_EMITS_ENTRIES} `emits` entries")
-    return [
-        Answer(view.batch_id, list(map(_read_emits, view.emits)), view.ack, view.ack_first)
-        for view in views
-    ]
+    return list(map(_read_answer, views))
+
+
+def _read_answer(view: Any) -> Answer:
+    emits = [Emits(each.outlet, *_read_parts(each)) for each in view.emits]
+    changes = tuple(Changes(each.name, *_read_parts(each)) for each in view.changes)
+    return Answer(view.batch_id, emits, view.ack, view.ack_first, changes)
 
 
 def _read_fail(view: Any) -> Fail:
@@ -289,6 +327,6 @@ def _read_fail(view: Any) -> Fail:
     return Fail(view.batch_id, view.message, offset, view.trace, retry_after)
 
 
-def _read_emits(view: Any) -> Emits:
+def _read_parts(view: Any) -> tuple[bytes, Columns]:
     require_packed(view)
-    return Emits(view.outlet, b"".join(view.sources), read_columns(view.parts))
+    return b"".join(view.sources), read_columns(view.parts)

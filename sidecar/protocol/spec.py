@@ -1,6 +1,6 @@
 """A descriptor as discovery carries it."""
 
-from sidecar.descriptor import Contract, Descriptor, Parameter, ParameterType, Port
+from sidecar.descriptor import Contract, Descriptor, Parameter, ParameterType, Port, State, Timer
 from sidecar.protocol import MalformedMessage
 from sidecar.protocol.generated import ankka_pb2
 
@@ -14,6 +14,9 @@ def to_spec(descriptor: Descriptor) -> ankka_pb2.Spec:
             inlets=[_to_port(port) for port in descriptor.inlets],
             outlets=[_to_port(port) for port in descriptor.outlets],
             config_parameters=[_to_parameter(parameter) for parameter in descriptor.parameters],
+            states=[ankka_pb2.State(**vars(state)) for state in descriptor.states],
+            timers=[ankka_pb2.Timer(name=timer.name) for timer in descriptor.timers],
+            tables=[_to_port(port) for port in descriptor.tables],
         ),
     )
     if descriptor.sdk_name or descriptor.sdk_version:
@@ -34,6 +37,9 @@ def from_spec(spec: ankka_pb2.Spec) -> Descriptor:
         protocol_version=spec.protocol_version,
         sdk_name=spec.sdk.name,
         sdk_version=spec.sdk.version,
+        states=tuple(State(state.name, state.ttl_ms) for state in streamlet.states),
+        timers=tuple(Timer(timer.name) for timer in streamlet.timers),
+        tables=tuple(_from_port(port) for port in streamlet.tables),
     )
 
 

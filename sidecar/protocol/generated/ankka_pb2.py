@@ -24,15 +24,15 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _POOL.AddSerializedFile(b'\n\x19\x61nkka/flow/v1/ankka.proto\x12\rankka.flow.v1\"@\n\x0bSidecarInfo\x12\x18\n\x10protocol_version\x18\x01 \x01(\t\x12\x17\n\x0fsidecar_version\x18\x02 \x01(\t\"|\n\x04Spec\x12\x18\n\x10protocol_version\x18\x01 \x01(\t\x12#\n\x03sdk\x18\x02 \x01(\x0b\x32\x16.ankka.flow.v1.SdkInfo\x12\x35\n\tstreamlet\x18\x03 \x01(\x0b\x32\".ankka.flow.v1.StreamletDescriptor\"(\n\x07SdkInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\"\xbe\x01\n\x13StreamletDescriptor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12#\n\x06inlets\x18\x03 \x03(\x0b\x32\x13.ankka.flow.v1.Port\x12$\n\x07outlets\x18\x04 \x03(\x0b\x32\x13.ankka.flow.v1.Port\x12\x39\n\x11\x63onfig_parameters\x18\x05 \x03(\x0b\x32\x1e.ankka.flow.v1.ConfigParameter\"?\n\x04Port\x12\x0c\n\x04name\x18\x01 \x01(\t\x12)\n\x08\x63ontract\x18\x02 \x01(\x0b\x32\x17.ankka.flow.v1.Contract\"D\n\x08\x43ontract\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\t\x12\x13\n\x0bschema_name\x18\x02 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x03 \x01(\t\"s\n\x0f\x43onfigParameter\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\'\n\x04type\x18\x03 \x01(\x0e\x32\x19.ankka.flow.v1.ConfigType\x12\x15\n\rdefault_value\x18\x04 \x01(\t\"4\n\x08Problems\x12(\n\x08problems\x18\x01 \x03(\x0b\x32\x16.ankka.flow.v1.Problem\"\x1a\n\x07Problem\x12\x0f\n\x07message\x18\x01 \x01(\t\"\x07\n\x05\x45mpty\"\x89\x01\n\tToProcess\x12%\n\x05start\x18\x01 \x01(\x0b\x32\x14.ankka.flow.v1.StartH\x00\x12%\n\x05\x62\x61tch\x18\x02 \x01(\x0b\x32\x14.ankka.flow.v1.BatchH\x00\x12#\n\x04stop\x18\x03 \x01(\x0b\x32\x13.ankka.flow.v1.StopH\x00\x42\t\n\x07message\"\xce\x01\n\x05Start\x12\x17\n\x0f\x63onversation_id\x18\x01 \x01(\t\x12\x10\n\x08pipeline\x18\x02 \x01(\t\x12\x11\n\tstreamlet\x18\x03 \x01(\t\x12\x13\n\x0b\x63onfig_json\x18\x04 \x01(\t\x12*\n\x06inlets\x18\x05 \x03(\x0b\x32\x1a.ankka.flow.v1.PortBinding\x12+\n\x07outlets\x18\x06 \x03(\x0b\x32\x1a.ankka.flow.v1.PortBinding\x12\x19\n\x11max_message_bytes\x18\x07 \x01(\r\"*\n\x0bPortBinding\x12\x0c\n\x04port\x18\x01 \x01(\t\x12\r\n\x05topic\x18\x02 \x01(\t\"h\n\x05\x42\x61tch\x12\x10\n\x08\x62\x61tch_id\x18\x01 \x01(\x04\x12\r\n\x05inlet\x18\x02 \x01(\t\x12\x11\n\tpartition\x18\x03 \x01(\x05\x12+\n\x07records\x18\x04 \x03(\x0b\x32\x1a.ankka.flow.v1.InputRecord\"Z\n\x0bInputRecord\x12\x0e\n\x06offset\x18\x01 \x01(\x03\x12\x14\n\x0ctimestamp_ms\x18\x02 \x01(\x03\x12%\n\x06record\x18\x03 \x01(\x0b\x32\x15.ankka.flow.v1.Record\"Y\n\x06Record\x12\x10\n\x03key\x18\x01 \x01(\x0cH\x00\x88\x01\x01\x12&\n\x07headers\x18\x02 \x03(\x0b\x32\x15.ankka.flow.v1.Header\x12\r\n\x05value\x18\x03 \x01(\x0c\x42\x06\n\x04_key\"$\n\x06Header\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c\"\x16\n\x04Stop\x12\x0e\n\x06reason\x18\x01 \x01(\t\"\x85\x01\n\x0b\x46romProcess\x12#\n\x04\x65mit\x18\x01 \x01(\x0b\x32\x13.ankka.flow.v1.EmitH\x00\x12!\n\x03\x61\x63k\x18\x02 \x01(\x0b\x32\x12.ankka.flow.v1.AckH\x00\x12#\n\x04\x66\x61il\x18\x03 \x01(\x0b\x32\x13.ankka.flow.v1.FailH\x00\x42\t\n\x07message\"O\n\x04\x45mit\x12\x10\n\x08\x62\x61tch_id\x18\x01 \x01(\x04\x12\x0e\n\x06outlet\x18\x02 \x01(\t\x12%\n\x06record\x18\x03 \x01(\x0b\x32\x15.ankka.flow.v1.Record\"\x17\n\x03\x41\x63k\x12\x10\n\x08\x62\x61tch_id\x18\x01 \x01(\x04\"=\n\x04\x46\x61il\x12\x10\n\x08\x62\x61tch_id\x18\x01 \x01(\x04\x12#\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x14.ankka.flow.v1.Error\"\x18\n\x05\x45rror\x12\x0f\n\x07message\x18\x01 \x01(\t*]\n\nConfigType\x12\n\n\x06STRING\x10\x00\x12\x0b\n\x07INTEGER\x10\x01\x12\n\n\x06\x44OUBLE\x10\x02\x12\x0b\n\x07\x42OOLEAN\x10\x03\x12\x0c\n\x08\x44URATION\x10\x04\x12\x0f\n\x0bMEMORY_SIZE\x10\x05\x32\x86\x01\n\tDiscovery\x12;\n\x08\x44iscover\x12\x1a.ankka.flow.v1.SidecarInfo\x1a\x13.ankka.flow.v1.Spec\x12<\n\x0bReportError\x12\x17.ankka.flow.v1.Problems\x1a\x14.ankka.flow.v1.Empty2L\n\tStreamlet\x12?\n\x03Run\x12\x18.ankka.flow.v1.ToProcess\x1a\x1a.ankka.flow.v1.FromProcess(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _POOL.AddSerializedFile(b'\n\x19\x61nkka/flow/v1/ankka.proto\x12\rankka.flow.v1\"@\n\x0bSidecarInfo\x12\x18\n\x10protocol_version\x18\x01 \x01(\t\x12\x17\n\x0fsidecar_version\x18\x02 \x01(\t\"|\n\x04Spec\x12\x18\n\x10protocol_version\x18\x01 \x01(\t\x12#\n\x03sdk\x18\x02 \x01(\x0b\x32\x16.ankka.flow.v1.SdkInfo\x12\x35\n\tstreamlet\x18\x03 \x01(\x0b\x32\".ankka.flow.v1.StreamletDescriptor\"(\n\x07SdkInfo\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\t\"\xaf\x02\n\x13StreamletDescriptor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12#\n\x06inlets\x18\x03 \x03(\x0b\x32\x13.ankka.flow.v1.Port\x12$\n\x07outlets\x18\x04 \x03(\x0b\x32\x13.ankka.flow.v1.Port\x12\x39\n\x11\x63onfig_parameters\x18\x05 \x03(\x0b\x32\x1e.ankka.flow.v1.ConfigParameter\x12$\n\x06states\x18\x65 \x03(\x0b\x32\x14.ankka.flow.v1.State\x12$\n\x06timers\x18\x66 \x03(\x0b\x32\x14.ankka.flow.v1.Timer\x12#\n\x06tables\x18g \x03(\x0b\x32\x13.ankka.flow.v1.Port\"%\n\x05State\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06ttl_ms\x18\x02 \x01(\x04\"\x15\n\x05Timer\x12\x0c\n\x04name\x18\x01 \x01(\t\"?\n\x04Port\x12\x0c\n\x04name\x18\x01 \x01(\t\x12)\n\x08\x63ontract\x18\x02 \x01(\x0b\x32\x17.ankka.flow.v1.Contract\"D\n\x08\x43ontract\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\t\x12\x13\n\x0bschema_name\x18\x02 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x03 \x01(\t\"s\n\x0f\x43onfigParameter\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65scription\x18\x02 \x01(\t\x12\'\n\x04type\x18\x03 \x01(\x0e\x32\x19.ankka.flow.v1.ConfigType\x12\x15\n\rdefault_value\x18\x04 \x01(\t\"4\n\x08Problems\x12(\n\x08problems\x18\x01 \x03(\x0b\x32\x16.ankka.flow.v1.Problem\"\x1a\n\x07Problem\x12\x0f\n\x07message\x18\x01 \x01(\t\"\x07\n\x05\x45mpty\"\x89\x01\n\tToProcess\x12%\n\x05start\x18\x01 \x01(\x0b\x32\x14.ankka.flow.v1.StartH\x00\x12%\n\x05\x62\x61tch\x18\x02 \x01(\x0b\x32\x14.ankka.flow.v1.BatchH\x00\x12#\n\x04stop\x18\x03 \x01(\x0b\x32\x13.ankka.flow.v1.StopH\x00\x42\t\n\x07message\"\xce\x01\n\x05Start\x12\x17\n\x0f\x63onversation_id\x18\x01 \x01(\t\x12\x10\n\x08pipeline\x18\x02 \x01(\t\x12\x11\n\tstreamlet\x18\x03 \x01(\t\x12\x13\n\x0b\x63onfig_json\x18\x04 \x01(\t\x12*\n\x06inlets\x18\x05 \x03(\x0b\x32\x1a.ankka.flow.v1.PortBinding\x12+\n\x07outlets\x18\x06 \x03(\x0b\x32\x1a.ankka.flow.v1.PortBinding\x12\x19\n\x11max_message_bytes\x18\x07 \x01(\r\"*\n\x0bPortBinding\x12\x0c\n\x04port\x18\x01 \x01(\t\x12\r\n\x05topic\x18\x02 \x01(\t\"h\n\x05\x42\x61tch\x12\x10\n\x08\x62\x61tch_id\x18\x01 \x01(\x04\x12\r\n\x05inlet\x18\x02 \x01(\t\x12\x11\n\tpartition\x18\x03 \x01(\x05\x12+\n\x07records\x18\x04 \x03(\x0b\x32\x1a.ankka.flow.v1.InputRecord\"Z\n\x0bInputRecord\x12\x0e\n\x06offset\x18\x01 \x01(\x03\x12\x14\n\x0ctimestamp_ms\x18\x02 \x01(\x03\x12%\n\x06record\x18\x03 \x01(\x0b\x32\x15.ankka.flow.v1.Record\"Y\n\x06Record\x12\x10\n\x03key\x18\x01 \x01(\x0cH\x00\x88\x01\x01\x12&\n\x07headers\x18\x02 \x03(\x0b\x32\x15.ankka.flow.v1.Header\x12\r\n\x05value\x18\x03 \x01(\x0c\x42\x06\n\x04_key\"$\n\x06Header\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c\"\x16\n\x04Stop\x12\x0e\n\x06reason\x18\x01 \x01(\t\"\x85\x01\n\x0b\x46romProcess\x12#\n\x04\x65mit\x18\x01 \x01(\x0b\x32\x13.ankka.flow.v1.EmitH\x00\x12!\n\x03\x61\x63k\x18\x02 \x01(\x0b\x32\x12.ankka.flow.v1.AckH\x00\x12#\n\x04\x66\x61il\x18\x03 \x01(\x0b\x32\x13.ankka.flow.v1.FailH\x00\x42\t\n\x07message\"O\n\x04\x45mit\x12\x10\n\x08\x62\x61tch_id\x18\x01 \x01(\x04\x12\x0e\n\x06outlet\x18\x02 \x01(\t\x12%\n\x06record\x18\x03 \x01(\x0b\x32\x15.ankka.flow.v1.Record\"\x17\n\x03\x41\x63k\x12\x10\n\x08\x62\x61tch_id\x18\x01 \x01(\x04\"=\n\x04\x46\x61il\x12\x10\n\x08\x62\x61tch_id\x18\x01 \x01(\x04\x12#\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x14.ankka.flow.v1.Error\"\x18\n\x05\x45rror\x12\x0f\n\x07message\x18\x01 \x01(\t*]\n\nConfigType\x12\n\n\x06STRING\x10\x00\x12\x0b\n\x07INTEGER\x10\x01\x12\n\n\x06\x44OUBLE\x10\x02\x12\x0b\n\x07\x42OOLEAN\x10\x03\x12\x0c\n\x08\x44URATION\x10\x04\x12\x0f\n\x0bMEMORY_SIZE\x10\x05\x32\x86\x01\n\tDiscovery\x12;\n\x08\x44iscover\x12\x1a.ankka.flow.v1.SidecarInfo\x1a\x13.ankka.flow.v1.Spec\x12<\n\x0bReportError\x12\x17.ankka.flow.v1.Problems\x1a\x14.ankka.flow.v1.Empty2L\n\tStreamlet\x12?\n\x03Run\x12\x18.ankka.flow.v1.ToProcess\x1a\x1a.ankka.flow.v1.FromProcess(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'sidecar.protocol.generated.ankka_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_CONFIGTYPE']._serialized_start=1889
-  _globals['_CONFIGTYPE']._serialized_end=1982
+  _globals['_CONFIGTYPE']._serialized_start=2064
+  _globals['_CONFIGTYPE']._serialized_end=2157
   _globals['_SIDECARINFO']._serialized_start=44
   _globals['_SIDECARINFO']._serialized_end=108
   _globals['_SPEC']._serialized_start=110
@@ -40,47 +40,51 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SDKINFO']._serialized_start=236
   _globals['_SDKINFO']._serialized_end=276
   _globals['_STREAMLETDESCRIPTOR']._serialized_start=279
-  _globals['_STREAMLETDESCRIPTOR']._serialized_end=469
-  _globals['_PORT']._serialized_start=471
-  _globals['_PORT']._serialized_end=534
-  _globals['_CONTRACT']._serialized_start=536
-  _globals['_CONTRACT']._serialized_end=604
-  _globals['_CONFIGPARAMETER']._serialized_start=606
-  _globals['_CONFIGPARAMETER']._serialized_end=721
-  _globals['_PROBLEMS']._serialized_start=723
-  _globals['_PROBLEMS']._serialized_end=775
-  _globals['_PROBLEM']._serialized_start=777
-  _globals['_PROBLEM']._serialized_end=803
-  _globals['_EMPTY']._serialized_start=805
-  _globals['_EMPTY']._serialized_end=812
-  _globals['_TOPROCESS']._serialized_start=815
-  _globals['_TOPROCESS']._serialized_end=952
-  _globals['_START']._serialized_start=955
-  _globals['_START']._serialized_end=1161
-  _globals['_PORTBINDING']._serialized_start=1163
-  _globals['_PORTBINDING']._serialized_end=1205
-  _globals['_BATCH']._serialized_start=1207
-  _globals['_BATCH']._serialized_end=1311
-  _globals['_INPUTRECORD']._serialized_start=1313
-  _globals['_INPUTRECORD']._serialized_end=1403
-  _globals['_RECORD']._serialized_start=1405
-  _globals['_RECORD']._serialized_end=1494
-  _globals['_HEADER']._serialized_start=1496
-  _globals['_HEADER']._serialized_end=1532
-  _globals['_STOP']._serialized_start=1534
-  _globals['_STOP']._serialized_end=1556
-  _globals['_FROMPROCESS']._serialized_start=1559
-  _globals['_FROMPROCESS']._serialized_end=1692
-  _globals['_EMIT']._serialized_start=1694
-  _globals['_EMIT']._serialized_end=1773
-  _globals['_ACK']._serialized_start=1775
-  _globals['_ACK']._serialized_end=1798
-  _globals['_FAIL']._serialized_start=1800
-  _globals['_FAIL']._serialized_end=1861
-  _globals['_ERROR']._serialized_start=1863
-  _globals['_ERROR']._serialized_end=1887
-  _globals['_DISCOVERY']._serialized_start=1985
-  _globals['_DISCOVERY']._serialized_end=2119
-  _globals['_STREAMLET']._serialized_start=2121
-  _globals['_STREAMLET']._serialized_end=2197
+  _globals['_STREAMLETDESCRIPTOR']._serialized_end=582
+  _globals['_STATE']._serialized_start=584
+  _globals['_STATE']._serialized_end=621
+  _globals['_TIMER']._serialized_start=623
+  _globals['_TIMER']._serialized_end=644
+  _globals['_PORT']._serialized_start=646
+  _globals['_PORT']._serialized_end=709
+  _globals['_CONTRACT']._serialized_start=711
+  _globals['_CONTRACT']._serialized_end=779
+  _globals['_CONFIGPARAMETER']._serialized_start=781
+  _globals['_CONFIGPARAMETER']._serialized_end=896
+  _globals['_PROBLEMS']._serialized_start=898
+  _globals['_PROBLEMS']._serialized_end=950
+  _globals['_PROBLEM']._serialized_start=952
+  _globals['_PROBLEM']._serialized_end=978
+  _globals['_EMPTY']._serialized_start=980
+  _globals['_EMPTY']._serialized_end=987
+  _globals['_TOPROCESS']._serialized_start=990
+  _globals['_TOPROCESS']._serialized_end=1127
+  _globals['_START']._serialized_start=1130
+  _globals['_START']._serialized_end=1336
+  _globals['_PORTBINDING']._serialized_start=1338
+  _globals['_PORTBINDING']._serialized_end=1380
+  _globals['_BATCH']._serialized_start=1382
+  _globals['_BATCH']._serialized_end=1486
+  _globals['_INPUTRECORD']._serialized_start=1488
+  _globals['_INPUTRECORD']._serialized_end=1578
+  _globals['_RECORD']._serialized_start=1580
+  _globals['_RECORD']._serialized_end=1669
+  _globals['_HEADER']._serialized_start=1671
+  _globals['_HEADER']._serialized_end=1707
+  _globals['_STOP']._serialized_start=1709
+  _globals['_STOP']._serialized_end=1731
+  _globals['_FROMPROCESS']._serialized_start=1734
+  _globals['_FROMPROCESS']._serialized_end=1867
+  _globals['_EMIT']._serialized_start=1869
+  _globals['_EMIT']._serialized_end=1948
+  _globals['_ACK']._serialized_start=1950
+  _globals['_ACK']._serialized_end=1973
+  _globals['_FAIL']._serialized_start=1975
+  _globals['_FAIL']._serialized_end=2036
+  _globals['_ERROR']._serialized_start=2038
+  _globals['_ERROR']._serialized_end=2062
+  _globals['_DISCOVERY']._serialized_start=2160
+  _globals['_DISCOVERY']._serialized_end=2294
+  _globals['_STREAMLET']._serialized_start=2296
+  _globals['_STREAMLET']._serialized_end=2372
 # @@protoc_insertion_point(module_scope)

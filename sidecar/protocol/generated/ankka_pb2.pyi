@@ -49,18 +49,38 @@ class SdkInfo(_message.Message):
     def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ...) -> None: ...
 
 class StreamletDescriptor(_message.Message):
-    __slots__ = ("name", "description", "inlets", "outlets", "config_parameters")
+    __slots__ = ("name", "description", "inlets", "outlets", "config_parameters", "states", "timers", "tables")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     INLETS_FIELD_NUMBER: _ClassVar[int]
     OUTLETS_FIELD_NUMBER: _ClassVar[int]
     CONFIG_PARAMETERS_FIELD_NUMBER: _ClassVar[int]
+    STATES_FIELD_NUMBER: _ClassVar[int]
+    TIMERS_FIELD_NUMBER: _ClassVar[int]
+    TABLES_FIELD_NUMBER: _ClassVar[int]
     name: str
     description: str
     inlets: _containers.RepeatedCompositeFieldContainer[Port]
     outlets: _containers.RepeatedCompositeFieldContainer[Port]
     config_parameters: _containers.RepeatedCompositeFieldContainer[ConfigParameter]
-    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., inlets: _Optional[_Iterable[_Union[Port, _Mapping]]] = ..., outlets: _Optional[_Iterable[_Union[Port, _Mapping]]] = ..., config_parameters: _Optional[_Iterable[_Union[ConfigParameter, _Mapping]]] = ...) -> None: ...
+    states: _containers.RepeatedCompositeFieldContainer[State]
+    timers: _containers.RepeatedCompositeFieldContainer[Timer]
+    tables: _containers.RepeatedCompositeFieldContainer[Port]
+    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., inlets: _Optional[_Iterable[_Union[Port, _Mapping]]] = ..., outlets: _Optional[_Iterable[_Union[Port, _Mapping]]] = ..., config_parameters: _Optional[_Iterable[_Union[ConfigParameter, _Mapping]]] = ..., states: _Optional[_Iterable[_Union[State, _Mapping]]] = ..., timers: _Optional[_Iterable[_Union[Timer, _Mapping]]] = ..., tables: _Optional[_Iterable[_Union[Port, _Mapping]]] = ...) -> None: ...
+
+class State(_message.Message):
+    __slots__ = ("name", "ttl_ms")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    TTL_MS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    ttl_ms: int
+    def __init__(self, name: _Optional[str] = ..., ttl_ms: _Optional[int] = ...) -> None: ...
+
+class Timer(_message.Message):
+    __slots__ = ("name",)
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
 
 class Port(_message.Message):
     __slots__ = ("name", "contract")

@@ -76,16 +76,28 @@ class Batches(_message.Message):
     def __init__(self, batches: _Optional[_Iterable[_Union[Batch, _Mapping]]] = ...) -> None: ...
 
 class Batch(_message.Message):
-    __slots__ = ("batch_id", "inlet", "partition", "records")
+    __slots__ = ("batch_id", "inlet", "partition", "records", "entries", "timer")
     BATCH_ID_FIELD_NUMBER: _ClassVar[int]
     INLET_FIELD_NUMBER: _ClassVar[int]
     PARTITION_FIELD_NUMBER: _ClassVar[int]
     RECORDS_FIELD_NUMBER: _ClassVar[int]
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    TIMER_FIELD_NUMBER: _ClassVar[int]
     batch_id: int
     inlet: str
     partition: int
     records: Columns
-    def __init__(self, batch_id: _Optional[int] = ..., inlet: _Optional[str] = ..., partition: _Optional[int] = ..., records: _Optional[_Union[Columns, _Mapping]] = ...) -> None: ...
+    entries: _containers.RepeatedCompositeFieldContainer[Entries]
+    timer: str
+    def __init__(self, batch_id: _Optional[int] = ..., inlet: _Optional[str] = ..., partition: _Optional[int] = ..., records: _Optional[_Union[Columns, _Mapping]] = ..., entries: _Optional[_Iterable[_Union[Entries, _Mapping]]] = ..., timer: _Optional[str] = ...) -> None: ...
+
+class Entries(_message.Message):
+    __slots__ = ("name", "entries")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    entries: Columns
+    def __init__(self, name: _Optional[str] = ..., entries: _Optional[_Union[Columns, _Mapping]] = ...) -> None: ...
 
 class FromProcess(_message.Message):
     __slots__ = ("ready", "answer", "fail", "answers")
@@ -114,16 +126,28 @@ class Ready(_message.Message):
     def __init__(self, features: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Answer(_message.Message):
-    __slots__ = ("batch_id", "emits", "ack", "ack_first")
+    __slots__ = ("batch_id", "emits", "ack", "ack_first", "changes")
     BATCH_ID_FIELD_NUMBER: _ClassVar[int]
     EMITS_FIELD_NUMBER: _ClassVar[int]
     ACK_FIELD_NUMBER: _ClassVar[int]
     ACK_FIRST_FIELD_NUMBER: _ClassVar[int]
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
     batch_id: int
     emits: _containers.RepeatedCompositeFieldContainer[Emits]
     ack: bool
     ack_first: int
-    def __init__(self, batch_id: _Optional[int] = ..., emits: _Optional[_Iterable[_Union[Emits, _Mapping]]] = ..., ack: _Optional[bool] = ..., ack_first: _Optional[int] = ...) -> None: ...
+    changes: _containers.RepeatedCompositeFieldContainer[Changes]
+    def __init__(self, batch_id: _Optional[int] = ..., emits: _Optional[_Iterable[_Union[Emits, _Mapping]]] = ..., ack: _Optional[bool] = ..., ack_first: _Optional[int] = ..., changes: _Optional[_Iterable[_Union[Changes, _Mapping]]] = ...) -> None: ...
+
+class Changes(_message.Message):
+    __slots__ = ("name", "sources", "parts")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SOURCES_FIELD_NUMBER: _ClassVar[int]
+    PARTS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    sources: _containers.RepeatedScalarFieldContainer[int]
+    parts: Columns
+    def __init__(self, name: _Optional[str] = ..., sources: _Optional[_Iterable[int]] = ..., parts: _Optional[_Union[Columns, _Mapping]] = ...) -> None: ...
 
 class Emits(_message.Message):
     __slots__ = ("outlet", "sources", "parts")

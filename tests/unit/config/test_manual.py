@@ -40,7 +40,7 @@ def test_every_field_can_be_set():
     fields = {field.name for owner in owners for field in dataclasses.fields(owner)}
     assembled = {"inlets", "outlets", "name", "connection", "security", "origin"}
     assembled |= {"service", "aws_region"}
-    assert fields - settable == assembled | {"parameters", "descriptor", "jvm_metrics"}
+    assert fields - settable == assembled | {"parameters", "descriptor", "jvm_metrics", "store"}
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""States, timers and tables: the changelog, and the local store that caches it."""
