@@ -8,6 +8,7 @@ import signal
 import sys
 import threading
 import time
+from importlib.util import find_spec
 from typing import NoReturn
 
 import structlog
@@ -15,6 +16,8 @@ import uvloop
 
 from sidecar import __version__, config
 from sidecar.config.settings import Settings
+from sidecar.descriptor import Descriptor
+from sidecar.kafka.log import KafkaLog
 from sidecar.kafka.transactional_log import open_log
 from sidecar.observability import streams
 from sidecar.observability.journal import Journal, Throttle
@@ -28,9 +31,10 @@ from sidecar.observability.tracing import start_tracing
 from sidecar.process import GrpcStreamlet
 from sidecar.records import KERNEL
 from sidecar.records.allocator import reuse_large_buffers
-from sidecar.runtime.events import Event, Observer
+from sidecar.runtime.events import Event, Observer, Reconfigured
 from sidecar.runtime.log import LogRefused
-from sidecar.runtime.streamlet import StreamletRefused
+from sidecar.runtime.stores import Stores
+from sidecar.runtime.streamlet import StateDeclared, StreamletRefused
 from sidecar.runtime.supervisor import Runtime
 from sidecar.text.terminal import printable
 
@@ -43,13 +47,14 @@ _NO_KERNEL = (
     "Install a C compiler and Python's headers and then reinstall streamlet-sidecar, "
     "or set FLOW_KERNEL=python to accept that speed"
 )
+_NO_ENGINE = "states, timers and tables need the extra `state`: pip install '.[state]'"
 
 
 def main() -> NoReturn:
     arguments = _parse_arguments()
     kernel_errors, kernel_warnings = _check_kernel()
     try:
-        settings, warnings = config.load_settings(os.environ)
+        settings, warnings = _load_settings()
     except config.ConfigError as error:
         _reject([*error.problems, *kernel_errors], error.warnings)
     if kernel_errors:
@@ -70,7 +75,7 @@ def main() -> NoReturn:
     # What is loaded by now lives for ever, so the collector need not look at it again.
     gc.freeze()
     reuse_large_buffers()
-    uvloop.run(_run_and_exit(settings))
+    uvloop.run(_run_and_exit(settings, warnings))
 
 
 def _parse_arguments() -> argparse.Namespace:
@@ -87,6 +92,13 @@ def _parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def _load_settings(discovered: Descriptor | None = None) -> tuple[Settings, list[str]]:
+    settings, warnings = config.load_settings(os.environ, discovered=discovered)
+    if settings.store and not find_spec("rocksdict"):
+        raise config.ConfigError([_NO_ENGINE], warnings)
+    return settings, warnings
+
+
 def _check_kernel() -> tuple[list[str], list[str]]:
     """The errors and the warnings."""
     wanted = os.environ.get("FLOW_KERNEL", "").strip().lower()
@@ -97,17 +109,30 @@ def _check_kernel() -> tuple[list[str], list[str]]:
     return [], [_NO_KERNEL]
 
 
-async def _run_and_exit(settings: Settings) -> NoReturn:
+async def _run_and_exit(settings: Settings, warned_of: list[str]) -> NoReturn:
     try:
-        code = await _run(settings)
+        code = await _run(settings, warned_of)
     except Exception:
         logger.exception("the sidecar has crashed; nothing uncommitted is lost")
         code = CRASHED
     _exit(code)
 
 
-async def _run(settings: Settings) -> int:
-    runtime = Runtime(settings, open_log(settings), GrpcStreamlet(settings), time.monotonic)
+def _open_stores(settings: Settings, log: KafkaLog) -> Stores | None:
+    if settings.store is None:
+        return None
+    # Loaded on demand, since most streamlets keep nothing.
+    from sidecar.state.rocksdb import RocksDb
+    from sidecar.state.stores import KafkaStores
+
+    directory = settings.store.directory / f"{settings.pipeline}.{settings.streamlet}"
+    return KafkaStores(settings, log, lambda: RocksDb(directory), time.monotonic)
+
+
+async def _run(settings: Settings, warned_of: list[str]) -> int:
+    log = open_log(settings)
+    stores = _open_stores(settings, log)
+    runtime = Runtime(settings, log, GrpcStreamlet(settings), time.monotonic, stores)
     metrics = Metrics(runtime)
     probes = Probes(settings.state_dir, lambda: [each.message for each in runtime.not_ready()])
     try:
@@ -134,7 +159,10 @@ async def _run(settings: Settings) -> int:
     async with asyncio.TaskGroup() as tasks:
         helpers = [tasks.create_task(probes.run()), tasks.create_task(pod.run())]
         try:
-            await runtime.run(_isolated(observers))
+            await _deliver(runtime, _isolated(observers), warned_of)
+        except config.ConfigError as error:
+            logger.error("the settings do not fit the streamlet", problems=error.problems)
+            return BAD_CONFIGURATION
         except StreamletRefused as refusal:
             logger.error("the streamlet is refused", problems=refusal.problems)
             return REFUSED
@@ -150,6 +178,20 @@ async def _run(settings: Settings) -> int:
                 spans.close()
     logger.info("stopped")
     return STOPPED
+
+
+async def _deliver(runtime: Runtime, observe: Observer, warned_of: list[str]) -> None:
+    """With no descriptor deployed, only discovery tells what the streamlet keeps."""
+    while not runtime.is_asked_to_stop:
+        try:
+            await runtime.run(observe)
+        except StateDeclared as declared:
+            settings, warnings = _load_settings(declared.descriptor)
+            for warning in (each for each in warnings if each not in warned_of):
+                logger.warning(warning)
+            log = open_log(settings)
+            runtime.load(settings, log, GrpcStreamlet(settings), _open_stores(settings, log))
+            observe(Reconfigured(settings))
 
 
 def _isolated(observers: list[Observer]) -> Observer:

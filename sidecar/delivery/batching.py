@@ -1,10 +1,13 @@
 """Cutting a lane's next batch from what it has fetched."""
 
 import sys
+from dataclasses import replace
 
+from sidecar.delivery.budget import Budget
 from sidecar.delivery.events import RecordSkipped
 from sidecar.delivery.lane import Lane
-from sidecar.delivery.types import Failure, Reason, Span
+from sidecar.delivery.task import TaskState
+from sidecar.delivery.types import Entries, Failure, Reason, Span
 from sidecar.records import BatchTooLarge, Columns, UnreadableBatch
 from sidecar.records.layout import read_int64s
 
@@ -47,3 +50,20 @@ def cut_batch(
         )
         return span, Failure(Reason.LIMIT_EXCEEDED, message, span.first)
     return span, records
+
+
+def add_state(
+    lane: Lane, state: TaskState, span: Span, records: Columns, budget: Budget
+) -> tuple[Span, Columns, Entries]:
+    """Look up the batch's keys. The records whose values do not fit go back to the lane."""
+    room = min(budget.batch_bytes(lane), lane.policy.record_max_bytes - records.nbytes)
+    count, entries = state.read(records, room)
+    if count == len(records):
+        return span, records, entries
+    rest = records.slice(count, len(records))
+    end = rest.offset_at(0) if count else span.start
+    budget.recount_reading(lane)
+    lane.take_back(rest, end, may_keep=budget.may_keep(lane, rest))
+    lane.shrink_batches(count)
+    last = records.offset_at(max(count - 1, 0))
+    return replace(span, end=end, last=last, count=count), records.slice(0, count), entries

@@ -25,7 +25,7 @@ from sidecar.delivery.batch import Flight
 from sidecar.delivery.commands import Fetch
 from sidecar.delivery.lane import Lane
 from sidecar.delivery.policy import GRACE, Policy
-from sidecar.delivery.types import Room, Span
+from sidecar.delivery.types import TIMERS, Room, Span
 from sidecar.records import Columns
 
 # A fetch that takes longer than this has a failing broker, and must not keep others waiting.
@@ -138,7 +138,7 @@ class Budget:
         if self.lacks_room_for_emits(lane):
             return False
         # What is already decompressed can only be freed by delivering it.
-        if self.may_open or self._accounts[lane].opened > 0:
+        if self.may_open or self._accounts[lane].opened > 0 or lane.partition.inlet == TIMERS:
             return True
         return lane.redelivery is None and lane.queue.end_without_decompressing is not None
 
@@ -174,11 +174,14 @@ class Budget:
         whole, flight.span = flight.span, flight.before(rest.offset_at(0))
         if self._over_budget and self._over_budget[1] is whole:
             self._over_budget = lane, flight.span
-        account = self._accounts[lane]
-        is_within_share = account.read + rest.nbytes <= 2 * account.share
-        can_borrow = self._total.borrowed + rest.nbytes <= self._for_loans
-        lane.leave_over(rest, may_keep=is_within_share or can_borrow)
+        lane.leave_over(rest, may_keep=self.may_keep(lane, rest))
         self.recount_reading(lane)
+
+    def may_keep(self, lane: Lane, records: Columns) -> bool:
+        """Whether records that were cut have room among what the lane has read."""
+        account = self._accounts[lane]
+        is_within_share = account.read + records.nbytes <= 2 * account.share
+        return is_within_share or self._total.borrowed + records.nbytes <= self._for_loans
 
     # Emits.
 

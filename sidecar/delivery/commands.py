@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sidecar.delivery.types import Emits, Partition, Skips
+from sidecar.delivery.types import Emits, Entries, Partition, Skips
 from sidecar.records import Columns
 
 
@@ -23,6 +23,9 @@ class Send:
     is_redelivery: bool
     # How many of the first records a partial acknowledgement left over. They were counted before.
     left_over: int = 0
+    entries: Entries = ()
+    # The name of the timer, if the partition is one of `TIMERS`.
+    timer: str = ""
 
 
 @dataclass(slots=True)
@@ -87,6 +90,20 @@ class ReadSkips:
     numbers: list[int]
 
 
+@dataclass(slots=True)
+class Restore:
+    """Bring a task's store up to date. It replaces any earlier state or restore of the task."""
+
+    number: int
+
+
+@dataclass(slots=True)
+class CloseTask:
+    """The machine must hear no more of its store."""
+
+    number: int
+
+
 Command = (
     Fetch
     | Send
@@ -98,4 +115,6 @@ Command = (
     | CommitTransaction
     | AbortTransaction
     | ReadSkips
+    | Restore
+    | CloseTask
 )

@@ -3,16 +3,19 @@
 from sidecar.delivery import events, stalls
 from sidecar.delivery.assignment import Assignment
 from sidecar.delivery.budget import Budget
-from sidecar.delivery.commands import CancelWrite, Command, Drain, DropAnswer, Write
+from sidecar.delivery.commands import CancelWrite, Command, Drain, DropAnswer, Restore, Write
 from sidecar.delivery.commits import Commits
 from sidecar.delivery.dispatch import start_batches
-from sidecar.delivery.lane import Lane, Ownership, State
-from sidecar.delivery.policy import Policy
+from sidecar.delivery.lane import Lane
+from sidecar.delivery.lane_states import Ownership, State
+from sidecar.delivery.policy import GRACE, Policy
 from sidecar.delivery.presence import Presence
 from sidecar.delivery.scheduler import Scheduler
 from sidecar.delivery.skips import SkipPoll
+from sidecar.delivery.task import Task
+from sidecar.delivery.timers import TimerLane
 from sidecar.delivery.transaction import Transaction
-from sidecar.delivery.types import Failure, Span
+from sidecar.delivery.types import TIMERS, Failure, Span
 
 # How often every lane is looked over for waits that have become stalls.
 _REVIEW_INTERVAL = 1.0
@@ -39,7 +42,7 @@ class Decisions:
         self.commits: Commits | Transaction = Commits(policy)
         if policy.is_exactly_once:
             self.commits = Transaction(policy, assignment, budget, self.out)
-        self.skip_polls = {inlet: SkipPoll(inlet) for inlet in policy.batch_limits}
+        self.skip_polls = {x: SkipPoll(x) for x in policy.batch_limits if x != TIMERS}
         self.is_stopping = False
         self.wake_at = self._review_at = self._lanes_due_at = 0.0
 
@@ -132,10 +135,15 @@ class Decisions:
 
         is_shut_out = budget.is_shut_out(lane)
         waits_for = self._streamlet.failure or (stalls.NO_ROOM if is_shut_out else None)
+        is_held = False
+        if lane.task is not None:
+            is_held, cause = self._advance_task(lane, lane.task, now)
+            waits_for = cause or waits_for
         if event := stalls.review(lane, slot, waits_for, self.commits.delay, now):
             self.out.append(event)
 
-        may_read = lane.has_use_for_records(slot, now) and not (is_shut_out and lane.stall)
+        is_held = is_held or (is_shut_out and lane.stall is not None)
+        may_read = lane.has_use_for_records(slot, now) and not is_held
         if not may_read and lane.queue and (lane.stall or budget.is_crowded):
             lane.rewind(lane.queue.position)
         budget.recount(lane, now)
@@ -145,10 +153,25 @@ class Decisions:
             self.out.append(fetch)
 
         is_free = waits_for is None and slot is None and len(lane.outputs) < _MAX_OUTPUTS
-        if may_read and is_free and lane.queue and not lane.is_refetching:
+        if may_read and is_free and lane.has_input and not lane.is_refetching:
             self._scheduler.offer(lane)
         else:
             self._scheduler.withdraw(lane)
+
+    def _advance_task(self, lane: Lane, task: Task, now: float) -> tuple[bool, Failure | None]:
+        """Whether the task holds the lane up and, if that is a stall, why."""
+        if not self.is_stopping and task.start_restore():
+            self.out.append(Restore(task.number))
+        if isinstance(lane, TimerLane) and task.state:
+            lane.see_due(self._is_time(now + task.state.due_in(), now))
+        if not task.is_running:
+            return True, task.failure
+        for other in task.lanes:
+            slot = self._scheduler.slot(other.partition)
+            is_late = slot is not None and now - slot.sent_at >= GRACE
+            if other is not lane and (is_late or (other.outputs and other.outputs[0].is_late(now))):
+                return True, stalls.behind(other)
+        return False, None
 
     def cancel_work(self, lane: Lane) -> None:
         if lane.outputs and lane.outputs[0].is_writing:

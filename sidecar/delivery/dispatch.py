@@ -4,20 +4,26 @@ from collections.abc import Iterator
 
 from sidecar.delivery import events
 from sidecar.delivery.assignment import Assignment
-from sidecar.delivery.batching import cut_batch
+from sidecar.delivery.batching import add_state, cut_batch
 from sidecar.delivery.budget import Budget
 from sidecar.delivery.commands import Send
-from sidecar.delivery.lane import Lane, State
+from sidecar.delivery.lane import Lane
+from sidecar.delivery.lane_states import State
 from sidecar.delivery.presence import Presence
 from sidecar.delivery.scheduler import Scheduler
-from sidecar.delivery.types import Failure
+from sidecar.delivery.timers import TimerLane
+from sidecar.delivery.types import CHANGELOG, Entries, Failure, Span
+from sidecar.records import Columns
 
 
 def start_batches(
     assignment: Assignment, budget: Budget, scheduler: Scheduler, streamlet: Presence, now: float
 ) -> Iterator[Send | events.Event]:
     while budget.may_send and (lane := scheduler.choose(budget, now)):
-        yield from _start_batch(lane, budget, scheduler, streamlet, now)
+        if isinstance(lane, TimerLane):
+            yield from _start_timers(lane, budget, scheduler, streamlet, now)
+        else:
+            yield from _start_batch(lane, budget, scheduler, streamlet, now)
         scheduler.withdraw(lane)
         budget.recount(lane, now)
         # With a batch and a fetch both under way, there is nothing more to decide.
@@ -41,12 +47,49 @@ def _start_batch(
     elif span.count == 0:
         lane.pass_span(span, {}, now)
     else:
-        flight = scheduler.start(lane, span, cut, streamlet.is_by_record, now)
-        is_redelivery = lane.state is not State.READY
-        left_over = 0
-        if span.first < lane.left_over_end and not is_redelivery:
-            left_over = cut.count_before(lane.left_over_end)
-        yield Send(flight.id, lane.partition, cut, is_redelivery, left_over)
-        lane.send(flight, left_over)
-        budget.batch_sent(lane, flight, now)
-        streamlet.batch_sent()
+        yield from _send(lane, span, cut, "", budget, scheduler, streamlet, now)
+
+
+def _start_timers(
+    lane: TimerLane, budget: Budget, scheduler: Scheduler, streamlet: Presence, now: float
+) -> Iterator[Send]:
+    assert lane.task and lane.task.state
+    state = lane.task.state
+    if lane.redelivery is None and state.due_in() > 0:
+        # A record has moved the timer while the lane waited for its turn.
+        return
+    span, timer, records = lane.cut(state, budget.batch_bytes(lane))
+    if timer:
+        yield from _send(lane, span, records, timer, budget, scheduler, streamlet, now)
+    elif records:
+        state.stage(records)
+        lane.pass_span(span, {CHANGELOG: records}, now)
+    else:
+        lane.pass_span(span, {}, now)
+
+
+def _send(
+    lane: Lane,
+    span: Span,
+    records: Columns,
+    timer: str,
+    budget: Budget,
+    scheduler: Scheduler,
+    streamlet: Presence,
+    now: float,
+) -> Iterator[Send]:
+    entries: Entries = ()
+    if lane.task and lane.task.state:
+        span, records, entries = add_state(lane, lane.task.state, span, records, budget)
+        if not records:
+            return
+    nbytes = records.nbytes + sum([each.payload_bytes for _, each in entries])
+    flight = scheduler.start(lane, span, records, nbytes, streamlet.is_by_record, now)
+    is_redelivery = lane.state is not State.READY
+    left_over = 0
+    if span.first < lane.left_over_end and not is_redelivery:
+        left_over = records.count_before(lane.left_over_end)
+    yield Send(flight.id, lane.partition, records, is_redelivery, left_over, entries, timer)
+    lane.send(flight, left_over)
+    budget.batch_sent(lane, flight, now)
+    streamlet.batch_sent()

@@ -8,75 +8,22 @@ Everything right of `confirmed` can be thrown away and fetched again, which is h
 is handled. Only the lane's own methods assign its fields.
 
 A lane is in one `State`, which says where its next batch is, and in one `Ownership`. Each has
-a table of changes below. Writes and commits run behind the next batch in every state. A stall is
-not a state: it is a report that the commit has stopped, which `stalls` works out.
+a table of changes in `lane_states`. Writes and commits run behind the next batch in every state. A
+stall is not a state: it is a report that the commit has stopped, which `stalls` works out.
 """
 
 from collections import deque
-from enum import Enum, auto
 
 from sidecar.delivery.batch import Blame, Flight, Output, Redelivery
+from sidecar.delivery.lane_states import OWNERSHIP_CHANGES, STATE_CHANGES, Ownership, State
 from sidecar.delivery.policy import FIRST_BACKOFF, FIRST_BATCH_RECORDS, GRACE, Policy
 from sidecar.delivery.skips import LaneSkips
+from sidecar.delivery.task import Task
 from sidecar.delivery.types import Emits, Failure, Fault, Partition, Reason, Skips, Span, Stall
 from sidecar.records import Columns, RecordQueue
 
 # A fetch that is held up by one of these is being served, however slowly.
 _SLOW_READS = (Reason.QUOTA, Reason.BROKER_SLOW, Reason.EMPTY_FETCHES)
-
-
-class State(Enum):
-    # A lane starts here. No batch is out or owed, and the next is cut from what has been fetched.
-    READY = auto()
-    # `flight` is with the streamlet.
-    IN_FLIGHT = auto()
-    # `redelivery` has failed, and waits for its time. Nothing is fetched.
-    BACKING_OFF = auto()
-    # `redelivery` is being fetched again, or waits for its turn.
-    REDELIVERING = auto()
-
-
-class Ownership(Enum):
-    # A lane starts here. In no other does it fetch or send.
-    OWNED = auto()
-    # No batch starts, and those under way may reach their commit.
-    DRAINING = auto()
-    # The runtime may give the partition up.
-    DRAINED = auto()
-    # It ends here. If the partition comes back, it has a new lane.
-    REVOKED = auto()
-
-
-# Every change to another state, and why it happens. A batch is never sent during a backoff.
-STATE_CHANGES = {
-    (State.READY, State.IN_FLIGHT): "a batch is sent",
-    (State.READY, State.BACKING_OFF): (
-        "records are unreadable, too large or lost, a redelivery is inherited, or aborts repeat"
-    ),
-    (State.READY, State.REDELIVERING): "refused emits are dropped",
-    (State.IN_FLIGHT, State.READY): "acknowledged, whole or in part, or an abort",
-    (State.IN_FLIGHT, State.BACKING_OFF): "failed, made a bad emit, or broke the conversation",
-    (State.IN_FLIGHT, State.REDELIVERING): (
-        "interrupted, deferred, a half is acknowledged, refused emits are dropped, or an abort"
-    ),
-    (State.BACKING_OFF, State.REDELIVERING): (
-        "the wait ends, a skip or a new streamlet cuts it short, or refused emits are dropped"
-    ),
-    (State.BACKING_OFF, State.READY): "the log has lost the batch, or an abort",
-    (State.REDELIVERING, State.IN_FLIGHT): "the batch, or a part of it, is sent",
-    (State.REDELIVERING, State.BACKING_OFF): (
-        "records are unreadable, too large or lost, the streamlet it broke is back, "
-        "or aborts repeat"
-    ),
-    (State.REDELIVERING, State.READY): "the rest is skipped, compacted away or lost, or an abort",
-}
-OWNERSHIP_CHANGES = {
-    (Ownership.OWNED, Ownership.DRAINING): "a stop, or a rebalance that moves it",
-    (Ownership.DRAINING, Ownership.DRAINED): "all that can finish is committed, or time is up",
-    (Ownership.DRAINED, Ownership.REVOKED): "given up, or lost",
-    (Ownership.OWNED, Ownership.REVOKED): "lost",
-    (Ownership.DRAINING, Ownership.REVOKED): "lost",
-}
 
 
 class Lane:
@@ -90,6 +37,7 @@ class Lane:
         self.state = State.READY
         self.ownership = Ownership.OWNED
         self.drain_deadline = 0.0
+        self.task: Task | None = None
 
         self.committed = self.confirmed = committed
         self.outputs: deque[Output] = deque()
@@ -133,10 +81,7 @@ class Lane:
         self.left_over_end = max(self.left_over_end, self.queue.position)
         # This is progress, so what is left is owed as new records are, with no backoff.
         self.redelivery = None
-        if may_keep:
-            self.queue.put_back(rest, rest.offset_at(0))
-        else:
-            self.rewind(rest.offset_at(0))
+        self.take_back(rest, rest.offset_at(0), may_keep=may_keep)
 
     def pass_span(self, span: Span, emits: Emits, now: float) -> None:
         """The one way towards a commit: for a span that is acknowledged, empty or skipped."""
@@ -210,9 +155,8 @@ class Lane:
             # An election is no stall.
             again.failure = None
 
-    def shrink_batches(self) -> None:
-        """Its oldest output took too long to write."""
-        self.max_records = max(1, self.outputs[0].span.count // 4)
+    def shrink_batches(self, records: int) -> None:
+        self.max_records = max(1, records)
 
     def end_backoff(self, now: float) -> None:
         if self.state is State.BACKING_OFF and self.redelivery is not None:
@@ -271,6 +215,10 @@ class Lane:
 
     # Changes of ownership.
 
+    def join(self, task: Task) -> None:
+        self.task = task
+        task.lanes.append(self)
+
     def start_drain(self, now: float) -> None:
         self._own(Ownership.DRAINING)
         self.drain_deadline = now + self.policy.drain_time
@@ -297,6 +245,13 @@ class Lane:
         """Drop what was fetched, and read from `offset` next."""
         self.queue = RecordQueue(offset, self.policy.decompress_max_bytes)
         self.loss = None
+
+    def take_back(self, records: Columns, position: int, *, may_keep: bool) -> None:
+        """The last that were cut, from `position` on."""
+        if may_keep:
+            self.queue.put_back(records, position)
+        else:
+            self.rewind(position)
 
     def see_end(self, end_offset: int) -> None:
         self.end_offset = end_offset
@@ -344,6 +299,18 @@ class Lane:
         self.stall = stall
 
     # Questions.
+
+    @property
+    def is_owned(self) -> bool:
+        return self.ownership is Ownership.OWNED
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.flight or self.outputs) and self.confirmed == self.committed
+
+    @property
+    def has_input(self) -> bool:
+        return bool(self.queue)
 
     @property
     def lag(self) -> int | None:

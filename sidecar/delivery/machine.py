@@ -7,7 +7,7 @@ The runtime reports each event by calling the method of that name. After one or 
 `step`, and carries out the commands that `decisions` gives back. Time is an argument. Nothing here
 waits, so any history can be replayed exactly.
 
-Each owned partition is a `Lane`, whose states are in `lane`. A record crosses it in four moves:
+Each owned partition is a `Lane`, in one of the `lane_states`. A record crosses it in four moves:
 
     fetched -> sent -> acknowledged -> written -> committed
 
@@ -31,6 +31,8 @@ A refused write is tried again with its unconfirmed emits alone.
 *Memory is bounded.* See `budget`.
 
 *Exactly once*, when that is asked for. See `transaction`.
+
+*State* is read, changed and committed with the batches. See `task`.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -39,17 +41,19 @@ from sidecar.delivery import events, stalls
 from sidecar.delivery.assignment import Assignment
 from sidecar.delivery.batch import Blame, Flight
 from sidecar.delivery.budget import Budget
-from sidecar.delivery.commands import Command, Drain
+from sidecar.delivery.commands import CloseTask, Command, Drain
 from sidecar.delivery.commits import Commits
 from sidecar.delivery.decisions import Decisions
 from sidecar.delivery.events import Outcome
-from sidecar.delivery.lane import Lane, Ownership
+from sidecar.delivery.lane import Lane
+from sidecar.delivery.lane_states import Ownership
 from sidecar.delivery.policy import Policy
 from sidecar.delivery.presence import Presence, find_culprits
 from sidecar.delivery.scheduler import Scheduler
 from sidecar.delivery.snapshot import Snapshot
+from sidecar.delivery.tasks import Tasks
 from sidecar.delivery.transaction import Transaction
-from sidecar.delivery.types import Emits, Failure, Partition, Room, Skips
+from sidecar.delivery.types import CHANGELOG, TIMERS, Emits, Failure, Partition, Room, Skips
 from sidecar.records import Columns
 
 
@@ -66,6 +70,8 @@ class Machine:
         )
         self._out, self._commits = decisions.out, decisions.commits
         self._skip_polls = decisions.skip_polls
+        # The events about stores go to it.
+        self.tasks = Tasks(policy, self._assignment, self._add_timers)
 
     @property
     def wake_at(self) -> float:
@@ -83,7 +89,11 @@ class Machine:
         return self._lanes.keys()
 
     def is_drained(self, partition: Partition) -> bool:
-        return self._lanes[partition].ownership is Ownership.DRAINED
+        lane = self._lanes[partition]
+        return lane.ownership is Ownership.DRAINED and all(
+            each.ownership is Ownership.DRAINED or each.is_idle
+            for each in (lane.task.lanes if lane.task else ())
+        )
 
     def snapshot(self, now: float) -> Snapshot:
         errors = {inlet: poll.error for inlet, poll in self._skip_polls.items()}
@@ -101,11 +111,14 @@ class Machine:
             )
             self._assignment.add(lane)
             self._budget.open(lane)
+            if self._policy.has_store:
+                self.tasks.add(lane)
         self._divide_buffer(inlet)
 
     def drain(self, partition: Partition, now: float) -> None:
-        if lane := self._touch(partition):
-            self._decisions.start_drain(lane, now)
+        for each in (partition, Partition(TIMERS, partition.number)):
+            if lane := self._touch(each):
+                self._decisions.start_drain(lane, now)
 
     def stop(self) -> None:
         self._decisions.is_stopping = True
@@ -113,14 +126,9 @@ class Machine:
 
     def revoked(self, inlet: str, numbers: Sequence[int]) -> None:
         for number in numbers:
-            lane = self._assignment.remove(Partition(inlet, number))
-            self._decisions.cancel_work(lane)
-            if lane.ownership is Ownership.OWNED:
-                self._out.append(Drain(lane.partition, 0.0))
-            lane.revoke()
-            self._commits.remove(lane)
-            self._budget.close(lane)
-            self._scheduler.withdraw(lane)
+            if (timers := Partition(TIMERS, number)) in self._lanes:
+                self._revoke(timers)
+            self._revoke(Partition(inlet, number))
         self._divide_buffer(inlet)
 
     def offsets_vanished(self, inlet: str) -> None:
@@ -241,6 +249,8 @@ class Machine:
             if not (bound := self._policy.outlets).issuperset(emits):
                 self._out += [events.Discarded(x, len(emits[x])) for x in emits if x not in bound]
                 emits = {name: emits[name] for name in emits if name in bound}
+            if lane.task and lane.task.state and CHANGELOG in emits:
+                lane.task.state.stage(emits[CHANGELOG])
             lane.acknowledge(flight, emits, now)
             self._budget.recount_batches(lane, now)
 
@@ -273,6 +283,23 @@ class Machine:
         seconds = now - flight.sent_at
         self._out.append(events.BatchEnded(flight.id, flight.partition, outcome, seconds, failure))
         return lane
+
+    def _add_timers(self, lane: Lane) -> None:
+        self._assignment.add(lane)
+        self._budget.open(lane)
+        self._divide_buffer(TIMERS)
+
+    def _revoke(self, partition: Partition) -> None:
+        lane = self._assignment.remove(partition)
+        self._decisions.cancel_work(lane)
+        if lane.is_owned:
+            self._out.append(Drain(partition, 0.0))
+        lane.revoke()
+        self._commits.remove(lane)
+        self._budget.close(lane)
+        self._scheduler.withdraw(lane)
+        if lane.task and self.tasks.remove(lane):
+            self._out.append(CloseTask(partition.number))
 
     def _divide_buffer(self, inlet: str) -> None:
         for lane in self._budget.divide(inlet):

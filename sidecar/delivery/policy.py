@@ -41,6 +41,9 @@ class Policy:
     continue_on_data_loss: bool
     is_exactly_once: bool
     transaction_timeout: float
+    # Whether the streamlet has a state, a timer or a table. With either of the first two,
+    # `batch_limits` has `TIMERS` and `outlets` has `CHANGELOG`.
+    has_store: bool = False
 
     @property
     def unanswered_after(self) -> float:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from sidecar.delivery.batch import Flight
 from sidecar.delivery.budget import Budget
 from sidecar.delivery.lane import Lane
+from sidecar.delivery.task import Task
 from sidecar.delivery.types import Partition, Span
 from sidecar.records import Columns
 
@@ -15,6 +16,8 @@ class Scheduler:
     A suspect of breaking the conversation goes alone, so that a second break proves its guilt and
     voids nobody else's work. Nobody waits on a batch for longer than a healthy one takes, or one
     that hangs would stop them all.
+
+    The lanes of a task take turns. One that must wait for its turn keeps its place in the line.
     """
 
     def __init__(self, longest_batch: float) -> None:
@@ -51,10 +54,13 @@ class Scheduler:
             return None
         # A suspect batch that is waiting for buffer space must not block other partitions:
         # only their progress frees that space.
-        if self._suspects and (suspect := next(filter(has_room, self._suspects), None)):
+        suspects = (x for x in self._suspects if not x.task or self._is_its_turn(x, x.task))
+        if self._suspects and (suspect := next(filter(has_room, suspects), None)):
             is_clear = all(flight.sent_at <= overdue for flight in self._by_id.values())
             return suspect if is_clear else None
         for lane in self._ready:
+            if lane.task and not self._is_its_turn(lane, lane.task):
+                continue
             if budget.lacks_room_for_emits(lane):
                 # Those under way will make it. Small batches could otherwise overtake for ever.
                 return None
@@ -62,15 +68,23 @@ class Scheduler:
                 return lane
         return None
 
+    def _is_its_turn(self, lane: Lane, task: Task) -> bool:
+        others = [other for other in task.lanes if other is not lane]
+        if any(other.outputs or other.partition in self._by_partition for other in others):
+            return False
+        # A lane that always had a write under way would keep the others out for ever.
+        is_awaited = any(other in self._ready or other in self._suspects for other in others)
+        return task.is_running and not (lane.outputs and is_awaited)
+
     def start(
-        self, lane: Lane, span: Span, records: Columns, is_by_record: bool, now: float
+        self, lane: Lane, span: Span, records: Columns, nbytes: int, is_by_record: bool, now: float
     ) -> Flight:
         self._last_id += 1
         flight = Flight(
             self._last_id,
             lane.partition,
             span,
-            records.nbytes,
+            nbytes,
             sent_at=now,
             went_alone=lane in self._suspects,
             offsets=records.offsets,

@@ -77,7 +77,7 @@ class SkipPoll:
             for partition, stall in stalls
             if partition.inlet == self.inlet
             and stall.failure.fault is not Fault.BROKER
-            and stall.failure.reason is not Reason.BUFFER_FULL
+            and stall.failure.reason not in (Reason.BUFFER_FULL, Reason.STORE_FAILED)
         ]
         if not numbers or self._is_asking or now < self._not_before:
             return None

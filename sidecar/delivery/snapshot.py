@@ -20,6 +20,7 @@ class LaneSnapshot:
     # Whether the streamlet has a batch of it, perhaps from an earlier assignment.
     is_in_flight: bool
     is_running: bool
+    is_restoring: bool
     stall: Stall | None
     # Offsets that are to be skipped, those that lately were, and why no request can be read.
     skipping: tuple[int, ...]
@@ -55,10 +56,11 @@ class Snapshot:
                 records_in=lane.records_in,
                 is_in_flight=lane.partition in in_flight,
                 is_running=bool(lane.flight or lane.outputs or lane.lag),
+                is_restoring=lane.task is not None and lane.task.state is None,
                 stall=lane.stall,
                 skipping=tuple(sorted(lane.skips.named)),
                 skipped=tuple(lane.skips.skipped),
-                skip_error=skip_errors[lane.partition.inlet],
+                skip_error=skip_errors.get(lane.partition.inlet),
             )
             for lane in sorted(lanes, key=lambda lane: lane.partition)
         )

@@ -6,7 +6,7 @@ from sidecar.delivery.batch import Flight
 from sidecar.delivery.events import Event, StallBegan, StallChanged, StallCleared, StallLasted
 from sidecar.delivery.lane import Lane
 from sidecar.delivery.policy import GRACE
-from sidecar.delivery.types import Failure, Reason, Span, Stall
+from sidecar.delivery.types import TIMERS, Failure, Reason, Span, Stall
 
 NO_ROOM = Failure(
     Reason.BUFFER_FULL,
@@ -86,6 +86,16 @@ def _update(lane: Lane, found: Stall | None, now: float) -> Event | None:
     if (earlier.failure.reason, earlier.offset) != (stall.failure.reason, stall.offset):
         return StallChanged(partition, stall)
     return None
+
+
+def behind(other: Lane) -> Failure | None:
+    """For a lane that waits for another of its task."""
+    if (stall := other.stall) is None:
+        return None
+    inlet = other.partition.inlet
+    whose = "its timers" if inlet == TIMERS else f"the inlet {inlet}"
+    message = f"it shares state with {whose}, which must finish first: {stall.failure.message}"
+    return Failure(stall.failure.reason, message)
 
 
 def describe_loss(offset: int, resume_at: int, is_truncated: bool) -> Failure:

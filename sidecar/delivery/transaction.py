@@ -9,6 +9,8 @@ waits for every write to end, and carries the confirmed offset of every lane tha
 Whatever goes wrong, the transaction is aborted, and each of its lanes goes back to the offset that
 the group has. That is right even if a commit without an answer had in fact worked. A lane whose
 emits were refused then writes them in transactions of its own, so that it aborts nobody else twice.
+
+The lanes of a task commit and abort together. See `task`.
 """
 
 from collections.abc import Mapping
@@ -28,15 +30,18 @@ from sidecar.delivery.commands import (
     DropAnswer,
 )
 from sidecar.delivery.commits import commit_of
-from sidecar.delivery.lane import Lane, Ownership
+from sidecar.delivery.lane import Lane
 from sidecar.delivery.policy import COMMIT_INTERVAL, GRACE, Policy
-from sidecar.delivery.types import Emits, Failure, Fault, Partition, Reason, Span
+from sidecar.delivery.task import Task
+from sidecar.delivery.types import CHANGELOG, TIMERS, Emits, Failure, Fault, Partition, Reason, Span
 
 _PARTITION_GONE = Failure(Reason.REBALANCING, "a partition moved before its emits were committed")
 # A commit stops all writes. On a backlog, where latency is lost anyway, commits are spaced so that
 # they take this share of the time, if that keeps them within the longest interval.
 _COMMITTING_SHARE = 0.05
 _LONGEST_INTERVAL = 1.0
+# Changes stay in memory until their commit, and all else waits while they then go to the store.
+_MAX_CHANGE_BYTES = 4 * 1024 * 1024
 
 
 class Phase(Enum):
@@ -87,7 +92,7 @@ class Transaction:
         # Whether it failed before it had begun.
         self._is_empty = False
         self._opened_at = self._closed_at = 0.0
-        self._nbytes = 0
+        self._nbytes = self._change_bytes = 0
 
         self._uncommitted: dict[Lane, None] = {}
         # Those with a write for a later transaction, longest waiting first.
@@ -106,13 +111,19 @@ class Transaction:
             if alone is not lane and (alone or self._goes_alone(lane)):
                 return False
             self._phase, self._alone = Phase.OPEN, alone
-            self._opened_at, self._nbytes = now, 0
+            self._opened_at, self._nbytes, self._change_bytes = now, 0, 0
         elif self._phase is not Phase.OPEN or self._goes_alone(lane):
             return False
         del self._waiting[lane]
         self._lanes[lane] = self._writing[lane] = None
         self._nbytes += lane.outputs[0].nbytes
-        if self._alone or self._nbytes >= self._max_bytes:
+        if changes := lane.outputs[0].emits.get(CHANGELOG):
+            self._change_bytes += changes.nbytes
+        if (
+            self._alone
+            or self._nbytes >= self._max_bytes
+            or self._change_bytes >= _MAX_CHANGE_BYTES
+        ):
             self._phase, self._closed_at = Phase.CLOSING, now
         return True
 
@@ -121,6 +132,8 @@ class Transaction:
 
     def written(self, lane: Lane) -> None:
         del self._writing[lane]
+        if CHANGELOG in lane.outputs[0].emits and lane.task and lane.task.state:
+            lane.task.state.written()
         lane.outputs[0].keep_only({})
 
     def write_refused(self, lane: Lane, failure: Failure, unconfirmed: Emits, now: float) -> None:
@@ -133,7 +146,8 @@ class Transaction:
         self._uncommitted[lane] = None
 
     def remove(self, lane: Lane) -> None:
-        if lane in self._lanes and self._phase is not Phase.COMMITTING:
+        is_in_it = lane in self._lanes or lane.task in self._tasks
+        if is_in_it and self._phase is not Phase.COMMITTING:
             self.failed(_PARTITION_GONE)
         for each in (self._lanes, self._writing, self._refused, self._uncommitted, self._aborts):
             each.pop(lane, None)
@@ -178,20 +192,41 @@ class Transaction:
         for lane, offset in self._lanes.items():
             assert offset is not None
             self._committed(lane, offset, now)
+        for task in self._tasks:
+            if task.state:
+                task.state.committed()
         self._end(None, now)
 
     def abort_ended(self, offsets: Mapping[Partition, int], now: float) -> None:
         """`offsets` are the group's, for every lane that is still in the transaction."""
         self._touch_waiting()
+        others = [x for task in self._tasks for x in task.lanes if x not in self._lanes]
+        # The group has none for timers. What became of those, the changelog will tell.
+        timers = (x for task in self._tasks for x in task.lanes if x.partition.inlet == TIMERS)
+        offsets = {**offsets, **{lane.partition: lane.committed for lane in timers}}
         was_committed = any(
             offsets[lane.partition] == offset != lane.committed
             for lane, offset in self._lanes.items()
         )
         for lane in self._lanes:
             self._roll_back(lane, offsets[lane.partition], now)
+        for lane in others:
+            self._go_back(lane, offsets[lane.partition], now)
+        for task in self._tasks:
+            task.drop_state()
         self._end(None if was_committed else self._failure, now)
 
     # Deciding.
+
+    @property
+    def _tasks(self) -> dict[Task, None]:
+        """Those that have a lane in it."""
+        return {x.task: None for x in self._lanes if x.task} if self._policy.has_store else {}
+
+    def _inlet_lanes(self) -> list[Lane]:
+        """Those whose offsets it commits."""
+        every = dict.fromkeys([*self._lanes, *(x for task in self._tasks for x in task.lanes)])
+        return [lane for lane in every if lane.partition.inlet != TIMERS]
 
     def _goes_alone(self, lane: Lane) -> bool:
         return lane in self._aborts and lane.committed < self._aborts[lane].alone_until
@@ -199,7 +234,7 @@ class Transaction:
     @property
     def _is_awaited(self) -> bool:
         """Whether a lane can neither leave nor write until this transaction has ended."""
-        is_leaving = (lane.ownership is not Ownership.OWNED for lane in self._uncommitted)
+        is_leaving = (not lane.is_owned for lane in self._uncommitted)
         return any(is_leaving) or any(map(self._goes_alone, self._waiting))
 
     def _end_outage(self, now: float) -> None:
@@ -227,7 +262,7 @@ class Transaction:
         self._lanes = {lane: lane.confirmed for lane in self._lanes | self._uncommitted}
         self._uncommitted = {}
         by_inlet: dict[str, list[Lane]] = {}
-        for lane in self._lanes:
+        for lane in self._inlet_lanes():
             by_inlet.setdefault(lane.partition.inlet, []).append(lane)
         return CommitTransaction([commit_of(*each) for each in by_inlet.items()])
 
@@ -239,11 +274,11 @@ class Transaction:
             commands.append(CancelWrite(lane.partition))
             lane.outputs[0].withdraw()
             if self._failure.reason is Reason.TRANSACTION_TIMEOUT:
-                lane.shrink_batches()
+                lane.shrink_batches(lane.outputs[0].span.count // 4)
                 if (cause := lane.outputs[0].failure or self._failure).reason is not Reason.QUOTA:
                     self._refused[lane] = cause
         self._phase, self._writing = Phase.ABORTING, {}
-        return [*commands, AbortTransaction({x.partition: x.epoch for x in self._lanes})]
+        return [*commands, AbortTransaction({x.partition: x.epoch for x in self._inlet_lanes()})]
 
     def _resize(self, now: float) -> None:
         """Under a quota or on a slow link, a transaction must still end well within its timeout."""
@@ -261,14 +296,12 @@ class Transaction:
             self._aborts[lane].since = now
         elif has_moved:
             self._aborts.pop(lane, None)
-        self._assignment.touch(lane.partition)
+        for each in lane.task.lanes if lane.task else (lane,):
+            self._assignment.touch(each.partition)
 
-    def _roll_back(self, lane: Lane, offset: int, now: float) -> None:
-        refusal, failure = self._refused.get(lane), self._failure
-        span = lane.outputs[0].span if refusal else Span.at(offset)
+    def _go_back(self, lane: Lane, offset: int, now: float) -> None:
         if lane.flight is not None:
             self._out += [DropAnswer(lane.flight.id), Drain(lane.partition, 0.0)]
-        has_moved = offset != lane.committed
         lane.roll_back(offset)
         self._committed(lane, offset, now)
         self._budget.forget_fetch(lane)
@@ -276,6 +309,13 @@ class Transaction:
         self._uncommitted.pop(lane, None)
         if lane.skips.named:
             self.add(lane)
+
+    def _roll_back(self, lane: Lane, offset: int, now: float) -> None:
+        """Go back, and judge whether the abort is this lane's failure."""
+        refusal, failure = self._refused.get(lane), self._failure
+        span = lane.outputs[0].span if refusal else Span.at(offset)
+        has_moved = offset != lane.committed
+        self._go_back(lane, offset, now)
         if has_moved:
             return
 

@@ -1,6 +1,6 @@
 """The values that the state machine shares with everything around it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
@@ -11,6 +11,12 @@ from sidecar.records import Columns
 Emits = Mapping[str, Columns]
 # The records of a partition that an operator has named to be skipped: each offset's timestamp.
 Skips = Mapping[int, int]
+# What each state and table holds for a batch's keys, by its name.
+Entries = Sequence[tuple[str, Columns]]
+
+# No port can have these names. Due timers come in as if from an inlet, and changes to states and
+# timers go out as if to an outlet.
+TIMERS, CHANGELOG = "(timers)", "(changelog)"
 
 
 class Partition(NamedTuple):
@@ -46,7 +52,11 @@ class Reason(StrEnum):
 
     LIMIT_EXCEEDED = auto()
     BUFFER_FULL = auto()
+    STORE_FAILED = auto()
 
+    CHANGELOG_UNUSABLE = auto()
+    STATE_LOST = auto()
+    PARTITION_COUNT = auto()
     OFFSET_OUT_OF_RANGE = auto()
     LOG_TRUNCATED = auto()
     CORRUPT_BATCH = auto()
@@ -82,6 +92,7 @@ _FAULTS = {
     Reason.EMIT_REFUSED: Fault.STREAMLET,
     Reason.LIMIT_EXCEEDED: Fault.LIMIT,
     Reason.BUFFER_FULL: Fault.LIMIT,
+    Reason.STORE_FAILED: Fault.LIMIT,
 }
 
 

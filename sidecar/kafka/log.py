@@ -3,17 +3,19 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import structlog
 
 from sidecar.config.settings import Connection, Inlet, Outlet, Settings
 from sidecar.config.variables import port_variable
-from sidecar.delivery.types import Emits, Failure, Partition, Reason, Skips
+from sidecar.delivery.types import CHANGELOG, Emits, Failure, Partition, Reason, Skips
 from sidecar.kafka import settings as configs
 from sidecar.kafka.client.client import Environment, KafkaClient
 from sidecar.kafka.consumer.consumer import Consumer
 from sidecar.kafka.producer.accumulator import Refusal, earliest
+from sidecar.kafka.producer.limits import Oversized
 from sidecar.kafka.producer.producer import Producer
 from sidecar.kafka.protocol import errors
 from sidecar.kafka.protocol.errors import ErrorCode, KafkaError
@@ -37,18 +39,33 @@ class KafkaLog:
             key: KafkaClient(configs.client_config(connections), environment)
             for key, connections in sharing.items()
         }
-        self._consumers = {
-            inlet.name: Consumer(
-                self._client_of(inlet),
-                configs.consumer_config(inlet, is_transactional=settings.is_exactly_once),
+        self._consumers: dict[str, Consumer] = {}
+        for inlet in settings.inlets:
+            config = configs.consumer_config(
+                inlet,
+                is_transactional=settings.is_exactly_once,
+                is_copartitioned=settings.store is not None,
             )
-            for inlet in settings.inlets
-        }
+            first = next(iter(self._consumers.values()), None) if settings.store else None
+            self._consumers[inlet.name] = Consumer(self.client_of(inlet), config, first)
         self._outlets = {outlet.name: outlet for outlet in settings.outlets}
+        if settings.store and settings.store.changelog:
+            self._outlets[CHANGELOG] = replace(settings.store.changelog, name=CHANGELOG)
         self._producers = self._make_producers(settings)
         for outlet in settings.outlets:
             self._watch_for_recreation(outlet)
         self._is_consuming = False
+
+    @property
+    def consumers(self) -> Mapping[str, Consumer]:
+        return self._consumers
+
+    @property
+    def changelog_producer(self) -> Producer | None:
+        return self._producers.get(CHANGELOG)
+
+    def client_of(self, port: Inlet | Outlet) -> KafkaClient:
+        return self._clients[configs.cluster_and_identity(port.connection)]
 
     async def run(self, listener: LogListener) -> None:
         def near_expiry(outlet: Outlet, count: int, age: float, retention: float) -> None:
@@ -76,7 +93,9 @@ class KafkaLog:
 
     def not_ready(self) -> list[Failure]:
         reasons = [
-            failure_of(producer.topic.error, f"outlet {name}: ")
+            failure_of(
+                producer.topic.error, "changelog: " if name == CHANGELOG else f"outlet {name}: "
+            )
             for name, producer in self._producers.items()
             if producer.topic.error
         ]
@@ -113,9 +132,7 @@ class KafkaLog:
                 offset = records.source_at(records.first_null_key())
                 return Failure(Reason.EMIT_REFUSED, message, offset)
             if oversized := limits.find_oversized(records):
-                nbytes, setting, limit, offset = oversized
-                message = f"an emit to '{outlet}' takes {nbytes} bytes, and {setting} is {limit}"
-                return Failure(Reason.LIMIT_EXCEEDED, message, offset)
+                return _failure_of_oversized(outlet, oversized)
         return None
 
     def write(
@@ -123,6 +140,7 @@ class KafkaLog:
         emits: Emits,
         delayed: Callable[[Failure], None],
         ended: Callable[[WriteRefused | None], None],
+        number: int = 0,
     ) -> Callable[[], None]:
         def on_done() -> None:
             if all(map(asyncio.Future.done, sends.values())):
@@ -133,11 +151,15 @@ class KafkaLog:
                 send.cancel()
                 self._producers[outlet].withdraw_cancelled()
 
-        sends = self._send(emits, delayed, on_done)
+        sends = self._send(emits, delayed, on_done, number)
         return cancel
 
     def _send(
-        self, emits: Emits, delayed: Callable[[Failure], None], on_done: Callable[[], None]
+        self,
+        emits: Emits,
+        delayed: Callable[[Failure], None],
+        on_done: Callable[[], None],
+        number: int,
     ) -> Sends:
         sends = {}
         for outlet, records in emits.items():
@@ -146,7 +168,10 @@ class KafkaLog:
             if self._outlets[outlet].timestamp == "now":
                 records = records.without_timestamps()
             sends[outlet] = self._producers[outlet].send(
-                records, lambda error: delayed(failure_of(error)), on_done=on_done
+                records,
+                lambda error: delayed(failure_of(error)),
+                number if outlet == CHANGELOG else None,
+                on_done,
             )
         return sends
 
@@ -179,7 +204,7 @@ class KafkaLog:
 
     def _make_producers(self, settings: Settings) -> Mapping[str, Producer]:
         return {
-            outlet.name: Producer(self._client_of(outlet), configs.producer_config(outlet))
+            outlet.name: Producer(self.client_of(outlet), configs.producer_config(outlet))
             for outlet in settings.outlets
         }
 
@@ -198,9 +223,6 @@ class KafkaLog:
         for consumer in self._consumers.values():
             tasks.create_task(leave(consumer))
 
-    def _client_of(self, port: Inlet | Outlet) -> KafkaClient:
-        return self._clients[configs.cluster_and_identity(port.connection)]
-
     def _watch_for_recreation(self, outlet: Outlet) -> None:
         topic, seen = self._producers[outlet.name].topic, 0
 
@@ -211,7 +233,17 @@ class KafkaLog:
                 event = "the topic was deleted and created again: earlier emits are gone"
                 logger.error(event, outlet=outlet.name, topic=outlet.topic)
 
-        self._client_of(outlet).on_refresh.append(report)
+        self.client_of(outlet).on_refresh.append(report)
+
+
+def _failure_of_oversized(outlet: str, oversized: Oversized) -> Failure:
+    nbytes, setting, limit, offset = oversized
+    message = f"takes {nbytes} bytes, and {setting} is {limit}"
+    if outlet == CHANGELOG:
+        message = f"a state's value {message}. Raise it, or keep less for one key"
+    else:
+        message = f"an emit to '{outlet}' {message}"
+    return Failure(Reason.LIMIT_EXCEEDED, message, offset)
 
 
 def _failure_of_refusal(outlet: Outlet, refusal: Refusal) -> Failure:
@@ -219,7 +251,7 @@ def _failure_of_refusal(outlet: Outlet, refusal: Refusal) -> Failure:
     message = failure.message
     if code is ErrorCode.invalid_timestamp:
         remedy = f"set {port_variable('outlet', outlet.name, 'timestamp')}=now"
-        if outlet.timestamp == "now":
+        if outlet.timestamp == "now" or outlet.name == CHANGELOG:
             remedy = "correct the sidecar's clock or the broker's"
         message += f"; {remedy}, or raise the topic's message.timestamp.before.max.ms"
         message += " or message.timestamp.after.max.ms"

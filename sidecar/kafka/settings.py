@@ -27,7 +27,9 @@ def client_config(sharing: Sequence[Connection]) -> ClientConfig:
     )
 
 
-def consumer_config(inlet: Inlet, *, is_transactional: bool = False) -> ConsumerConfig:
+def consumer_config(
+    inlet: Inlet, *, is_transactional: bool = False, is_copartitioned: bool = False
+) -> ConsumerConfig:
     return ConsumerConfig(
         topic=inlet.topic,
         group=inlet.group,
@@ -44,6 +46,7 @@ def consumer_config(inlet: Inlet, *, is_transactional: bool = False) -> Consumer
         fetch_max_wait=inlet.fetch_max_wait,
         fetch_max_bytes=inlet.fetch_max_bytes,
         linger=inlet.linger,
+        is_copartitioned=is_copartitioned,
     )
 
 

@@ -60,6 +60,7 @@ class TransactionalKafkaLog(KafkaLog):
         emits: Emits,
         delayed: Callable[[Failure], None],
         ended: Callable[[WriteRefused | None], None],
+        number: int = 0,
     ) -> Callable[[], None]:
         def on_done() -> None:
             done = {outlet: send for outlet, send in sends.items() if send.done()}
@@ -75,7 +76,7 @@ class TransactionalKafkaLog(KafkaLog):
             stop_listening()
             self._transactions.fail(KafkaError("a write was withdrawn"))
 
-        sends = self._send(emits, delayed, on_done)
+        sends = self._send(emits, delayed, on_done, number)
         return cancel
 
     async def commit_transaction(self, commits: Sequence[Commit]) -> None:
@@ -130,7 +131,7 @@ class TransactionalKafkaLog(KafkaLog):
 
     def _make_producers(self, settings: Settings) -> dict[str, TransactionalProducer]:
         ports: list[Inlet | Outlet] = [*settings.outlets, *settings.inlets]
-        client = self._client_of(ports[0])
+        client = self.client_of(ports[0])
         # The generation does the fencing, so any id will do. A static member's is the same after a
         # restart, which then ends at once what the last process left open.
         static = (inlet.group_instance_id for inlet in settings.inlets if inlet.group_instance_id)
@@ -143,12 +144,12 @@ class TransactionalKafkaLog(KafkaLog):
             request_timeout=ports[0].connection.request_timeout,
         )
         self._transactions = Transactions(client, config)
-        for outlet in settings.outlets:
+        for outlet in self._outlets.values():
             if outlet.topic not in self._by_topic:
                 self._by_topic[outlet.topic] = TransactionalProducer(
-                    self._client_of(outlet), configs.producer_config(outlet), self._transactions
+                    self.client_of(outlet), configs.producer_config(outlet), self._transactions
                 )
-        return {outlet.name: self._by_topic[outlet.topic] for outlet in settings.outlets}
+        return {outlet.name: self._by_topic[outlet.topic] for outlet in self._outlets.values()}
 
     async def _prepare_to_write(self, listener: LogListener, tasks: asyncio.TaskGroup) -> None:
         def note_start_error(error: KafkaError | None) -> None:

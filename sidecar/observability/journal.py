@@ -9,7 +9,8 @@ from sidecar.config.settings import Settings
 from sidecar.config.variables import port_variable
 from sidecar.delivery import events as delivery
 from sidecar.delivery.commands import Send
-from sidecar.delivery.types import Failure, Partition, Stall
+from sidecar.delivery.types import TIMERS, Failure, Partition, Stall
+from sidecar.observability.status import offsets_of
 from sidecar.runtime import events
 
 logger = structlog.get_logger()
@@ -39,12 +40,19 @@ class Throttle:
         self._said_at.clear()
 
 
+def _topics_of(settings: Settings) -> dict[str, str]:
+    changelog = settings.store and settings.store.changelog
+    return {x.name: x.topic for x in settings.inlets} | {
+        TIMERS: changelog.topic if changelog else ""
+    }
+
+
 class Journal:
     """A stall is a line when it begins, one if it lasts and one when it clears, however often
     its batch is delivered again."""
 
     def __init__(self, settings: Settings, on_long_stall: Callable[[str], None]) -> None:
-        self._topics = {inlet.name: inlet.topic for inlet in settings.inlets}
+        self._topics = _topics_of(settings)
         self._on_long_stall = on_long_stall
         self._throttle = Throttle()
         # Partitions whose stall is not in the log, so that its end need not be either.
@@ -130,6 +138,8 @@ class Journal:
                 )
             case events.OffsetsVanished(inlet, reason):
                 logger.error("starting again from the beginning", inlet=inlet, reason=reason)
+            case events.Reconfigured(settings):
+                self._topics = _topics_of(settings)
 
     def _stall_began(self, partition: Partition, stall: Stall) -> None:
         allows = self._throttle.allows
@@ -149,21 +159,24 @@ class Journal:
         return {"inlet": partition.inlet, "topic": topic, "partition": partition.number}
 
     def _describe(self, partition: Partition, stall: Stall) -> dict[str, object]:
-        return self._name(partition) | {
-            "offset": stall.offset,
-            "first_offset": stall.span.first,
-            "last_offset": stall.span.last,
-            "attempts": stall.attempts,
-            "fault": stall.failure.fault.value,
-            "reason": stall.failure.reason.value,
-            "error": stall.failure.message,
-        }
+        return (
+            self._name(partition)
+            | offsets_of(partition, stall)
+            | {
+                "attempts": stall.attempts,
+                "fault": stall.failure.fault.value,
+                "reason": stall.failure.reason.value,
+                "error": stall.failure.message,
+            }
+        )
 
     def _summarize(self, partition: Partition, stall: Stall, seconds: float) -> str:
         span = stall.span
         where = f"offsets {span.first} to {span.last}"
         if stall.offset is not None:
             where = f"offset {stall.offset}"
+        if partition.inlet == TIMERS:
+            where = "a timer"
         return (
             f"Inlet {partition.inlet}, partition {partition.number} of "
             f"{self._topics[partition.inlet]}, has been stalled for {seconds:.0f} s at {where} "

@@ -113,6 +113,31 @@ class Metric(Enum):
         (),
         "With exactly once: the aborted ones that had lost a partition or their producer epoch.",
     )
+    RESTORING = Definition(
+        "flow_restoring",
+        "gauge",
+        ("partition",),
+        "With a store: 1 while the partition waits for its changelog and tables to be read.",
+    )
+    RESTORE_REMAINING = Definition(
+        "flow_restore_remaining_offsets",
+        "gauge",
+        ("partition",),
+        "With a store: offsets of the changelog and the tables that are still to be read.",
+    )
+    RESTORED = Definition(
+        "flow_restored_records_total",
+        "counter",
+        ("store",),
+        "With a store: records read into it, from the changelog or from the table of that name.",
+    )
+    STORE_BYTES = Definition("flow_store_bytes", "gauge", (), "With a store: its size on the disk.")
+    TIMER_LATENESS = Definition(
+        "flow_timer_lateness_seconds",
+        "gauge",
+        ("partition",),
+        "With timers: how long the oldest that has not fired has been due.",
+    )
     THROTTLED = Definition(
         "flow_throttled_seconds_total",
         "counter",

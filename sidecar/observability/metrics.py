@@ -16,11 +16,12 @@ from sidecar import __version__
 from sidecar.config.settings import Settings
 from sidecar.delivery import events as delivery
 from sidecar.delivery.commands import Send
-from sidecar.delivery.types import Reason
+from sidecar.delivery.types import TIMERS, Reason
 from sidecar.observability.metric_table import Metric
 from sidecar.observability.streams import dropped_lines
 from sidecar.records import KERNEL
 from sidecar.runtime import events
+from sidecar.runtime.stores import StoreStatus
 from sidecar.runtime.supervisor import Runtime
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -44,7 +45,14 @@ class _Counted(Collector):
     """Plain numbers, which only the event loop touches. The library's take a lock each time."""
 
     def __init__(self, settings: Settings) -> None:
+        # By a label's value, or by a tuple of them where there is not just one.
+        self.series: dict[Metric, defaultdict[Any, Any]] = {}
+        self.add_series(settings)
+
+    def add_series(self, settings: Settings) -> None:
         inlets = [inlet.name for inlet in settings.inlets]
+        if settings.store and settings.store.declared.timers:
+            inlets.append(TIMERS)
         # Each series is there from the start, or `increase()` would miss its first event.
         known: dict[tuple[str, ...], list[Any]] = {
             (): [()],
@@ -53,16 +61,15 @@ class _Counted(Collector):
             ("inlet", "outcome"): [(i, outcome) for i in inlets for outcome in delivery.Outcome],
             ("outcome",): ["committed", "aborted"],
         }
-        absent = {Metric.THROTTLED, Metric.LOG_DROPPED}
+        absent = {Metric.THROTTLED, Metric.LOG_DROPPED, Metric.RESTORED}
         if not settings.is_exactly_once:
             absent |= {Metric.TRANSACTIONS, Metric.FENCED}
-        # By a label's value, or by a tuple of them where there is not just one.
-        self.series: dict[Metric, defaultdict[Any, Any]] = {}
         for metric in Metric:
             _, kind, labels, _ = metric.value
             if kind != "gauge" and metric not in absent:
                 new = _Histogram if kind == "histogram" else int
-                self.series[metric] = defaultdict(new, {each: new() for each in known[labels]})
+                series = self.series.setdefault(metric, defaultdict(new))
+                series |= {each: new() for each in known[labels] if each not in series}
 
     def collect(self) -> Iterator[CounterMetricFamily | HistogramMetricFamily]:
         bounds = [*map(floatToGoString, _BUCKETS), "+Inf"]
@@ -82,7 +89,7 @@ class _Counted(Collector):
 
 class Metrics:
     def __init__(self, runtime: Runtime) -> None:
-        counted = _Counted(runtime.settings)
+        self._counted = counted = _Counted(runtime.settings)
         self._series = series = counted.series
         self._registry = prometheus.CollectorRegistry()
         self._registry.register(_Gauges(runtime))
@@ -147,6 +154,8 @@ class Metrics:
                 of[Metric.REBALANCES][inlet] += 1
             case events.Connected(is_reconnect=True):
                 of[Metric.RECONNECTS][()] += 1
+            case events.Reconfigured(settings):
+                self._counted.add_series(settings)
 
 
 class _Gauges(Collector):
@@ -178,16 +187,20 @@ class _Gauges(Collector):
         yield Metric.BUFFERED, (), snapshot.buffered_bytes
         yield Metric.LOG_DROPPED, (), dropped_lines()
         yield Metric.TASKS, (), len(asyncio.all_tasks())
+        if settings.store and (status := runtime.store_status()):
+            yield from _store_samples(status, has_timers=bool(settings.store.declared.timers))
         inlets = {inlet.name: inlet for inlet in settings.inlets}
         for lane in snapshot.lanes:
-            inlet, number = inlets[lane.partition.inlet], str(lane.partition.number)
-            labels = (inlet.name, number)
+            number = str(lane.partition.number)
+            labels = (lane.partition.inlet, number)
             in_flight = lane.is_in_flight
             stalled = snapshot.taken_at - lane.stall.since if lane.stall else 0
             yield Metric.IN_FLIGHT, labels, in_flight
             yield Metric.STALLED, labels, stalled
             if lane.stall:
                 yield Metric.STALL_REASON, (*labels, lane.stall.failure.reason.value), 1
+            if (inlet := inlets.get(lane.partition.inlet)) is None:
+                continue
             if lane.lag is not None:
                 yield Metric.LAG, labels, lane.lag
             if settings.jvm_metrics:
@@ -196,3 +209,18 @@ class _Gauges(Collector):
                 if lane.lag is not None:
                     topic = inlet.topic.replace(".", "_")
                     yield Metric.JVM_LAG, (inlet.connection.client_id, topic, number), lane.lag
+
+
+def _store_samples(
+    status: StoreStatus, *, has_timers: bool
+) -> Iterator[tuple[Metric, tuple[str, ...], float]]:
+    yield Metric.STORE_BYTES, (), status.nbytes
+    for name, count in status.records_read.items():
+        yield Metric.RESTORED, (name,), count
+    for task in status.tasks:
+        labels = (str(task.number),)
+        yield Metric.RESTORING, labels, task.is_restoring
+        if task.remaining is not None:
+            yield Metric.RESTORE_REMAINING, labels, task.remaining
+        if has_timers and not task.is_restoring:
+            yield Metric.TIMER_LATENESS, labels, task.timer_lateness

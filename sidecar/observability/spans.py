@@ -26,7 +26,7 @@ from sidecar.delivery.types import Failure
 from sidecar.observability.journal import Throttle
 from sidecar.records import Columns, split_column
 from sidecar.records.layout import read_int32s
-from sidecar.runtime.events import Event
+from sidecar.runtime.events import Event, Reconfigured
 
 logger = structlog.get_logger()
 
@@ -59,8 +59,10 @@ class Spans:
 
     def observe(self, event: Event) -> None:
         match event:
-            case Send():
+            case Send() if not event.timer:
                 self._start(event)
+            case Reconfigured(settings):
+                self._inlets = {inlet.name: inlet for inlet in settings.inlets}
             case BatchEnded(batch_id, _, outcome, _, failure) if batch_id in self._open:
                 _end(self._open.pop(batch_id), outcome, failure)
 

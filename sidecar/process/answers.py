@@ -7,7 +7,7 @@ reported when the streamlet has finished with it.
 
 from collections import defaultdict
 from collections.abc import Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from sidecar.config.settings import Settings
 from sidecar.delivery.types import Emits, Failure, Reason
@@ -23,7 +23,8 @@ from sidecar.records import (
     Row,
     resolve_emits,
 )
-from sidecar.records.layout import read_int64s
+from sidecar.records.layout import pack_int64s, read_int64s
+from sidecar.runtime.stores import OF_A_STATE, OF_A_TIMER
 from sidecar.runtime.streamlet import ConversationLost, StreamletListener
 from sidecar.text.units import format_size
 
@@ -69,6 +70,7 @@ class Answer:
     wire_id: int
     # The input, if an answer can refer to it.
     records: Columns = _NO_RECORDS
+    timer: str = ""
     outlets: defaultdict[str, _OutletEmits] = field(
         default_factory=lambda: defaultdict(_OutletEmits)
     )
@@ -80,9 +82,9 @@ class Answer:
         self.outlets.clear()
         self.records = _NO_RECORDS
 
-    def fail(self, reason: Reason, message: str) -> None:
+    def fail(self, reason: Reason, message: str, offset: int | None = None) -> None:
         self.release()
-        self.failure = self.failure or Failure(reason, message)
+        self.failure = self.failure or Failure(reason, message, offset)
 
 
 class Answers:
@@ -90,15 +92,23 @@ class Answers:
         self._settings = settings
         self._outlets = outlets
         self._listener = listener
+        # For each state and timer, the name under which its changes go among the emits.
+        self._changeable: dict[str, str] = {}
+        if settings.store is not None:
+            declared = settings.store.declared
+            self._changeable |= {each.name: OF_A_STATE + each.name for each in declared.states}
+            self._changeable |= {each.name: OF_A_TIMER + each.name for each in declared.timers}
         self._sent: dict[int, Answer] = {}
         self._last_wire_id = 0
         # Batches that were registered and have had no final word, whether or not they were sent.
         self.unanswered = 0
 
-    def register(self, batch_id: int) -> Answer:
+    def register(self, batch_id: int, timer: str = "") -> Answer:
         self._last_wire_id += 1
         self.unanswered += 1
-        return Answer(batch_id, self._last_wire_id)
+        answer = Answer(batch_id, self._last_wire_id)
+        answer.timer = timer
+        return answer
 
     def start(self, answer: Answer, message_bytes: int, records: Columns) -> bool:
         """Whether the batch may be sent. If not, it has failed."""
@@ -166,12 +176,38 @@ class Answers:
         except EmitsTooLarge:
             self._fail_for_emits(answer)
         except MalformedColumns as error:
-            problem = f"the emits to outlet {emits.outlet!r} are malformed: {error}"
+            problem = f"the {_described(emits.outlet, 'emits')} are malformed: {error}"
             answer.fail(Reason.BATCH_FAILED, problem)
         else:
-            if records.count:
+            if emits.outlet not in self._outlets and records.has_null_key():
+                problem = f"the {_described(emits.outlet, '')} are for a record that has no key"
+                offset = records.source_at(records.first_null_key())
+                answer.fail(Reason.BATCH_FAILED, problem, offset)
+            elif records.count:
                 answer.outlets[emits.outlet].add_columns(records)
                 answer.emitted_bytes += records.nbytes
+
+    def add_changes(self, answer: Answer, changes: packed.Changes) -> None:
+        """They are resolved as emits are, with their records' keys and without headers."""
+        name, sources, parts = changes
+        if (outlet := self._changeable.get(name)) is None:
+            name = clipped(name, NAME_MAX_CHARACTERS)
+            what = f"it changed the state or timer {name!r}, which it does not declare"
+            raise violation(what, culprit=answer.batch_id)
+        zeros = bytes(len(sources))
+        if outlet.startswith(OF_A_TIMER):
+            given, kept = (
+                parts.timestamps,
+                Columns(timestamps=parts.timestamps, value_lengths=zeros),
+            )
+        else:
+            given = parts.value_lengths
+            kept = Columns(value_lengths=given, values=parts.values)
+        if parts.count and not (sources and given):
+            problem = f"the {_described(outlet, '')} lack their sources, or their values or times"
+            answer.fail(Reason.BATCH_FAILED, problem)
+        kept = replace(kept, count=parts.count, header_counts=zeros)
+        self.add_packed(answer, packed.Emits(outlet, sources, kept))
 
     async def make_room(self, answer: Answer) -> None:
         """Call this after each message with emits, before it may end its batch."""
@@ -191,6 +227,12 @@ class Answers:
         """The whole batch, or only so many of its first records."""
         emits = {outlet: each.whole() for outlet, each in answer.outlets.items()}
         rest = _rest(answer, emits, first) if first and not answer.failure else None
+        if answer.timer and not answer.failure:
+            # The streamlet's own changes follow, since it may have set them again.
+            fired, outlet = answer.records.slice(0, first or len(answer.records)), OF_A_TIMER
+            fired = replace(fired, timestamps=pack_int64s([-1]) * fired.count)
+            outlet += answer.timer
+            emits[outlet] = Columns.concat([fired, emits.get(outlet, _NO_RECORDS)])
         self._finish(answer)
         if answer.failure:
             self._listener.failed(answer.batch_id, answer.failure)
@@ -205,9 +247,10 @@ class Answers:
         trace: str = "",
         retry_after: float | None = None,
     ) -> None:
+        message = clipped(message) or "the streamlet failed the batch and gave no reason"
         failure = answer.failure or Failure(
             Reason.BATCH_FAILED,
-            clipped(message) or "the streamlet failed the batch and gave no reason",
+            f"timer {answer.timer!r}: {message}" if answer.timer else message,
             offset if offset is not None and _has_offset(answer.records, offset) else None,
             clipped(trace, TRACE_MAX_CHARACTERS),
             retry_after=retry_after,
@@ -241,10 +284,15 @@ def _rest(answer: Answer, emits: Emits, first: int) -> Columns | None:
         if (source := max(read_int64s(records.offsets))) >= rest.offset_at(0):
             answer.fail(
                 Reason.BATCH_FAILED,
-                f"an emit to outlet {outlet!r} comes from the record at offset {source}, "
-                f"which ack_first = {first} does not acknowledge",
+                f"{_described(outlet, 'an emit', 'a change')} comes from the record at offset "
+                f"{source}, which ack_first = {first} does not acknowledge",
             )
     return rest
+
+
+def _described(outlet: str, emits: str, changes: str = "changes") -> str:
+    kind, _, name = outlet.rpartition("/")
+    return f"{changes} to {kind} {name!r}" if kind else f"{emits} to outlet {name!r}"
 
 
 def _has_offset(records: Columns, offset: int) -> bool:

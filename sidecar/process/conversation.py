@@ -15,7 +15,7 @@ from typing import ClassVar, NamedTuple
 import grpc
 
 from sidecar.config.settings import MESSAGE_ENVELOPE_BYTES, Settings
-from sidecar.delivery.types import Partition
+from sidecar.delivery.types import TIMERS, Entries, Partition
 from sidecar.process.answers import Answer, Answers, violation
 from sidecar.process.channel import explain
 from sidecar.protocol import (
@@ -31,7 +31,7 @@ from sidecar.protocol import (
 from sidecar.protocol.generated import ankka_pb2
 from sidecar.protocol.generated.ankka_pb2 import Start, Stop
 from sidecar.records import Columns
-from sidecar.runtime.streamlet import ConversationLost, StreamletListener
+from sidecar.runtime.streamlet import ConversationLost, StreamletListener, StreamletRefused
 from sidecar.runtime.supervisor import policy_from
 from sidecar.text.units import format_duration
 
@@ -39,13 +39,22 @@ from sidecar.text.units import format_duration
 _CALL_ENDED = (grpc.aio.BaseError, asyncio.InvalidStateError)
 # Gathering costs a copy, which past this takes longer than a message of its own does.
 _GATHER_BYTES = 512 * 1024
-_OFFERED = (packed.PARTIAL_ACK, packed.RETRY_AFTER, packed.DRAIN)
+_OFFERED = (packed.PARTIAL_ACK, packed.RETRY_AFTER, packed.DRAIN, packed.STATE)
 
 
 class _Queued(NamedTuple):
     answer: Answer
     partition: Partition
     records: Columns
+    entries: Entries
+
+    @property
+    def nbytes(self) -> int:
+        return self.records.nbytes + sum([each.nbytes for _, each in self.entries])
+
+
+def _on_the_wire(partition: Partition) -> tuple[str, int]:
+    return "" if partition.inlet == TIMERS else partition.inlet, partition.number
 
 
 class _Conversation(ABC):
@@ -75,13 +84,21 @@ class _Conversation(ABC):
         self._wants_drains = False
         self.is_by_record = False
 
-    def send(self, batch_id: int, partition: Partition, records: Columns) -> None:
-        self._to_send.append(_Queued(self._answers.register(batch_id), partition, records))
+    def send(
+        self,
+        batch_id: int,
+        partition: Partition,
+        records: Columns,
+        entries: Entries = (),
+        timer: str = "",
+    ) -> None:
+        answer = self._answers.register(batch_id, timer)
+        self._to_send.append(_Queued(answer, partition, records, entries))
         self._has_queued.set()
 
     def drain(self, partition: Partition, seconds: float) -> None:
         if self._wants_drains:
-            self._to_send.append(packed.encode_drain(*partition, seconds))
+            self._to_send.append(packed.encode_drain(*_on_the_wire(partition), seconds))
             self._has_queued.set()
 
     def drop_answer(self, batch_id: int) -> None:
@@ -147,10 +164,10 @@ class _Conversation(ABC):
         queue, room = self._to_send, self._gather_bytes
         messages: list[bytes] = []
         while queue and isinstance(batch := queue[0], _Queued):
-            if messages and batch.records.nbytes + MESSAGE_ENVELOPE_BYTES > room:
+            if messages and batch.nbytes + MESSAGE_ENVELOPE_BYTES > room:
                 break
             queue.popleft()
-            message = self._encode_batch(*batch)
+            message = self._encode_batch(batch)
             if self._answers.start(batch.answer, len(message), batch.records):
                 messages.append(message)
                 room -= len(message)
@@ -165,7 +182,7 @@ class _Conversation(ABC):
         """Return once batches may be sent."""
 
     @abstractmethod
-    def _encode_batch(self, answer: Answer, partition: Partition, records: Columns) -> bytes: ...
+    def _encode_batch(self, batch: _Queued) -> bytes: ...
 
     @abstractmethod
     def _encode_stop(self, stop: Stop) -> bytes: ...
@@ -181,7 +198,8 @@ class AnkkaConversation(_Conversation):
     async def _open(self, start: Start, messages: AsyncIterator[bytes]) -> None:
         await self._write_start(ankka.encode_start(start))
 
-    def _encode_batch(self, answer: Answer, partition: Partition, records: Columns) -> bytes:
+    def _encode_batch(self, batch: _Queued) -> bytes:
+        answer, partition, records, _ = batch
         if nulls := records.null_values():
             self._listener.nulls_flattened(partition.inlet, nulls)
         return ankka.encode_batch(answer.wire_id, partition.inlet, partition.number, records)
@@ -225,16 +243,21 @@ class PackedConversation(_Conversation):
             raise ConversationLost("the streamlet closed the stream before it was ready") from None
         if not isinstance(ready := packed.decode_from_process(first), packed.Ready):
             raise violation("its first message was not Ready")
+        if self._settings.store and packed.STATE not in ready.features:
+            problem = "it declares a state, a timer or a table, and its Ready lacks the feature"
+            raise StreamletRefused([f"{problem} {packed.STATE!r}"])
         if packed.BATCHES in ready.features:
             most = self._settings.message_max_bytes - packed.GATHER_FRAMING
             self._gather_bytes = min(_GATHER_BYTES, most)
         self._wants_drains = packed.DRAIN in ready.features
         self.is_by_record = packed.PARTIAL_ACK in ready.features
 
-    def _encode_batch(self, answer: Answer, partition: Partition, records: Columns) -> bytes:
+    def _encode_batch(self, batch: _Queued) -> bytes:
+        answer, partition, records, entries = batch
         # Here an emit can refer to its source, so the input is needed until the batch ends.
         answer.records = records
-        return packed.encode_batch(answer.wire_id, partition.inlet, partition.number, records)
+        inlet, number = _on_the_wire(partition)
+        return packed.encode_batch(answer.wire_id, inlet, number, records, entries, answer.timer)
 
     def _encode_stop(self, stop: Stop) -> bytes:
         return packed.encode_stop(stop)
@@ -253,6 +276,8 @@ class PackedConversation(_Conversation):
             for emits in message.emits:
                 answers.check_outlet(answer, emits.outlet)
                 answers.add_packed(answer, emits)
+            for changes in message.changes:
+                answers.add_changes(answer, changes)
             await answers.make_room(answer)
             if message.ack or message.ack_first:
                 # If both are set, the one that claims less is believed.

@@ -13,17 +13,19 @@ from sidecar.config.parameters import resolve_parameters
 from sidecar.config.settings import Settings
 from sidecar.config.variables import port_variable
 from sidecar.descriptor import PROTOCOL_VERSION, Descriptor, differences, validate
+from sidecar.descriptor.checks import state_differences
 from sidecar.process.channel import explain
 from sidecar.process.untrusted import clipped
 from sidecar.protocol import DISCOVER, PACKED, PACKED_PROBE, REPORT_ERROR, MalformedMessage
 from sidecar.protocol.generated.ankka_pb2 import Problem, Problems, SidecarInfo, Spec
 from sidecar.protocol.spec import from_spec
-from sidecar.runtime.streamlet import ConversationLost, StreamletRefused
+from sidecar.runtime.streamlet import ConversationLost, StateDeclared, StreamletRefused
 from sidecar.text.names import did_you_mean
 from sidecar.text.units import format_duration
 
 # The report is a courtesy, and must not hold up our exit.
 _REPORT_TIMEOUT = 2.0
+_STATELESS = Descriptor("")
 
 log = structlog.get_logger()
 
@@ -58,9 +60,14 @@ async def discover(channel: grpc.aio.Channel, settings: Settings) -> Discovered:
     packed = settings.protocol != "ankka" and await _serves_packed(channel, settings)
     if settings.protocol == "packed" and not packed:
         problems.append(f"FLOW_PROTOCOL is packed, but the streamlet does not serve {PACKED}")
+    elif descriptor.needs_store and not packed:
+        cause = "FLOW_PROTOCOL is ankka" if settings.protocol == "ankka" else "it is not served"
+        problems.append(f"states, timers and tables need {PACKED}, and {cause}")
 
     if problems:
         raise await _refusal(channel, problems)
+    if state_differences(settings.store.declared if settings.store else _STATELESS, descriptor):
+        raise StateDeclared(descriptor)
     return Discovered(descriptor, parameters, packed)
 
 

@@ -7,25 +7,29 @@ from typing import cast
 from sidecar.delivery.commands import (
     AbortTransaction,
     CancelWrite,
+    CloseTask,
     Commit,
     CommitTransaction,
     Drain,
     DropAnswer,
     Fetch,
     ReadSkips,
+    Restore,
     Send,
     Write,
 )
 from sidecar.delivery.machine import Machine
+from sidecar.delivery.task import TaskState
 from sidecar.delivery.types import Emits, Failure, Partition, Room, Skips
 from sidecar.records import Columns
 from sidecar.runtime import events
 from sidecar.runtime.log import CommitFailed, Log, TransactionalLog, WriteRefused
+from sidecar.runtime.stores import Stores
 from sidecar.runtime.streamlet import Conversation
 
 
 class Driver:
-    """The listener of both adapters. It decides nothing, and awaits only the machine's steps."""
+    """The listener of every adapter. It decides nothing, and awaits only the machine's steps."""
 
     def __init__(
         self,
@@ -34,9 +38,11 @@ class Driver:
         observe: events.Observer,
         clock: Callable[[], float],
         tasks: asyncio.TaskGroup,
+        stores: Stores | None = None,
     ) -> None:
         self._machine = machine
         self._log = log
+        self._stores = stores
         self._observe = observe
         self._now = clock
         self._tasks = tasks
@@ -142,6 +148,20 @@ class Driver:
     def transaction_delayed(self, failure: Failure | None) -> None:
         self._machine.transaction.delayed(failure)
 
+    # The stores' listener.
+
+    def restore_delayed(self, number: int, failure: Failure | None) -> None:
+        self._machine.tasks.restore_delayed(number, failure)
+        self._step_is_due.set()
+
+    def restored(self, number: int, state: TaskState) -> None:
+        self._machine.tasks.restored(number, state)
+        self._step_is_due.set()
+
+    def state_lost(self, number: int, failure: Failure | None) -> None:
+        self._machine.tasks.state_lost(number, failure)
+        self._step_is_due.set()
+
     # The streamlet's listener.
 
     def conversation_started(self, conversation: Conversation) -> None:
@@ -165,6 +185,8 @@ class Driver:
         return room is Room.HOLD
 
     def acknowledged(self, batch_id: int, emits: Emits, rest: Columns | None = None) -> None:
+        if self._stores is not None:
+            emits = self._stores.to_changelog(emits)
         self._machine.acknowledged(batch_id, emits, self._log.check(emits), self._now(), rest)
         self._step_is_due.set()
 
@@ -191,7 +213,9 @@ class Driver:
                     self._log.fetch(item.partition, item.offset, item.max_bytes)
                 case Send():
                     assert self.conversation is not None
-                    self.conversation.send(item.batch_id, item.partition, item.records)
+                    self.conversation.send(
+                        item.batch_id, item.partition, item.records, item.entries, item.timer
+                    )
                     self._observe(item)
                 case DropAnswer():
                     assert self.conversation is not None
@@ -211,6 +235,10 @@ class Driver:
                         self.conversation.drain(item.partition, item.seconds)
                 case ReadSkips():
                     self._tasks.create_task(self._read_skips(item))
+                case Restore():
+                    cast(Stores, self._stores).restore(item.number)
+                case CloseTask():
+                    cast(Stores, self._stores).close_task(item.number)
                 case _:
                     self._observe(item)
         self._stepped.set()
@@ -247,7 +275,7 @@ class Driver:
                 self._machine.write_refused(partition, refused.failure, refused.unconfirmed, now)
             self._step_is_due.set()
 
-        return self._log.write(write.emits, delayed, ended)
+        return self._log.write(write.emits, delayed, ended, partition.number)
 
     async def _commit(self, commit: Commit) -> None:
         started, failure = self._now(), None

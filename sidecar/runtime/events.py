@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from sidecar.config.settings import Settings
 from sidecar.delivery import events as delivery
 from sidecar.delivery.commands import Send
 from sidecar.delivery.types import Emits, Reason
@@ -81,6 +82,13 @@ class OffsetsVanished:
     reason: str
 
 
+@dataclass(slots=True)
+class Reconfigured:
+    """For the states, timers and tables that discovery found."""
+
+    settings: Settings
+
+
 Event = (
     delivery.Event
     | Send
@@ -95,5 +103,6 @@ Event = (
     | EmitsNearExpiry
     | NullsFlattened
     | OffsetsVanished
+    | Reconfigured
 )
 Observer = Callable[[Event], None]

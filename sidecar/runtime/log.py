@@ -113,11 +113,13 @@ class Log(Protocol):
         emits: Emits,
         delayed: Callable[[Failure], None],
         ended: Callable[[WriteRefused | None], None],
+        number: int = 0,
     ) -> Callable[[], None]:
         """`ended` is called later, with None once the broker has confirmed every emit.
 
         Passing errors go to `delayed`, and are retried for ever without repeating a record. Calling
-        the result withdraws what has not been sent, and neither is called after that.
+        the result withdraws what has not been sent, and neither is called after that. The records
+        for `CHANGELOG` go to its partition of that `number`.
         """
 
     async def commit(

@@ -2,7 +2,8 @@
 
 from typing import Protocol
 
-from sidecar.delivery.types import Emits, Failure, Partition
+from sidecar.delivery.types import Emits, Entries, Failure, Partition
+from sidecar.descriptor import Descriptor
 from sidecar.records import Columns
 
 
@@ -12,6 +13,14 @@ class StreamletRefused(Exception):
     def __init__(self, problems: list[str]) -> None:
         super().__init__("; ".join(problems))
         self.problems = problems
+
+
+class StateDeclared(StreamletRefused):
+    """With no descriptor deployed, it has other states, timers or tables than the settings."""
+
+    def __init__(self, descriptor: Descriptor) -> None:
+        super().__init__(["the settings are not made for its states, timers and tables"])
+        self.descriptor = descriptor
 
 
 class ConversationLost(Exception):
@@ -32,7 +41,14 @@ class Conversation(Protocol):
     def is_by_record(self) -> bool:
         """Whether the streamlet has said that it works a record at a time."""
 
-    def send(self, batch_id: int, partition: Partition, records: Columns) -> None:
+    def send(
+        self,
+        batch_id: int,
+        partition: Partition,
+        records: Columns,
+        entries: Entries = (),
+        timer: str = "",
+    ) -> None:
         """Queue a batch. This never blocks or raises: a failure ends `converse` instead."""
 
     def drain(self, partition: Partition, seconds: float) -> None:
@@ -59,7 +75,8 @@ class StreamletListener(Protocol):
     def acknowledged(self, batch_id: int, emits: Emits, rest: Columns | None = None) -> None:
         """`emits` is whole and checked, and has no entry for an outlet without records.
 
-        `rest` holds the batch's last records, if those were not acknowledged.
+        Changes are among them: see `stores`. `rest` holds the batch's last records, if those were
+        not acknowledged.
         """
 
     def failed(self, batch_id: int, failure: Failure) -> None:

@@ -8,20 +8,23 @@ from sidecar.config.settings import Settings
 from sidecar.delivery.machine import Machine
 from sidecar.delivery.policy import BatchLimits, Policy
 from sidecar.delivery.snapshot import Snapshot
-from sidecar.delivery.types import Failure, Reason
+from sidecar.delivery.types import CHANGELOG, TIMERS, Failure, Reason
 from sidecar.runtime.driver import Driver
 from sidecar.runtime.events import Observer
 from sidecar.runtime.log import Log, LogRefused, Throttle
+from sidecar.runtime.stores import Stores, StoreStatus
 from sidecar.runtime.streamlet import ConversationLost, Streamlet, StreamletRefused
 
 
 def policy_from(settings: Settings) -> Policy:
+    limits = {x.name: BatchLimits(x.batch_max_records, x.batch_max_bytes) for x in settings.inlets}
+    outlets = {outlet.name for outlet in settings.outlets}
+    if settings.store and settings.store.changelog:
+        limits[TIMERS] = limits[settings.inlets[0].name]
+        outlets.add(CHANGELOG)
     return Policy(
-        batch_limits={
-            inlet.name: BatchLimits(inlet.batch_max_records, inlet.batch_max_bytes)
-            for inlet in settings.inlets
-        },
-        outlets=frozenset(outlet.name for outlet in settings.outlets),
+        batch_limits=limits,
+        outlets=frozenset(outlets),
         buffer_max_bytes=settings.buffer_max_bytes,
         record_max_bytes=settings.record_max_bytes,
         decompress_max_bytes=settings.decompress_max_bytes,
@@ -34,15 +37,29 @@ def policy_from(settings: Settings) -> Policy:
         continue_on_data_loss=settings.on_data_loss == "continue",
         is_exactly_once=settings.is_exactly_once,
         transaction_timeout=settings.transaction_timeout,
+        has_store=settings.store is not None,
     )
 
 
 class Runtime:
     def __init__(
-        self, settings: Settings, log: Log, streamlet: Streamlet, clock: Callable[[], float]
+        self,
+        settings: Settings,
+        log: Log,
+        streamlet: Streamlet,
+        clock: Callable[[], float],
+        stores: Stores | None = None,
     ) -> None:
-        self.settings = settings
         self.clock = clock
+        self.is_asked_to_stop = False
+        self.load(settings, log, streamlet, stores)
+
+    def load(
+        self, settings: Settings, log: Log, streamlet: Streamlet, stores: Stores | None
+    ) -> None:
+        """What the next `run` is to work with."""
+        self.settings = settings
+        self._stores = stores
         self._machine = Machine(policy_from(settings))
         self._log = log
         self._streamlet = streamlet
@@ -66,6 +83,7 @@ class Runtime:
             reasons.append(Failure(Reason.STREAMLET_UNAVAILABLE, message))
         if self._driver and self._driver.has_conversed.is_set():
             reasons += self._log.not_ready()
+            reasons += self._stores.not_ready() if self._stores else []
         return reasons
 
     def snapshot(self) -> Snapshot:
@@ -74,17 +92,23 @@ class Runtime:
     def throttles(self) -> list[Throttle]:
         return self._log.throttles()
 
+    def store_status(self) -> StoreStatus | None:
+        return self._stores.status() if self._stores else None
+
     def stop(self) -> None:
+        self.is_asked_to_stop = True
         self._stop.set()
 
     async def run(self, observe: Observer) -> None:
         """Deliver until `stop`, or raise `StreamletRefused` or `LogRefused`. Any other is a bug."""
         try:
             async with asyncio.TaskGroup() as tasks:
-                driver = Driver(self._machine, self._log, observe, self.clock, tasks)
+                driver = Driver(self._machine, self._log, observe, self.clock, tasks, self._stores)
                 self._driver = driver
                 tasks.create_task(driver.run())
                 conversing = tasks.create_task(self._converse(driver))
+                if self._stores is not None:
+                    tasks.create_task(self._stores.run(driver))
                 tasks.create_task(self._consume(driver))
                 try:
                     await self._stop.wait()
@@ -120,7 +144,7 @@ class Runtime:
             await self._log.run(driver)
         except* LogRefused as refused:
             self._refusal = LogRefused(str(refused.exceptions[0]))
-            self.stop()
+            self._stop.set()
 
     async def _converse(self, driver: Driver) -> None:
         while not self._stop.is_set():
@@ -130,7 +154,7 @@ class Runtime:
             except StreamletRefused as refusal:
                 # What an earlier streamlet acknowledged still gets written and committed.
                 self._refusal = refusal
-                self.stop()
+                self._stop.set()
                 return
             except ConversationLost as lost:
                 self._last_loss = str(lost)

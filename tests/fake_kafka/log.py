@@ -6,8 +6,8 @@ from bisect import bisect_right
 
 from kio.schema.errors import ErrorCode
 
-from sidecar.records.layout import TRANSACTIONAL, BatchHeader
-from tests.support.batches import marker
+from sidecar.records.layout import CONTROL, TRANSACTIONAL, BatchHeader
+from tests.support.batches import batch_of, marker, read_by_aiokafka
 
 _BATCHES_REMEMBERED = 5
 
@@ -90,6 +90,39 @@ class Log:
         del self.batches[kept:], self._ends[kept:]
         self._aborted = [each for each in self._aborted if each[2] < offset]
         self.end = offset
+
+    def compact(self, deletions_before_ms):
+        """What is stable keeps the last record of each key. The last batch stays as it is."""
+        count = min(bisect_right(self._ends, self.stable_end), len(self.batches) - 1)
+        batches = [(BatchHeader.read(each), each) for each in self.batches[: max(count, 0)]]
+        rows = {
+            header.base_offset: read_by_aiokafka(batch)
+            for header, batch in batches
+            if not header.attributes & CONTROL and not self._is_aborted(header)
+        }
+        last = {row.key: row for each in rows.values() for row in each}
+        last = {
+            k: x
+            for k, x in last.items()
+            if x.value is not None or x.timestamp >= deletions_before_ms
+        }
+        cleaned = []
+        for header, batch in batches:
+            kept = [row for row in rows.get(header.base_offset, ()) if last.get(row.key) is row]
+            fields = ("base_offset", "last_offset_delta", "leader_epoch")
+            if header.attributes & CONTROL:
+                cleaned.append(batch)
+            elif kept:
+                cleaned.append(batch_of(kept, **{name: getattr(header, name) for name in fields}))
+        self.batches[: len(batches)] = cleaned
+        headers = map(BatchHeader.read, self.batches)
+        self._ends = [each.base_offset + each.last_offset_delta + 1 for each in headers]
+
+    def _is_aborted(self, header):
+        return any(
+            producer == header.producer_id and first <= header.base_offset < marker
+            for producer, first, marker in self._aborted
+        )
 
     def read(self, offset, max_bytes, *, is_first=True, before=None):
         """The first batch of a response comes whole, whatever its size. The last may be cut off."""

@@ -63,7 +63,7 @@ class Sidecar:
         listener.conversation_started(self)
         await self._stopped.wait()
 
-    def send(self, batch_id, partition, records):
+    def send(self, batch_id, partition, records, entries, timer):
         self._waiting.append((partition.number, batch_id, records))
         asyncio.get_running_loop().call_soon(self.answer)
 

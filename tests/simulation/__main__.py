@@ -7,7 +7,7 @@ import sys
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from itertools import repeat
+from functools import partial
 
 from tests.simulation.runs import kernel_for, prepare_process, simulate, summarise
 
@@ -22,24 +22,26 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the seed to start at")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many processes")
     parser.add_argument("--exactly-once", action="store_true", help="with transactions' faults too")
+    parser.add_argument("--state", action="store_true", help="with states, timers and a table too")
     arguments = parser.parse_args()
+    mode = {"is_exactly_once": arguments.exactly_once, "has_state": arguments.state}
     if arguments.seed is not None:
-        return replay(arguments.seed, arguments.exactly_once)
+        return replay(arguments.seed, **mode)
     seeds = range(arguments.first, arguments.first + arguments.seeds)
-    return sweep(seeds, arguments.jobs, arguments.exactly_once)
+    return sweep(seeds, arguments.jobs, **mode)
 
 
-def replay(seed, is_exactly_once=False):
-    world = simulate(seed, is_tracing=True, is_exactly_once=is_exactly_once)
+def replay(seed, **mode):
+    world = simulate(seed, is_tracing=True, **mode)
     print(f"seed {seed}, {kernel_for(seed)} kernel: {world.scenario}")
     print(*world.trace, *(world.violations or ["every promise was kept"]), sep="\n")
     return 1 if world.violations else 0
 
 
-def sweep(seeds, jobs, is_exactly_once):
+def sweep(seeds, jobs, **mode):
     started, totals, failures = time.monotonic(), Counter(), Counter()
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), prepare_process) as pool:
-        results = pool.map(summarise, seeds, repeat(is_exactly_once), chunksize=50)
+        results = pool.map(partial(summarise, **mode), seeds, chunksize=50)
         for seed, (violations, counts) in zip(seeds, results, strict=True):
             totals.update(counts)
             if (seed + 1) % _PROGRESS_EVERY == 0:

@@ -18,7 +18,7 @@ class Operator:
     async def skip(self, source, offset):
         world, key = self._world, (source, offset)
         cluster, timestamp = world.cluster, world.scenario.records[source][offset].timestamp
-        requests = cluster.group(request_group(source.inlet)).offsets
+        requests = cluster.group(request_group(world.group_of(source.inlet).name)).offsets
         has_ids = cluster.versions[3][1] >= 10
         topic_id = TopicId(cluster.id, cluster.state.topics[source.inlet].id.hex)
         metadata = CommitMetadata(None, topic_id if has_ids else None, {offset: timestamp})

@@ -22,11 +22,11 @@ def plant(bugs, rule, owner, name, first_seed=0):
     return register
 
 
-def find(rule, first_seed, owner, name, planted, *, is_exactly_once=False, seeds=1000):
+def find(rule, first_seed, owner, name, planted, *, seeds=1000, **mode):
     with pytest.MonkeyPatch.context() as patches:
         patches.setattr(owner, name, planted)
         for seed in range(first_seed, first_seed + seeds):
-            violations = simulate(seed, is_exactly_once=is_exactly_once).violations
+            violations = simulate(seed, **mode).violations
             if any(each.rule == rule for each in violations):
                 return seed
     return None

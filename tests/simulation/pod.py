@@ -14,10 +14,12 @@ from tests.simulation.streamlet import Process
 
 
 class Pod:
+    process_class, watch_class = Process, watch.Watch
+
     def __init__(self, world, name):
         self.world = world
         self.name = name
-        self.process = Process(world, name)
+        self.process = self.process_class(world, name)
         self.is_wanted = True
         self.runtime = self.watch = self._network = self._run = self._stopped_at = None
 
@@ -30,8 +32,8 @@ class Pod:
                 self._network.connector, world.now, random, off_loop_bytes=200
             )
             log = self.process.log = open_log(self._settings(), environment)
-            self.runtime = Runtime(world.settings, log, self.process, world.now)
-            self.watch = watch.Watch(world, self.name, self.runtime)
+            self.runtime = Runtime(world.settings, log, self.process, world.now, self._stores(log))
+            self.watch = self.watch_class(world, self.name, self.runtime)
             self._stopped_at = None
             self._run = asyncio.create_task(self.runtime.run(self.watch))
             await asyncio.wait([self._run])
@@ -59,6 +61,9 @@ class Pod:
             self.watch.look()
             if self.runtime.snapshot().hung:
                 self.process.crash(self.world.random.uniform(0, 1))
+
+    def _stores(self, log):
+        return None
 
     def _settings(self):
         def own(inlet):

@@ -93,7 +93,7 @@ class Recorder:
         world = self._world
         plan = {x.id: decode_assignment(x.assignment) for x in group.members.values()}
         world.note("broker", f"generation {group.generation} of {group.name}: {plan}")
-        sources = {source for source in world.scenario.sources if source.inlet == group.name}
+        sources = {x for x in world.scenario.sources if world.group_of(x.inlet) is group}
         self._history.faults.append(
             Fault("rebalance", since, world.now(), sources, may_repeat=False)
         )

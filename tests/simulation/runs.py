@@ -9,6 +9,7 @@ from structlog.testing import capture_logs
 
 from tests.simulation import clock, watch
 from tests.simulation.scenario import CLEAN
+from tests.simulation.stateful.world import StatefulWorld
 from tests.simulation.world import World
 from tests.support.batches import using
 from tests.support.history import Rule, Violation, check
@@ -29,9 +30,11 @@ def prepare_process():
     gc.set_threshold(200_000)
 
 
-def simulate(seed, *, kernel=None, is_tracing=False, is_exactly_once=False):
+def simulate(seed, *, kernel=None, is_tracing=False, is_exactly_once=False, has_state=False):
     """The finished `World`. Its `violations` are empty if every promise was kept."""
-    world = World(seed, is_tracing, is_exactly_once)
+    world = (
+        StatefulWorld(seed, is_tracing) if has_state else World(seed, is_tracing, is_exactly_once)
+    )
     with using(KERNELS[kernel or kernel_for(seed)]), capture_logs():
         try:
             clock.run(world.run())
@@ -43,12 +46,14 @@ def simulate(seed, *, kernel=None, is_tracing=False, is_exactly_once=False):
     world.violations += [each for each in check(world.history) if each.rule not in unfinished]
     if not world.violations:
         world.check_truncated_logs()
+    if has_state:
+        world.compare_with_the_model()
     return world
 
 
-def summarise(seed, is_exactly_once):
+def summarise(seed, **mode):
     """A seed's violations, and how much it exercised."""
-    world = simulate(seed, is_exactly_once=is_exactly_once)
+    world = simulate(seed, **mode)
     history, scenario = world.history, world.scenario
     return world.violations, {
         "records": sum(map(len, history.inputs.values())),
@@ -63,4 +68,5 @@ def summarise(seed, is_exactly_once):
         f"seeds on the {scenario.settings.protocol} protocol": 1,
         "seeds without a fault": scenario.mood in ("calm", "clean"),
         **{f"transactions {outcome}": count for outcome, count in world.transactions.items()},
+        **world.counts,
     }

@@ -117,9 +117,7 @@ class Scenario:
         self.mood = pick(("calm", "clean", "clean", "one fault", "one fault", *["stormy"] * 5))
         self.duration = pick((0.3, 1, 1, 3, 3, 10, 30))
         self.pods = pick((1, 1, 2, 3))
-        self.partitions = {"in": pick((1, 1, 2, 2, 2, 3, 3, 3, 3, 4, 4, 16))}
-        if random.random() < 0.2:
-            self.partitions["more"] = pick((1, 2))
+        self.partitions = self._choose_partitions()
         self.sources = [
             Partition(i, n) for i, count in self.partitions.items() for n in range(count)
         ]
@@ -188,6 +186,13 @@ class Scenario:
     def work_time(self, records):
         """The longest that a healthy streamlet takes. It is well inside the drain time."""
         return self._batch_time + self._record_time * records
+
+    def _choose_partitions(self):
+        pick = self._random.choice
+        partitions = {"in": pick((1, 1, 2, 2, 2, 3, 3, 3, 3, 4, 4, 16))}
+        if self._random.random() < 0.2:
+            partitions["more"] = pick((1, 2))
+        return partitions
 
     def _choose_versions(self):
         """Now and then the brokers are old.

@@ -46,10 +46,15 @@ class Process:
         if world.strikes("no streamlet", None):
             raise ConversationLost("nothing listens")
         settings = world.settings
-        self.stream = _Stream(self, settings)
-        answers = Answers(settings, {*OUTLETS, UNBOUND_OUTLET}, listener)
+        self.stream = self._new_stream(settings)
+        answers = Answers(
+            settings, {*(each.name for each in settings.outlets), UNBOUND_OUTLET}, listener
+        )
         kind = PackedConversation if settings.protocol == "packed" else AnkkaConversation
         await kind(self.stream, settings, answers, listener).run(Start())
+
+    def _new_stream(self, settings):
+        return Stream(self, settings)
 
     def crash(self, down_for=0.0):
         self.world.note(self.name, "the streamlet dies")
@@ -58,7 +63,7 @@ class Process:
             self.stream.close()
 
 
-class _Stream:
+class Stream:
     """One conversation. To the sidecar it is a channel with one call on it."""
 
     def __init__(self, process, settings):
@@ -105,6 +110,7 @@ class _Stream:
                 if self._world.is_by_record:
                     assert packed.PARTIAL_ACK in self._dialect.offer(data).features
                     features += [packed.PARTIAL_ACK, packed.DRAIN]
+                features += [packed.STATE] if self._settings.store else []
                 self._send(self._dialect.ready(features))
             case packed.Drain(inlet, number):
                 if (working := self._working.pop((inlet, number), None)) and self._world.toss():

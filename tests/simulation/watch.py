@@ -169,7 +169,8 @@ class Watch:
         if self._world.inputs[send.partition].was_truncated:
             return
         has_a_skip = any(source == send.partition for source, _ in self._world.history.skips)
-        if self._settings.narrow_after is not None or has_a_skip or self._world.is_by_record:
+        may_be_cut = self._world.is_by_record or self._settings.store
+        if self._settings.narrow_after is not None or has_a_skip or may_be_cut:
             # All of a split batch is owed, so an interrupted part may come back longer.
             shared = min(len(owed), len(got))
             owed, got = owed.slice(0, shared), got.slice(0, shared)

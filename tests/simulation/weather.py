@@ -5,7 +5,7 @@ from kio.schema.errors import ErrorCode
 from sidecar.delivery.types import Partition
 from sidecar.records.layout import BATCH_HEADER
 from tests.fake_kafka.cluster import Weather
-from tests.simulation.streamlet import read_tag
+from tests.simulation.streamlet import OUTLETS, read_tag
 from tests.support.batches import read_by_aiokafka
 
 _TIERED_READ_SECONDS = 3.0
@@ -107,7 +107,8 @@ class Storms(Weather):
     def _refuses(self, topic, number, batch):
         key = topic, number, batch[: BATCH_HEADER.size]
         if key not in self._verdicts:
-            is_on = number == 0 and any(each.kind == "refusal" for each in self._active)
+            is_on = number == 0 and topic in OUTLETS
+            is_on = is_on and any(each.kind == "refusal" for each in self._active)
             rows = read_by_aiokafka(batch) if is_on else ()
             sources = (read_tag(row.headers[0][1])[0] for row in rows)
             self._verdicts[key] = any(self._strikes("refusal", source) for source in sources)

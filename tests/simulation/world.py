@@ -38,15 +38,19 @@ _AFTERMATH |= {"late EndTxn": 5, "late requests": 5, "slow markers": 5, "zombie"
 
 
 class World:
+    scenario_class, pod_class, recorder_class = Scenario, Pod, Recorder
+
     def __init__(self, seed, is_tracing=False, is_exactly_once=False):
         self.random = Random(seed)
-        self.scenario = scenario = Scenario(self.random, is_exactly_once)
+        self.scenario = scenario = self.scenario_class(self.random, is_exactly_once)
         self.settings = scenario.settings
         # Whether the streamlet works a record at a time.
         self.is_by_record = self.settings.protocol == "packed" and seed % 4 < 2
         self.trace = [] if is_tracing else None
         self.violations = []
         self.transactions = Counter()
+        # Anything else that the summary of a sweep should count.
+        self.counts = Counter()
         self.pods = []
         self.active = []
         self.is_over = False
@@ -64,10 +68,10 @@ class World:
         cluster.selects_replicas = True
         cluster.may_give_old_offsets, cluster.verifies_transactions = is_exactly_once, seed % 3 > 0
         self._operator = Operator(self)
-        self._recorder = Recorder(self, self._operator)
+        self._recorder = self.recorder_class(self, self._operator)
         for inlet, count in scenario.partitions.items():
             cluster.create_topic(inlet, count)
-            cluster.group(inlet).only_assignor = RANGE if scenario.is_eager else None
+            self.group_of(inlet).only_assignor = RANGE if scenario.is_eager else None
         for outlet in OUTLETS:
             limit = scenario.topic_max_bytes
             cluster.create_topic(outlet, scenario.out_partitions, max_message_bytes=limit)
@@ -110,11 +114,18 @@ class World:
         self.note("BROKEN", f"{rule}: {detail}")
         self.violations.append(Violation(rule, f"at {self.now():.3f}, {detail}"))
 
+    def group_of(self, inlet):
+        return self.cluster.group(next(x.group for x in self.settings.inlets if x.name == inlet))
+
+    def affected_by(self, source):
+        """The sources that a fault of this one may hold up."""
+        return {source}
+
     def has_had_trouble(self, source, kind=None):
         return any(
             each.start <= self.now()
             and (each.kind == kind if kind else each.kind not in CLEAN)
-            and each.source in (None, source)
+            and (each.source is None or source in self.affected_by(each.source))
             for each in self.scenario.troubles
         )
 
@@ -179,7 +190,7 @@ class World:
         self.active.append(trouble)
         kind, pod = trouble.kind, self.random.choice([x for x in self.pods if x.is_wanted])
         cluster, pick = self.cluster, self.random.choice
-        group = cluster.group(pick(list(self.scenario.partitions)))
+        group = self.group_of(pick(list(self.scenario.partitions)))
         match kind:
             case "rebalance" if group.members:
                 group.rebalance()
@@ -229,7 +240,7 @@ class World:
             # Its effects last until a retry, and others' retries can put that off.
             after = 3 * min(self.settings.reconnect_max_backoff, trouble.end + 1)
             end = trouble.end + after + _AFTERMATH.get(kind, 0)
-            sources = trouble.source and {trouble.source}
+            sources = trouble.source and self.affected_by(trouble.source)
             may_repeat = kind not in _NEVER_REPEAT
             self.history.faults.append(Fault(kind, trouble.start, end, sources, may_repeat))
 
@@ -289,12 +300,12 @@ class World:
         return self.scenario.mood not in ("calm", "clean")
 
     def _add_pod(self):
-        self.pods.append(Pod(self, f"pod-{len(self.pods)}"))
+        self.pods.append(self.pod_class(self, f"pod-{len(self.pods)}"))
         self._tasks.create_task(self.pods[-1].live())
 
     def _remove_records(self, source):
         log = self.inputs[source].log
-        if source in self.cluster.group(source.inlet).offsets:
+        if source in self.group_of(source.inlet).offsets:
             log.start = self.random.randint(log.start, log.end)
             self.note("fault", f"{source} now starts at {log.start}")
             gone = [offset for offset in self.history.inputs[source] if offset < log.start]
@@ -303,7 +314,7 @@ class World:
 
     def _is_finished(self):
         def is_committed(source, log):
-            offset, epoch, _ = self.cluster.group(source.inlet).offsets.get(source, (-1, -1, ""))
+            offset, epoch, _ = self.group_of(source.inlet).offsets.get(source, (-1, -1, ""))
             # Without its epoch, a commit from before a truncation would pass for one after it.
             is_current = (
                 not log.was_truncated or epoch < 0 or log.log.end_of_epoch(epoch)[1] >= offset

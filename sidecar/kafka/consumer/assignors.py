@@ -2,7 +2,7 @@
 
 import io
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -68,19 +68,31 @@ ASSIGNORS: dict[str, Callable[[int, Mapping[str, tuple[list[int], int]]], Partit
 
 
 def assign(
-    assignor: str, subscriptions: Mapping[str, Subscription], counts: Mapping[str, int]
+    assignor: str,
+    subscriptions: Mapping[str, Subscription],
+    counts: Mapping[str, int],
+    together: Collection[str] = (),
 ) -> dict[str, Partitions]:
-    """By member. `subscriptions` must be in an order that outlasts a rebalance."""
+    """By member. `subscriptions` must be in an order that outlasts a rebalance.
+
+    Each partition number of the topics that go `together` has one owner. So has that of any topic
+    that a member reads with them, as during a rollout that adds one.
+    """
+    linked = {
+        x for each in subscriptions.values() if {*together} & {*each.topics} for x in each.topics
+    }
     plan: dict[str, Partitions] = {member: {} for member in subscriptions}
-    for topic, count in counts.items():
+    for topics in [sorted(linked & counts.keys()), *([x] for x in counts if x not in linked)]:
         readers = {
-            member: (subscription.owned.get(topic, []), subscription.generation)
-            for member, subscription in subscriptions.items()
-            if topic in subscription.topics
+            member: (sorted({n for x in topics for n in each.owned.get(x, [])}), each.generation)
+            for member, each in subscriptions.items()
+            if {*topics} & {*each.topics}
         }
+        count = max((counts[topic] for topic in topics), default=0)
         for member, numbers in (ASSIGNORS[assignor](count, readers) if readers else {}).items():
-            if numbers:
-                plan[member][topic] = sorted(numbers)
+            for topic in (each for each in topics if each in subscriptions[member].topics):
+                if existing := sorted(number for number in numbers if number < counts[topic]):
+                    plan[member][topic] = existing
     return plan
 
 

@@ -23,3 +23,5 @@ class ConsumerConfig:
     fetch_max_bytes: int
     # Partitions that are at their end are fetched at most this often.
     linger: float
+    # Whether a member gets the same partition numbers of every topic that it reads.
+    is_copartitioned: bool = False

@@ -17,7 +17,7 @@ from sidecar.kafka.client.coordinator import Coordinator
 from sidecar.kafka.client.metadata import NO_NODE
 from sidecar.kafka.client.quotas import ClientId
 from sidecar.kafka.consumer import offsets, skips
-from sidecar.kafka.consumer.commit_metadata import CommitMetadata, Skips
+from sidecar.kafka.consumer.commit_metadata import CommitMetadata, Skips, StateCommit
 from sidecar.kafka.consumer.config import ConsumerConfig
 from sidecar.kafka.consumer.fetcher import Fetcher
 from sidecar.kafka.consumer.listener import ConsumerListener
@@ -35,17 +35,26 @@ _COMMIT_WAITS_FOR_REBALANCE = 4.0
 
 
 class Consumer:
-    def __init__(self, client: KafkaClient, config: ConsumerConfig) -> None:
+    """Given `first`, it shares that consumer's place in the group, and its partition numbers."""
+
+    def __init__(
+        self, client: KafkaClient, config: ConsumerConfig, first: "Consumer | None" = None
+    ) -> None:
         self.client_id = client_id = ClientId(config.client_id)
         self.group = config.group
         self._client = client
         self._config = config
         self.topic = client.topic(config.topic)
-        self._coordinator = Coordinator(client, client_id, config.group)
         self._skips_coordinator = Coordinator(client, client_id, skips.request_group(config.group))
         self._commits = Connections(client, client_id, config.request_timeout)
         self._lookups = Connections(client, client_id, config.request_timeout)
-        self._member = Member(client, client_id, config, self._coordinator, self)
+        self._is_first = first is None
+        if first is None:
+            self._coordinator = Coordinator(client, client_id, config.group)
+            self._member = Member(client, client_id, config, self._coordinator, self)
+        else:
+            self._coordinator, self._member = first._coordinator, first._member
+            self._member.subscribe(self.topic, self)
         self._fetcher = Fetcher(client, client_id, config, self._lookups, self._session_ends_at)
         self._reset = OffsetReset(config, self.topic, self._lookups)
         self._stable = StableOffsets(
@@ -63,6 +72,8 @@ class Consumer:
         self._start_error: KafkaError | None = None
         self._released = asyncio.Event()
         self._rejoin_timer: asyncio.TimerHandle | None = None
+        # What the group's commits say, by partition. An owned one's goes into its next commit.
+        self.state_commits: dict[int, StateCommit] = {}
 
     @property
     def error(self) -> KafkaError | None:
@@ -75,13 +86,15 @@ class Consumer:
         try:
             async with asyncio.TaskGroup() as self._tasks:
                 self._tasks.create_task(self._fetcher.run(listener))
-                await self._member.run()
+                if self._is_first:
+                    await self._member.run()
         finally:
             self._client.on_refresh.remove(self._on_refresh)
             self.lose_all()
 
     async def leave(self) -> None:
-        await self._member.leave()
+        if self._is_first:
+            await self._member.leave()
 
     def fetch(self, partition: int, offset: int, max_bytes: int) -> None:
         """The request stands until it is answered, replaced or revoked."""
@@ -118,6 +131,14 @@ class Consumer:
     def owns(self, epochs: Mapping[int, int]) -> bool:
         """Whether all these partitions have been ours since their epochs, without a break."""
         return epochs.items() <= self._owned.items()
+
+    def has_started(self, partition: int) -> bool:
+        return partition in self._owned
+
+    @property
+    def is_in_session(self) -> bool:
+        """If not, others may be working on its partitions."""
+        return asyncio.get_running_loop().time() < self._member.session_ends_at
 
     async def read_stable(self, epochs: Mapping[int, int]) -> dict[int, Position]:
         """Where the group has those that are still ours, once no transaction can change that."""
@@ -167,10 +188,12 @@ class Consumer:
         self._start_the_rest()
         self._rejoin_if_released()
 
-    async def release_all(self) -> None:
+    def assign_none(self) -> None:
         self._assigned = self._claimed = set()
         self._start_the_rest()
         self._drain(self._owned)
+
+    async def wait_until_released(self) -> None:
         while self._owned:
             self._released.clear()
             await self._released.wait()
@@ -215,6 +238,10 @@ class Consumer:
         wanted = sorted(self._assigned - self._owned.keys())
         stored = await self._stable.read(wanted)
         usable = self._reset.usable(stored)
+        if self._config.is_copartitioned:
+            said = {n: CommitMetadata.read(each.metadata).state for n, each in stored.items()}
+            ours = {n: each for n, each in self.state_commits.items() if n in self._owned}
+            self.state_commits = {n: each for n, each in said.items() if each} | ours
         resumed = {number: usable[number] for number in wanted if number in usable}
         self._own(resumed, {n: CommitMetadata.read(stored[n].metadata).skips for n in resumed})
         missing = [number for number in wanted if number not in usable]
@@ -287,7 +314,9 @@ class Consumer:
 
         topic, common = self._config.topic, self._reset.metadata
         metadata = dict.fromkeys(positions, str(common))
-        metadata |= {number: str(common._replace(skips=each)) for number, each in named.items()}
+        for number in positions.keys() & {*named, *self.state_commits}:
+            own = common._replace(skips=named.get(number, {}), state=self.state_commits.get(number))
+            metadata[number] = str(own)
         await self._coordinator.call(self._commits, request)
 
     def _session_ends_at(self) -> float:

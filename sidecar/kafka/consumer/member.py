@@ -11,7 +11,7 @@ from sidecar.kafka.client.backoff import next_backoff
 from sidecar.kafka.client.client import Connections, KafkaClient
 from sidecar.kafka.client.connection import Broker
 from sidecar.kafka.client.coordinator import Coordinator
-from sidecar.kafka.client.metadata import partition_count
+from sidecar.kafka.client.metadata import Topic, partition_count
 from sidecar.kafka.client.quotas import ClientId
 from sidecar.kafka.consumer import assignors
 from sidecar.kafka.consumer.assignors import COOPERATIVE_STICKY, Partitions, Subscription
@@ -34,7 +34,10 @@ class Owner(Protocol):
     def assign(self, partitions: list[int]) -> None:
         """The whole of the new assignment."""
 
-    async def release_all(self) -> None: ...
+    def assign_none(self) -> None:
+        """Start to release every partition."""
+
+    async def wait_until_released(self) -> None: ...
 
     def lose_all(self) -> None:
         """Others may have them already, so nothing more may be committed."""
@@ -46,6 +49,8 @@ class Member:
     Under `cooperative-sticky` it joins at once, and the owner keeps working (KIP-429). Under
     `range` the owner first releases everything. Heartbeats have a task and a connection of their
     own, so nothing that the owner does, or fails to do, can cost the membership.
+
+    With several topics, each has an owner, and all owners get the same partition numbers.
     """
 
     def __init__(
@@ -60,7 +65,7 @@ class Member:
         self._config = config
         self._topic = client.topic(config.topic)
         self._coordinator = coordinator
-        self._owner = owner
+        self._owners = {self._topic: owner}
         self._joins = Connections(client, client_id, config.request_timeout)
         # Short enough to find a new coordinator before the session expires.
         self._heartbeats = Connections(client, client_id, config.session_timeout / 3)
@@ -85,17 +90,23 @@ class Member:
     def error(self) -> KafkaError | None:
         return self._join_error or self._heartbeat_error
 
+    def subscribe(self, topic: Topic, owner: Owner) -> None:
+        """To a further topic, before `run`."""
+        self._owners[topic] = owner
+
     async def run(self) -> None:
-        await self._topic.found.wait()
+        for topic in self._owners:
+            await topic.found.wait()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._send_heartbeats())
             tasks.create_task(self._watch_other_topics())
             while True:
                 if not self._is_cooperative:
-                    await self._owner.release_all()
+                    await self._release_all()
                 partitions = await self._join()
                 self._must_rejoin.clear()
-                self._owner.assign(partitions)
+                for owner in self._owners.values():
+                    owner.assign(partitions)
                 self.watch_partition_count()
                 await self._must_rejoin.wait()
 
@@ -127,7 +138,7 @@ class Member:
         """Give up every partition at once, and join again."""
         self._join_error, self._heartbeat_error = error or self._joining(), None
         self._set_generation(None)
-        self._owner.lose_all()
+        self._lose_all()
         self.rejoin()
 
     def commit_failed(self, generation: Generation, error: KafkaError) -> bool:
@@ -145,6 +156,16 @@ class Member:
         while self.generation is generation:
             self._generation_changed.clear()
             await self._generation_changed.wait()
+
+    async def _release_all(self) -> None:
+        for owner in self._owners.values():
+            owner.assign_none()
+        for owner in self._owners.values():
+            await owner.wait_until_released()
+
+    def _lose_all(self) -> None:
+        for owner in self._owners.values():
+            owner.lose_all()
 
     def _react(self, generation: Generation, error: KafkaError) -> None:
         code = errors.code_of(error)
@@ -208,7 +229,7 @@ class Member:
         # never saw may have used another.
         is_unseen = self._has_missed_an_answer and joined.generation_id > self._last_generation + 1
         if is_unseen or not self._is_cooperative:
-            self._owner.lose_all()
+            self._lose_all()
         self._last_generation, self._has_missed_an_answer = joined.generation_id, False
         generation = Generation(
             config.group, joined.generation_id, self._member_id, config.group_instance_id
@@ -229,7 +250,12 @@ class Member:
         self._has_synced = True
         self._set_generation(Generation(*generation))
         self._renew_session(sent_at)
-        return sorted(ours.get(config.topic, []))
+        # A leader that knows nothing of tasks hands out each topic by itself.
+        return [
+            number
+            for number in sorted({n for topic in self._owners for n in ours.get(topic.name, [])})
+            if all(number in ours.get(x.name, []) or number >= len(x.leaders) for x in self._owners)
+        ]
 
     async def _join_group(self, coordinator: Broker) -> "JoinGroupResponse":
         config = self._config
@@ -237,9 +263,9 @@ class Member:
         while True:
             # A follower's join starts a rebalance only if this has changed, and the generation in
             # it has. Without a new one, late commits for released partitions would still be taken.
-            owned = {config.topic: self._owner.claim()}
+            owned = {topic.name: owner.claim() for topic, owner in self._owners.items()}
             subscription = assignors.encode_subscription(
-                Subscription([config.topic], owned, self._last_generation, config.client_rack)
+                Subscription([*owned], owned, self._last_generation, config.client_rack)
             )
             request = Fields(
                 group_id=config.group,
@@ -254,7 +280,7 @@ class Member:
             )
             # Answered only when the slowest member has joined.
             response = await coordinator.request(
-                api, request, wait=config.rebalance_timeout, may_resend=not owned[config.topic]
+                api, request, wait=config.rebalance_timeout, may_resend=not any(owned.values())
             )
             if response.error_code is not ErrorCode.member_id_required:
                 errors.raise_for(response.error_code, f"cannot join the group {config.group}")
@@ -271,7 +297,8 @@ class Member:
         others = {topic for each in subscriptions.values() for topic in each.topics}
         self._other_counts = await self._count_partitions(others - {self._config.topic})
         counts = {self._config.topic: self._partition_count, **self._other_counts}
-        return assignors.assign(joined.protocol_name, subscriptions, counts)
+        together = [self._config.topic] if self._config.is_copartitioned else []
+        return assignors.assign(joined.protocol_name, subscriptions, counts, together)
 
     async def _count_partitions(self, topics: Collection[str]) -> dict[str, int]:
         described = (await self._client.describe(sorted(topics))).topics if topics else ()
@@ -311,7 +338,10 @@ class Member:
         )
         assignments = [assignors.decode_assignment(member.assignment) for member in members]
         assigned = {number for each in assignments for number in each.get(topic, [])}
-        if ours.keys() - {topic} or len(assigned) < self._partition_count:
+        if (
+            ours.keys() - {each.name for each in self._owners}
+            or len(assigned) < self._partition_count
+        ):
             raise self._joining()
 
     def _set_generation(self, generation: Generation | None) -> None:

@@ -57,6 +57,8 @@ class Producer:
         self.limits = Limits(client, self.client_id, config, transactional_id)
         # Told of each written batch that is near expiry: its count, age and retention in seconds.
         self.on_near_expiry: Callable[[int, float, float], None] | None = None
+        # Told of each written batch: its partition, and the offset after it.
+        self.on_written: Callable[[int, int], None] | None = None
         self._client = client
         self._config = config
         self._transactional_id = transactional_id
@@ -283,6 +285,11 @@ class Producer:
                 self._not_written(number, accumulator, code, index)
             else:
                 self._check_expiry(accumulator.sealed[0].data)
+                if (
+                    self.on_written
+                    and (at := requests.base_offset(request.answer.result(), number)) >= 0
+                ):
+                    self.on_written(number, at + accumulator.sealed[0].count)
                 accumulator.confirm(now)
             if accumulator and not accumulator.in_flight:
                 accumulator.withdraw_cancelled()

@@ -62,6 +62,12 @@ def error_codes(response: "ProduceResponse") -> dict[int, ErrorCode]:
     }
 
 
+def base_offset(response: "ProduceResponse", partition: int) -> int:
+    """Where its batch begins in the log, or -1 if the broker no longer knows."""
+    answers = (each for topic in response.responses for each in topic.partition_responses)
+    return next(each.base_offset for each in answers if each.index == partition)
+
+
 def first_refused(response: "ProduceResponse", partition: int) -> int | None:
     """The index in its batch of the first record at fault, if the broker names any (KIP-467)."""
     indexes = [

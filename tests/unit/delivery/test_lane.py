@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from sidecar.delivery import lane
+from sidecar.delivery import lane_states
 from sidecar.delivery.types import Failure, Reason
 from sidecar.records import Columns
 from tests.support.batches import numbered
@@ -14,7 +14,7 @@ from tests.support.rig import Rig
 ROOT = Path(__file__).parents[3]
 
 
-@pytest.mark.parametrize("changes", [lane.STATE_CHANGES, lane.OWNERSHIP_CHANGES])
+@pytest.mark.parametrize("changes", [lane_states.STATE_CHANGES, lane_states.OWNERSHIP_CHANGES])
 def test_the_manual_draws_every_change_and_no_other(changes):
     first = next(iter(changes))[0]
     edges = [f"    {old.name} --> {new.name}: {why}\n" for (old, new), why in changes.items()]

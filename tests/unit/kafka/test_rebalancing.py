@@ -195,6 +195,6 @@ def test_what_the_first_release_wrote_is_read():
     )
     topic_id = TopicId("kbc9HwCtTFCoFmQ6QknIeA", "889a72c9eb7b4337a93d5e84c39f13a7")
     assert (CommitMetadata.read(text), str(CommitMetadata(2, topic_id))) == (
-        (2, topic_id, {}),
+        (2, topic_id, {}, None),
         text,
     )

@@ -1,0 +1,170 @@
+"""Reading one partition of the changelog or of a table into the store."""
+
+import asyncio
+from collections.abc import Callable
+from itertools import chain
+
+from sidecar.delivery.policy import GRACE
+from sidecar.delivery.types import Failure, Reason
+from sidecar.kafka.consumer.offsets import EARLIEST, LATEST
+from sidecar.kafka.consumer.reader import Fetched, OpenPartition
+from sidecar.kafka.protocol.errors import KafkaError, OpenTransaction
+from sidecar.kafka.reasons import failure_of
+from sidecar.records import BatchTooLarge, Columns, RecordQueue, UnreadableBatch, split_column
+from sidecar.state import changelog
+from sidecar.state.sources import Source, Unfit
+from sidecar.state.store import Checkpoint, Store, StorePartition, partition_name
+from sidecar.state.time_index import index_changes
+
+# A few milliseconds of the event loop.
+_SLICE_RECORDS, _SLICE_BYTES = 2000, 1024 * 1024
+# For all partitions together, and the bounds for one.
+_FETCH_BYTES, _LEAST_FETCH_BYTES, _MOST_FETCH_BYTES = 8 * 1024 * 1024, 32 * 1024, 1024 * 1024
+
+
+class LogChanged(Exception):
+    """The partition is not the one that was being read, so its cache must go."""
+
+
+class Restores:
+    """What all restores share. They take turns, so that many hold up batches no more than one."""
+
+    def __init__(self, decompress_max_bytes: int, wall_clock: Callable[[], float]) -> None:
+        self.decompress_max_bytes = decompress_max_bytes
+        self.wall_clock = wall_clock
+        self.turn = asyncio.Lock()
+        self.count = 0
+
+    @property
+    def fetch_bytes(self) -> int:
+        return max(_LEAST_FETCH_BYTES, min(_FETCH_BYTES // max(self.count, 1), _MOST_FETCH_BYTES))
+
+
+class Restore:
+    def __init__(
+        self,
+        shared: Restores,
+        source: Source,
+        number: int,
+        store: Store,
+        on_delay: Callable[[], None],
+    ) -> None:
+        self.source, self._number = source, number
+        self._shared, self._on_delay = shared, on_delay
+        self.cached = StorePartition(store, partition_name(source.name, number))
+        # Why it is not moving.
+        self.delay: Failure | None = None
+        self.has_caught_up = asyncio.Event()
+        self._end: int | None = None
+        self._open: OpenPartition | None = None
+
+    @property
+    def remaining(self) -> int | None:
+        if self._end is None or self.cached.checkpoint is None:
+            return None
+        end = max(self._end, self._open.end or 0) if self._open else self._end
+        return max(0, end - self.cached.checkpoint.position.offset)
+
+    async def find_end(self) -> int:
+        """All of the changelog counts, since a commit's marker may be yet to come."""
+        self._asked_at = self._shared.wall_clock()
+        end = await self.source.reader.offset(
+            self._number, LATEST, read_committed=not self.source.is_changelog
+        )
+        return end.offset
+
+    async def run(self, end: int) -> None:
+        """Up to the end that was found. A table is followed from there, for ever."""
+        source, at = self.source, self.cached.checkpoint
+        if at is None or not source.can_go_on_from(at, end, self._asked_at):
+            start = await source.reader.offset(self._number, EARLIEST)
+            self.cached.clear()
+            self.cached.write((), at := Checkpoint(source.topic_id, start, self._asked_at))
+        self._end = end
+        self._shared.count += 1
+        try:
+            with source.reader.open(self._number, at.position, self._delayed) as self._open:
+                await self._read(self._open, at, end)
+        except BatchTooLarge as error:
+            message = f"{self._where}{error}. Raise FLOW_DECOMPRESS_MAX_BYTES to read it"
+            raise Unfit(Reason.LIMIT_EXCEEDED, message) from None
+        except UnreadableBatch as error:
+            raise Unfit(Reason.CORRUPT_BATCH, f"{self._where}{error}") from None
+        finally:
+            self._open = None
+            self._shared.count -= 1
+
+    def note_sync(self, now: float) -> None:
+        """Now and then, or an idle partition's cache would come to look too old to be kept."""
+        at, interval = self.cached.checkpoint, self.source.tombstone_seconds / 100
+        if at and self.remaining == 0 and not self.delay and now - at.synced_at > interval:
+            self.cached.write((), at._replace(synced_at=now))
+
+    async def _read(self, partition: OpenPartition, at: Checkpoint, end: int) -> None:
+        shared, follows = self._shared, not self.source.is_changelog
+        queue = RecordQueue(at.position.offset, shared.decompress_max_bytes)
+        answer = None
+        while True:
+            if queue.position >= end and not self.has_caught_up.is_set():
+                self.cached.write((), at := at._replace(synced_at=self._asked_at))
+                self.has_caught_up.set()
+                if not follows:
+                    return
+            answer = answer or partition.fetch(queue.fetch_offset, shared.fetch_bytes)
+            data, aborted = await self._wait_for(answer, partition, queue.fetch_offset)
+            if data is None:
+                raise LogChanged
+            queue.append(data, aborted)
+            del data
+            is_more = (follows or queue.fetch_offset < end) and not queue.broken
+            answer = partition.fetch(queue.fetch_offset, shared.fetch_bytes) if is_more else None
+            while queue:
+                async with shared.turn:
+                    records = queue.take(_SLICE_RECORDS, _SLICE_BYTES)
+                    at = self.cached.checkpoint or at
+                    at = at._replace(position=partition.position(queue.position))
+                    self._apply(records, at)
+                    await asyncio.sleep(0)
+
+    async def _wait_for(
+        self, answer: asyncio.Future[Fetched], partition: OpenPartition, offset: int
+    ) -> Fetched:
+        while not self.has_caught_up.is_set() and not answer.done():
+            await asyncio.wait([answer], timeout=GRACE)
+            if not answer.done() and not self.delay and (partition.end or 0) <= offset:
+                # Or the log has been cut short, which a new start will find.
+                raise OpenTransaction(f"{self._where}it waits for a transaction at offset {offset}")
+        return await answer
+
+    def _apply(self, records: Columns, at: Checkpoint) -> None:
+        prefix, keys = self.cached.prefix, split_column(records.key_lengths, records.keys)
+        values = split_column(records.value_lengths, records.values)
+        pairs = zip(keys, values, strict=True)
+        changes = {prefix + key: value for key, value in pairs if key is not None}
+        entries = {}
+        if self.source.is_changelog and not _are_plain_states(keys, values):
+            for index, flaw in enumerate(map(changelog.find_flaw, keys, values)):
+                if flaw:
+                    message = f"the record at offset {records.offset_at(index)} {flaw}"
+                    raise Unfit(Reason.CHANGELOG_UNUSABLE, self._where + message)
+            entries = index_changes(self.cached, changes)
+        self.cached.write(chain(changes.items(), entries.items()), at)
+        self.source.records_read += len(records)
+
+    def _delayed(self, error: KafkaError | None) -> None:
+        self.delay = None if error is None else failure_of(error, self._where)
+        self._on_delay()
+
+    @property
+    def _where(self) -> str:
+        what = "the changelog" if self.source.is_changelog else f"the table {self.source.name}"
+        return f"cannot read {what}, in partition {self._number} of {self.source.topic.name}: "
+
+
+def _are_plain_states(keys: list[bytes | None], values: list[bytes | None]) -> bool:
+    """The commonest records, which need no closer look and no index."""
+    state, for_ever = changelog.STATE, changelog.FOR_EVER
+    return all(
+        key and value and key.startswith(state) and value.startswith(for_ever)
+        for key, value in zip(keys, values, strict=True)
+    )
