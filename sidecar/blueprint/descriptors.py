@@ -27,7 +27,7 @@ def read_descriptors(
             for problem in error.problems:
                 report.refuse_file(file, problem)
             continue
-        for port in (*descriptor.inlets, *descriptor.outlets):
+        for port in (*descriptor.inlets, *descriptor.outlets, *descriptor.tables):
             if port.contract.format not in formats and (used is None or descriptor.name in used):
                 report.refuse_file(
                     file,

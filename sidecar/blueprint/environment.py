@@ -12,6 +12,7 @@ from sidecar.config.variables import (
     port_variable,
     property_variable,
     setting_variable,
+    table_variable,
 )
 from sidecar.descriptor import DEFAULT_FORMATS
 
@@ -36,7 +37,7 @@ def sidecar_environment(
     for key, value in streamlet.parameters.items():
         variables[parameter_variable(key)] = as_text(value)
     together = _on_one_cluster(pipeline, streamlet)
-    for side, port, topic in _ports(pipeline, streamlet):
+    for side, port, topic in inlets_and_outlets(pipeline, streamlet):
         variables[port_variable(side, port, "topic")] = topic.name
         if topic.bootstrap_servers and not brokers:
             variables[_variable("bootstrap.servers", side, port, together)] = (
@@ -50,7 +51,11 @@ def sidecar_environment(
             variables[property_variable(key, side, port)] = text
         for key, text in topic.batch.items() if side == "inlet" else ():
             variables[port_variable(side, port, f"batch.{key}")] = text
+    for table in streamlet.descriptor.tables:
+        variables[table_variable(table.name)] = pipeline.topics[streamlet.topics[table.name]].name
     variables |= {**streamlet.sidecar_settings, **streamlet.sidecar_container.env}
+    if streamlet.changelog:
+        variables["FLOW_CHANGELOG_TOPIC"] = streamlet.changelog.name
     if brokers:
         variables = {k: v for k, v in variables.items() if not _SECURITY_VARIABLE.fullmatch(k)}
         variables["FLOW_BOOTSTRAP_SERVERS"] = brokers
@@ -62,7 +67,7 @@ def cluster_variables(pipeline: Pipeline, name: str) -> dict[str, SecretKey]:
     streamlet = pipeline.streamlets[name]
     together = _on_one_cluster(pipeline, streamlet)
     variables = {}
-    for side, port, topic in _ports(pipeline, streamlet):
+    for side, port, topic in inlets_and_outlets(pipeline, streamlet):
         if topic.cluster:
             keys = [
                 "connection-config",
@@ -117,14 +122,19 @@ def port_credentials(pipeline: Pipeline, side: Side, path: PortPath) -> dict[str
     return found
 
 
-def _ports(pipeline: Pipeline, streamlet: Streamlet) -> Iterator[tuple[Side, str, Topic]]:
+def inlets_and_outlets(
+    pipeline: Pipeline, streamlet: Streamlet
+) -> Iterator[tuple[Side, str, Topic]]:
+    """The ports that have a connection. A table is read with the first inlet's."""
     inlets = {port.name for port in streamlet.descriptor.inlets}
+    tables = {port.name for port in streamlet.descriptor.tables}
     for port, topic_id in streamlet.topics.items():
-        yield "inlet" if port in inlets else "outlet", port, pipeline.topics[topic_id]
+        if port not in tables:
+            yield "inlet" if port in inlets else "outlet", port, pipeline.topics[topic_id]
 
 
 def _on_one_cluster(pipeline: Pipeline, streamlet: Streamlet) -> bool:
-    topics = (pipeline.topics[topic_id] for topic_id in streamlet.topics.values())
+    topics = (topic for _, _, topic in inlets_and_outlets(pipeline, streamlet))
     return len({(topic.cluster, topic.bootstrap_servers) for topic in topics}) == 1
 
 

@@ -3,7 +3,12 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
-from sidecar.blueprint.environment import port_credentials, sidecar_environment, sidecar_settings
+from sidecar.blueprint.environment import (
+    inlets_and_outlets,
+    port_credentials,
+    sidecar_environment,
+    sidecar_settings,
+)
 from sidecar.blueprint.model import Pipeline, PortPath, Streamlet, Topic
 from sidecar.blueprint.problems import Report
 from sidecar.blueprint.sources import Sources
@@ -29,34 +34,22 @@ def check_guarantees(pipeline: Pipeline, sources: Sources, report: Report) -> No
 
 
 def _problems(pipeline: Pipeline, streamlet: Streamlet) -> Iterator[str]:
-    inlets = {port.name for port in streamlet.descriptor.inlets}
-
-    def credentials(port: str) -> object:
-        side: Side = "inlet" if port in inlets else "outlet"
-        topic = pipeline.topics[streamlet.topics[port]]
+    def credentials(side: Side, port: str, topic: Topic) -> object:
         return topic.cluster, port_credentials(pipeline, side, PortPath(streamlet.name, port))
 
-    for ports in pairwise(streamlet.topics):
-        one, other = (pipeline.topics[streamlet.topics[port]] for port in ports)
-        both = f"{ports[0]!r} and {ports[1]!r}"
-        if not _share_brokers(one, other):
+    needs = "exactly once needs"
+    if streamlet.changelog:
+        needs = "with state or timers it runs exactly once, which needs"
+    for ours, theirs in pairwise(inlets_and_outlets(pipeline, streamlet)):
+        (_, port, topic), (_, other_port, other) = ours, theirs
+        both = f"{port!r} and {other_port!r}"
+        if not topic.shares_brokers(other):
             yield (
-                f"exactly once needs all its ports on one cluster, and {both} are on "
-                f"{_where(one)} and {_where(other)}"
+                f"{needs} all its ports on one cluster, and {both} are on "
+                f"{topic.location} and {other.location}"
             )
-        elif credentials(ports[0]) != credentials(ports[1]):
-            yield f"exactly once needs the same credentials for all its ports, and {both} differ"
-
-
-def _share_brokers(one: Topic, other: Topic) -> bool:
-    if one.bootstrap_servers and other.bootstrap_servers:
-        ours, theirs = (_where(each).lower().split(",") for each in (one, other))
-        return bool({*ours} & {*theirs})
-    return _where(one) == _where(other)
-
-
-def _where(topic: Topic) -> str:
-    return topic.bootstrap_servers or f"the cluster {topic.cluster!r}"
+        elif credentials(*ours) != credentials(*theirs):
+            yield f"{needs} the same credentials for all its ports, and {both} differ"
 
 
 def _reads_committed(pipeline: Pipeline, inlet: PortPath) -> bool:

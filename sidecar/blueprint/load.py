@@ -1,9 +1,11 @@
 """Verification from start to end. It reads files and nothing else."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from sidecar.blueprint.changelogs import check_changelog_names, with_compacted_tables
+from sidecar.blueprint.copartitioning import copartition
 from sidecar.blueprint.descriptors import read_descriptors
 from sidecar.blueprint.environment import fixed_instance_id, sidecar_settings
 from sidecar.blueprint.guarantee import check_guarantees
@@ -41,16 +43,12 @@ def load_pipeline(
         raise BlueprintError(report.problems)
 
     running = _choose_descriptors(sources, available, folder, report)
-    topics = _read_topics(sources)
+    topics = _read_topics(sources, {name for name, each in running.items() if each.needs_store})
     bound = connect(sources, running, topics, report)
     streamlets = {
         name: streamlet
-        for name, block in sources.streamlets.items()
-        if (
-            streamlet := read_streamlet(
-                name, running.get(name), bound[name], block, sources.guarantee
-            )
-        )
+        for name in sources.streamlets
+        if (streamlet := read_streamlet(name, running.get(name), bound[name], topics, sources))
     }
     pipeline = Pipeline(
         name=sources.name,
@@ -59,6 +57,8 @@ def load_pipeline(
         streamlets=streamlets,
         topics=topics,
     )
+    check_changelog_names(pipeline, sources, report)
+    pipeline = copartition(with_compacted_tables(pipeline, sources, report), sources, report)
     if not report.problems:
         _check_settings_together(pipeline, sources, report)
     if not report.problems:
@@ -79,11 +79,30 @@ def load_topics(blueprint: Path, confs: Sequence[Path] = ()) -> Mapping[str, Top
     return topics
 
 
-def _read_topics(sources: Sources) -> dict[str, Topic]:
+def load_topics_to_create(
+    blueprint: Path, descriptors: Path | None, confs: Sequence[Path]
+) -> tuple[list[Topic], list[str]]:
+    """The topics and changelogs, and the streamlets without a descriptor, which may need more.
+
+    Only a pipeline with a state, a timer or a table has to verify as a whole.
+    """
+    unheard = Report()
+    sources = read_sources(blueprint, confs, unheard)
+    wanted = sources.descriptor_names if sources else {}
+    folder = descriptors or blueprint.parent / "descriptors"
+    available = read_descriptors(folder, KNOWN_FORMATS, unheard)
+    running = {name: available[each] for name, each in wanted.items() if each in available}
+    if any(each.needs_store for each in running.values()):
+        pipeline = load_pipeline(blueprint, descriptors, confs, shared_descriptors=True)
+        return pipeline.topics_and_changelogs, []
+    return list(load_topics(blueprint, confs).values()), sorted(wanted.keys() - running.keys())
+
+
+def _read_topics(sources: Sources, with_store: Collection[str] = ()) -> dict[str, Topic]:
     return {
         topic_id: topic
         for topic_id, block in sources.topics.items()
-        if (topic := read_topic(sources.name, topic_id, block))
+        if (topic := read_topic(sources.name, topic_id, block, with_store))
     }
 
 
@@ -120,7 +139,7 @@ def _check_settings_together(pipeline: Pipeline, sources: Sources, report: Repor
         ]
         # Most streamlets are tuned alike, and trying the settings is the slow part.
         likeness = repr((streamlet.sidecar_settings, [each for each in tuning if any(each[1:])]))
-        if likeness in accepted:
+        if likeness in accepted and not streamlet.descriptor.needs_store:
             continue
         try:
             sidecar_settings(pipeline, name)

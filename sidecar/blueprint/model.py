@@ -48,6 +48,19 @@ class Topic:
     batch: Mapping[str, str] = field(default_factory=dict)
     producers: tuple[PortPath, ...] = ()
     consumers: tuple[PortPath, ...] = ()
+    # The Kafka names of all the topics that need one partition count with it, its own included.
+    # While none of them exists, and the blueprint gives no count, the first decides.
+    copartitioned: tuple[str, ...] = ()
+
+    @property
+    def location(self) -> str:
+        return self.bootstrap_servers or f"the cluster {self.cluster!r}"
+
+    def shares_brokers(self, other: "Topic") -> bool:
+        if self.bootstrap_servers and other.bootstrap_servers:
+            ours, theirs = (each.location.lower().split(",") for each in (self, other))
+            return bool({*ours} & {*theirs})
+        return self.location == other.location
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -64,8 +77,10 @@ class Container:
 class Streamlet:
     name: str
     descriptor: Descriptor
-    # The id of each port's topic. An outlet on no topic is absent.
+    # The id of each port's topic, tables included. An outlet on no topic is absent.
     topics: Mapping[str, str] = field(default_factory=dict)
+    # If it has a state or a timer.
+    changelog: Topic | None = None
     replicas: int = 1
     # Those that were set, as they appear in `config_json`. The rest have their defaults.
     parameters: Mapping[str, str | int | float | bool] = field(default_factory=dict, repr=False)
@@ -84,7 +99,8 @@ class Streamlet:
     @property
     def is_exactly_once(self) -> bool:
         written = self.sidecar_settings.get("FLOW_GUARANTEE", "").strip()
-        return bool(written) and GUARANTEE.parse(written) == "exactly-once"
+        is_asked_for = bool(written) and GUARANTEE.parse(written) == "exactly-once"
+        return is_asked_for or self.descriptor.needs_changelog
 
     @property
     def asks_for_replicas(self) -> bool:
@@ -105,15 +121,25 @@ class Pipeline:
     # Worth telling the user, but no reason to refuse.
     notes: tuple[str, ...] = ()
 
+    @property
+    def topics_and_changelogs(self) -> list[Topic]:
+        changelogs = (each.changelog for each in self.streamlets.values() if each.changelog)
+        return [*self.topics.values(), *changelogs]
+
     def group(self, inlet: PortPath) -> str:
-        """The inlet's consumer group."""
-        streamlet = self.streamlets[inlet.streamlet]
-        settings, topic = streamlet.sidecar_settings, self.topics[streamlet.topics[inlet.port]]
+        """The inlet's consumer group. With a state, a timer or a table, all inlets share one."""
+        streamlet, ports = self.streamlets[inlet.streamlet], [inlet.port]
+        if streamlet.descriptor.needs_store:
+            ports = sorted(port.name for port in streamlet.descriptor.inlets)
+        named = filter(None, (self._named_group(streamlet, port) for port in ports))
+        return next(named, f"{self.name}.{streamlet.name}.{ports[0]}")
+
+    def _named_group(self, streamlet: Streamlet, inlet: str) -> str | None:
+        settings, topic = streamlet.sidecar_settings, self.topics[streamlet.topics[inlet]]
         return (
-            settings.get(port_variable("inlet", inlet.port, "group"))
-            or settings.get(property_variable("group.id", "inlet", inlet.port))
+            settings.get(port_variable("inlet", inlet, "group"))
+            or settings.get(property_variable("group.id", "inlet", inlet))
             or topic.consumer_config.get("group.id")
             or topic.connection_config.get("group.id")
             or settings.get(property_variable("group.id"))
-            or f"{self.name}.{inlet}"
         )

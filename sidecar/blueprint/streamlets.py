@@ -2,12 +2,15 @@
 
 import shlex
 from collections.abc import Mapping
+from dataclasses import replace
 
 from sidecar.blueprint.block import Block
+from sidecar.blueprint.changelogs import read_changelog
 from sidecar.blueprint.clients import read_sidecar_settings
 from sidecar.blueprint.containers import read_container
-from sidecar.blueprint.model import Streamlet
+from sidecar.blueprint.model import Streamlet, Topic
 from sidecar.blueprint.problems import Place
+from sidecar.blueprint.sources import Sources
 from sidecar.blueprint.spelling import Names
 from sidecar.descriptor import Descriptor
 
@@ -21,24 +24,27 @@ _KEYS = (
     "secrets",
     "resources",
     "autoscale",
+    "changelog",
 )
 
 
 def read_streamlet(
     name: str,
     descriptor: Descriptor | None,
-    topics: Mapping[str, str],
-    block: Block,
-    guarantee: str | None,
+    bound: Mapping[str, str],
+    topics: Mapping[str, Topic],
+    sources: Sources,
 ) -> Streamlet | None:
     """Without a descriptor there is no result, but all that needs none is still checked."""
-    config, sidecar, autoscale = map(block.block, ("config", "sidecar", "autoscale"))
+    block, guarantee = sources.streamlets[name], sources.guarantee
+    sections = "config", "sidecar", "autoscale", "changelog"
+    config, sidecar, autoscale, changelog = map(block.block, sections)
     replicas, directory = block.count("replicas", least=0), block.text("directory")
     inherited = {"FLOW_GUARANTEE": guarantee} if guarantee else {}
     streamlet = Streamlet(
         name=name,
         descriptor=descriptor or Descriptor(name),
-        topics=topics,
+        topics=bound,
         replicas=1 if replicas is None else replicas,
         parameters=_parameters(name, block.place, descriptor, config) if descriptor else {},
         command=_command(block),
@@ -58,7 +64,10 @@ def read_streamlet(
         autoscale.refuse("max-replicas", f"is less than replicas, which is {streamlet.replicas}")
     autoscale.refuse_the_rest(("max-replicas", "target-lag", "authentication"))
     block.refuse_the_rest(_KEYS)
-    return streamlet if descriptor else None
+    if descriptor is None:
+        return None
+    found = read_changelog(sources.name, streamlet, topics, changelog)
+    return replace(streamlet, changelog=found) if found else streamlet
 
 
 def _parameters(

@@ -1,6 +1,7 @@
 """One topic's block, read and checked on its own."""
 
 import re
+from collections.abc import Collection
 
 from sidecar.blueprint.block import Block
 from sidecar.blueprint.clients import read_batch_limits, read_brokers, read_properties
@@ -23,8 +24,10 @@ _KEYS = (
 )
 
 
-def read_topic(pipeline: str, topic_id: str, block: Block) -> Topic | None:
-    """None for a topic with no ports, which is ignored."""
+def read_topic(
+    pipeline: str, topic_id: str, block: Block, with_store: Collection[str]
+) -> Topic | None:
+    """None for a topic with no ports, which is ignored. `with_store` are streamlets' names."""
     problems_before = len(block.report.problems)
     managed = block.flag("managed") is not False
     settings, consumer_config = block.block("topic"), block.block("consumer-config")
@@ -54,29 +57,33 @@ def read_topic(pipeline: str, topic_id: str, block: Block) -> Topic | None:
 
     # A bad pipeline name has been reported once, and need not be again for each topic.
     derived_from_bad_name = name is None and managed and label_problem("", pipeline)
-    if not derived_from_bad_name and not _is_kafka_name(topic.name):
-        block.report.refuse(
-            block.place if name is None else settings.where("name"),
-            f"the Kafka topic name {topic.name!r} must be 1 to 249 of a-z, A-Z, 0-9, '.', '_' "
-            "and '-', and not '.' or '..'",
-        )
+    if not derived_from_bad_name and (problem := name_problem(topic.name)):
+        block.report.refuse(block.place if name is None else settings.where("name"), problem)
     if cluster is not None and (problem := label_problem("the cluster name", cluster)):
         block.refuse("cluster", problem)
     if not managed:
-        _check_unmanaged(topic, block, located=cluster is not None or brokers is not None)
+        _check_unmanaged(topic, block, with_store, cluster is not None or brokers is not None)
     return topic
 
 
-def _is_kafka_name(name: str) -> bool:
-    return bool(re.fullmatch(r"[a-zA-Z0-9._-]{1,249}", name)) and name not in (".", "..")
+def name_problem(name: str) -> str | None:
+    if re.fullmatch(r"[a-zA-Z0-9._-]{1,249}", name) and name not in (".", ".."):
+        return None
+    return (
+        f"the Kafka topic name {name!r} must be 1 to 249 of a-z, A-Z, 0-9, '.', '_' and '-', "
+        "and not '.' or '..'"
+    )
 
 
-def _check_unmanaged(topic: Topic, block: Block, located: bool) -> None:
+def _check_unmanaged(
+    topic: Topic, block: Block, with_store: Collection[str], located: bool
+) -> None:
     if topic.producers:
         block.refuse("producers", "an unmanaged topic is someone else's, and can only be read")
     if not located:
         block.report.refuse(block.place, "an unmanaged topic needs bootstrap.servers or a cluster")
-    if topic.partitions or topic.replicas or topic.settings:
+    is_count_checked = any(path.streamlet in with_store for path in topic.consumers)
+    if (topic.partitions and not is_count_checked) or topic.replicas or topic.settings:
         block.report.note(block.place, "is unmanaged, so its settings for creation have no effect")
 
 

@@ -15,9 +15,11 @@ class _Ports:
     """A descriptor's ports by name, shared by all the streamlets that run it."""
 
     def __init__(self, descriptor: Descriptor) -> None:
+        self.tables = {port.name for port in descriptor.tables}
+        readers = (*descriptor.inlets, *descriptor.tables)
         self.contracts = {
             "producers": {port.name: port.contract for port in descriptor.outlets},
-            "consumers": {port.name: port.contract for port in descriptor.inlets},
+            "consumers": {port.name: port.contract for port in readers},
         }
         self.names = {role: Names(ports) for role, ports in self.contracts.items()}
 
@@ -29,6 +31,7 @@ class _End(NamedTuple):
     contract: Contract
     place: Place
     is_producer: bool
+    is_table: bool
 
     def __str__(self) -> str:
         return f"'{self.path}' ({self.contract.format} {self.contract.schema_name})"
@@ -60,11 +63,12 @@ def connect(
             elif (first := bound[path.streamlet].setdefault(path.port, topic.id)) != topic.id:
                 report.refuse(place, f"'{path}' is already on {first!r}, and a port has one topic")
             else:
-                ends[topic.id].append(_End(path, contract, place, role == "producers"))
+                end = _End(path, contract, place, role == "producers", path.port in own.tables)
+                ends[topic.id].append(end)
 
     for name, descriptor in descriptors.items():
         _check_loose_ports(name, descriptor, bound[name], sources.streamlets[name].place, report)
-    for same in _one_in_kafka(topics):
+    for same in one_in_kafka(topics):
         on_topic = [end for topic in same for end in ends[topic.id]]
         _check_contracts(on_topic, report)
         _check_loops(on_topic, report)
@@ -80,10 +84,11 @@ def _mentions(topics: Mapping[str, Topic]) -> Iterator[tuple[Topic, str, PortPat
 
 def _why_not(path: PortPath, role: str, ports: _Ports) -> str:
     if path.port in ports.contracts["consumers"]:
-        return f"'{path}' is an inlet, so it belongs under consumers"
+        kind = "a table" if path.port in ports.tables else "an inlet"
+        return f"'{path}' is {kind}, so it belongs under consumers"
     if path.port in ports.contracts["producers"]:
         return f"'{path}' is an outlet, so it belongs under producers"
-    kind = "outlet" if role == "producers" else "inlet"
+    kind = "outlet" if role == "producers" else "inlet or table" if ports.tables else "inlet"
     hint = ports.names[role].hint(path.port)
     return f"'{path}': {path.streamlet!r} has no {kind} {path.port!r}{hint}"
 
@@ -93,9 +98,10 @@ def _check_loose_ports(
 ) -> None:
     if not descriptor.inlets:
         report.note(place, f"{name!r} has no inlet, so it gets no records and is never ready")
-    for inlet in descriptor.inlets:
-        if inlet.name not in bound:
-            report.refuse(place, f"the inlet '{name}.{inlet.name}' is on no topic")
+    for kind, ports in (("inlet", descriptor.inlets), ("table", descriptor.tables)):
+        for port in ports:
+            if port.name not in bound:
+                report.refuse(place, f"the {kind} '{name}.{port.name}' is on no topic")
     for outlet in descriptor.outlets:
         if outlet.name not in bound:
             report.note(
@@ -103,7 +109,7 @@ def _check_loose_ports(
             )
 
 
-def _one_in_kafka(topics: Mapping[str, Topic]) -> list[list[Topic]]:
+def one_in_kafka(topics: Mapping[str, Topic]) -> list[list[Topic]]:
     """The topics, grouped where they have one Kafka name and share a cluster or a broker."""
     parent = {topic_id: topic_id for topic_id in topics}
 
@@ -136,7 +142,7 @@ def _check_contracts(ends: list[_End], report: Report) -> None:
 
 
 def _check_loops(ends: list[_End], report: Report) -> None:
-    inlets = {end.path.streamlet: end.path for end in ends if not end.is_producer}
+    inlets = {e.path.streamlet: e.path for e in ends if not e.is_producer and not e.is_table}
     for end in ends:
         if end.is_producer and (inlet := inlets.get(end.path.streamlet)):
             message = f"'{end.path}' writes what '{inlet}' reads, so every emit comes back as input"

@@ -57,7 +57,8 @@ def _write(declared: Descriptor, path: Path) -> None:
 
 
 def _check(declared: Descriptor, path: Path) -> None:
-    formats = {"json", *(port.contract.format for port in (*declared.inlets, *declared.outlets))}
+    ports = (*declared.inlets, *declared.outlets, *declared.tables)
+    formats = {"json", *(port.contract.format for port in ports)}
     cure = f"{path} is out of date: run this again without --check"
     try:
         saved = read_descriptor(path, formats)

@@ -23,7 +23,8 @@ class Route:
 
 
 def port_named(streamlet: Streamlet, name: str) -> Port:
-    ports = (*streamlet.descriptor.inlets, *streamlet.descriptor.outlets)
+    declared = streamlet.descriptor
+    ports = (*declared.inlets, *declared.outlets, *declared.tables)
     return next(port for port in ports if port.name == name)
 
 
@@ -121,6 +122,7 @@ class Upstream:
             return own
 
     def _sources(self, name: str) -> Iterator[Topic]:
+        """Not its tables: a record looks a row up, and does not come that way."""
         streamlet = self._pipeline.streamlets[name]
         for inlet in streamlet.descriptor.inlets:
             yield self._pipeline.topics[streamlet.topics[inlet.name]]

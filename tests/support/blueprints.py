@@ -10,6 +10,8 @@ from sidecar.descriptor import (
     Parameter,
     ParameterType,
     Port,
+    State,
+    Timer,
     fingerprint,
     to_json,
 )
@@ -69,3 +71,29 @@ class Project:
         result = self.flow(command, *arguments)
         assert (result.exit_code, result.stdout) == (1, "")
         return result.stderr.replace(f"{self.folder}/", "").splitlines()
+
+
+STATEFUL = """\
+blueprint {
+  name = shop
+  streamlets { totals = totals }
+  topics {
+    orders { consumers = [totals.orders], partitions = 6 }
+    refunds.consumers = [totals.refunds]
+    customers.consumers = [totals.customers]
+    sums.producers = [totals.out]
+  }
+}
+"""
+TOTALS = Descriptor(
+    "totals",
+    inlets=(port("refunds"), port("orders")),
+    outlets=(port("out"),),
+    states=(State("total"),),
+    timers=(Timer("quiet"),),
+    tables=(port("customers", "customers.v1"),),
+)
+
+
+def stateful(folder, extra="", *confs, descriptors=(TOTALS, SINK), text=STATEFUL):
+    return Project(folder, extra, *confs, descriptors=descriptors, text=text)

@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 
 from sidecar.descriptor import read_descriptor
-from tests.support.blueprints import SINK, Project
+from tests.support.blueprints import SINK, Project, stateful
 from tests.support.kubernetes import find, generate
 
 ROOT = Path(__file__).parents[3]
@@ -18,7 +18,8 @@ def examples(page, language):
 
 
 def test_the_blueprint_deploys_with_every_override(tmp_path):
-    blueprint, *confs = examples("blueprints.md", "hocon") + examples("deployment.md", "hocon")
+    every = examples("blueprints.md", "hocon") + examples("deployment.md", "hocon")
+    blueprint, *confs = [example for example in every if "totals" not in example]
     files = (ROOT / "sidecar/local/templates/demo/descriptors").glob("*.json")
     project = Project(tmp_path, "", *confs, descriptors=map(read_descriptor, files), text=blueprint)
     objects = generate(project, "--keda", streamlets=["router", "invoicer"])
@@ -28,6 +29,12 @@ def test_the_blueprint_deploys_with_every_override(tmp_path):
     routers, invoicers = (str(each) for each in objects if each["kind"] == "Job")
     assert secret["metadata"]["name"] in invoicers
     assert "router-kafka" in routers and "router-kafka" not in invoicers
+
+
+def test_the_blueprint_with_state_verifies(tmp_path):
+    blueprint, conf = [each for each in examples("blueprints.md", "hocon") if "totals" in each]
+    changelog = stateful(tmp_path, "", conf, text=blueprint).load().streamlets["totals"].changelog
+    assert (changelog.name, changelog.partitions, changelog.replicas) == ("shop.totals-v2", 6, 3)
 
 
 def test_the_descriptor_is_valid(tmp_path):
