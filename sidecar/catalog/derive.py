@@ -43,13 +43,15 @@ class _Builder:
             descriptor = declared.descriptor
             streamlet = Streamlet(pipeline, name, descriptor, declared.replicas)
             pipeline.streamlets.append(streamlet)
-            for writes, ports in ((False, descriptor.inlets), (True, descriptor.outlets)):
-                for each in ports:
-                    product = self.product(each.contract.schema_name)
-                    topic = topics.get(declared.topics.get(each.name, ""))
-                    group = None if writes else source.group(blueprint.PortPath(name, each.name))
-                    format = each.contract.format
-                    _attach(Port(streamlet, each.name, writes, format, product, topic, group))
+            for each in (*descriptor.inlets, *descriptor.tables, *descriptor.outlets):
+                product = self.product(each.contract.schema_name)
+                topic = topics.get(declared.topics.get(each.name, ""))
+                writes, format = each in descriptor.outlets, each.contract.format
+                port = Port(streamlet, each.name, writes, format, product, topic)
+                port.is_table = each in descriptor.tables
+                if each in descriptor.inlets:
+                    port.group = source.group(blueprint.PortPath(name, each.name))
+                _attach(port)
         return pipeline
 
     def _topic(self, declared: blueprint.Topic, pipeline: Pipeline) -> Topic:
@@ -64,7 +66,8 @@ class _Builder:
 
 def _attach(port: Port) -> None:
     port.product.ports.append(port)
-    (port.streamlet.outlets if port.writes else port.streamlet.inlets).append(port)
+    owner = port.streamlet
+    (owner.outlets if port.writes else owner.tables if port.is_table else owner.inlets).append(port)
     if port.topic:
         (port.topic.writers if port.writes else port.topic.readers).append(port)
 

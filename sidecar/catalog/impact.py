@@ -34,6 +34,11 @@ class Impact:
                 owners.setdefault(product.owner, []).append(product)
         return owners
 
+    def tables_of(self, streamlet: Streamlet) -> list[str]:
+        """The names of its tables that are on the way."""
+        on_the_way = {*self.origins, *self.topics}
+        return [port.name for port in streamlet.tables if port.topic in on_the_way]
+
     def to_json(self) -> dict[str, Any]:
         return {
             "direction": "upstream" if self.upstream else "downstream",
@@ -41,6 +46,7 @@ class Impact:
             "origins": [_topic_json(topic) for topic in self.origins],
             "streamlets": [
                 {"pipeline": each.pipeline.name, "name": each.name, "distance": distance}
+                | ({"tables": tables} if (tables := self.tables_of(each)) else {})
                 for each, distance in self.streamlets.items()
             ],
             "topics": [
@@ -55,7 +61,7 @@ class Impact:
 
 
 def trace(subjects: Sequence[Subject], *, upstream: bool = False) -> Impact:
-    """Each outlet of a streamlet is taken to depend on all of its inlets."""
+    """Each outlet of a streamlet is taken to depend on all of its inlets and tables."""
     origins = list(dict.fromkeys(t for each in subjects for t in _own_topics(each, upstream)))
     streamlets: dict[Streamlet, int] = {}
     # A streamlet's own topics are already one step from it.

@@ -70,6 +70,7 @@ class Port:
     product: Product
     topic: "Topic | None"
     group: str | None = None
+    is_table: bool = False
 
     @property
     def is_gated(self) -> bool:
@@ -87,6 +88,7 @@ class Streamlet:
     replicas: int
     inlets: list[Port] = field(default_factory=list)
     outlets: list[Port] = field(default_factory=list)
+    tables: list[Port] = field(default_factory=list)
 
     @property
     def is_gate(self) -> bool:
@@ -94,7 +96,12 @@ class Streamlet:
 
     @property
     def sources(self) -> list["Topic"]:
-        return list(dict.fromkeys(port.topic for port in self.inlets if port.topic))
+        return list(dict.fromkeys(port.topic for port in self.inlets + self.tables if port.topic))
+
+    @property
+    def table_topics(self) -> set["Topic"]:
+        """Those of its sources that no inlet reads."""
+        return {*self.sources} - {port.topic for port in self.inlets}
 
     @property
     def targets(self) -> list["Topic"]:

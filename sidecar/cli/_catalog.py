@@ -112,7 +112,10 @@ def impact_lines(impact: "Impact", lead: str = "") -> Iterator[str]:
     yield f"{lead}{described['direction']} of {subjects}"
     sections: dict[str, list[Sequence[str]]] = {
         "starting from": [(str(topic),) for topic in impact.origins],
-        "streamlets": [(str(each), distance(steps)) for each, steps in impact.streamlets.items()],
+        "streamlets": [
+            (str(each), distance(steps), ", ".join(f"table {x}" for x in impact.tables_of(each)))
+            for each, steps in impact.streamlets.items()
+        ],
         "topics": [
             (str(topic), distance(steps), ", ".join(product.name for product in topic.products))
             for topic, steps in impact.topics.items()

@@ -69,6 +69,8 @@ def _operation(port: Port, topic: Topic) -> Json:
     }
     if description := port.streamlet.descriptor.description:
         operation["description"] = plain(description)
+    if port.is_table:
+        operation["x-table"] = True
     if port.group:
         operation["bindings"] = {"kafka": {"groupId": {"type": "string", "enum": [port.group]}}}
     return operation

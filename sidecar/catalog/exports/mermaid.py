@@ -28,7 +28,8 @@ def flowchart(catalog: Catalog) -> str:
         lines += [f"  {declare(t)}" for t in pipeline.topics if t.managed_by is pipeline]
         lines.append("end")
     for streamlet in catalog.streamlets:
-        lines += [f"{ids[topic]} --> {ids[streamlet]}" for topic in streamlet.sources]
+        arrows = dict.fromkeys(streamlet.table_topics, "-->|table|")
+        lines += [f"{ids[t]} {arrows.get(t, '-->')} {ids[streamlet]}" for t in streamlet.sources]
         lines += [f"{ids[streamlet]} --> {ids[topic]}" for topic in streamlet.targets]
     return _chart(lines)
 

@@ -98,15 +98,22 @@ def _add_column(
         graph.nodes[side, step] = Node(f"{hidden:,} more", "", f"#{side}", "more")
     for near, far in links:
         end = far if far in graph.nodes else (side, step)
-        graph.edges[(end, near) if side == "upstream" else (near, end)] = ""
+        source, target = (end, near) if side == "upstream" else (near, end)
+        graph.edges[source, target] = _tooltip(source, target)
     return [each for each in dict.fromkeys(far for _, far in links) if each in graph.nodes]
 
 
 def _add_topics(graph: Graph, streamlet: Streamlet, framed: bool = False) -> None:
     for topic in (*streamlet.sources, *streamlet.targets):
         graph.nodes.setdefault(topic, _node(topic, framed=framed))
-    graph.edges |= {(topic, streamlet): "" for topic in streamlet.sources}
+    graph.edges |= {(topic, streamlet): _tooltip(topic, streamlet) for topic in streamlet.sources}
     graph.edges |= {(streamlet, topic): "" for topic in streamlet.targets}
+
+
+def _tooltip(source: Hashable, target: Hashable) -> str:
+    """figure.html draws an arrow with this one dashed."""
+    is_table = isinstance(target, Streamlet) and source in target.table_topics
+    return "read as a table" if is_table else ""
 
 
 def _in_flow_order(pipeline: Pipeline) -> list[Streamlet]:
