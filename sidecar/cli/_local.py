@@ -20,7 +20,7 @@ BlueprintOption = Annotated[
     typer.Option(
         "--blueprint",
         metavar="FILE",
-        help="Where to look up a topic id. By default, blueprint.conf if there is one.",
+        help="Where to look up names. By default, blueprint.conf if there is one.",
     ),
 ]
 KafkaOption = Annotated[

@@ -27,6 +27,8 @@ from sidecar.text.terminal import printable
 
 app = typer.Typer()
 
+_NO_RECORDS = "No record is at fault, so there is none to show. flow state shows a key's timers."
+
 
 class _Brokers(NamedTuple):
     """The options that say where a topic is."""
@@ -131,8 +133,13 @@ def _stalled(
                 [*problems, "no stall matches, but there are these:", *map(report.headline, stalls)]
             )
         fail(problems or "nothing is stalled; to read any records, use --topic and --offsets")
+    for each in chosen:
+        if not each.has_records:
+            problems += [report.headline(each), describe_stall(each.stall), _NO_RECORDS]
+    if not any(each.has_records for each in chosen):
+        fail(problems)
     warn(problems)
-    return [_batch_of(each, at) for each in chosen]
+    return [_batch_of(each, at) for each in chosen if each.has_records]
 
 
 def _batch_of(stalled: Stalled, at: _Brokers) -> _Wanted:

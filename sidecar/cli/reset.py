@@ -21,6 +21,13 @@ from sidecar.text.terminal import printable
 app = typer.Typer()
 
 _MEMBERS_SHOWN = 5
+_STATE_STAYS = (
+    "This group's streamlet has state, timers or tables, and a reset changes none of them:",
+    "  - a replayed record is applied to the present state again, so it counts twice",
+    "  - a record that is passed over is never applied, and timers stay set",
+    "  - the sidecars accept the changelog as it is, even if it was replaced or cut short",
+    "To start with empty state, first delete the changelog and run flow topics apply.",
+)
 
 
 @app.command()
@@ -66,17 +73,26 @@ def reset(
         with Client(connection) as client:
             group = Group(client, name)
             members = group.members()
-            opened = client.open(_topic_of(group, named.name, client.address))
-            moves = plan(group, opened, partition or (), target, is_stopped=not members)
-            print(printable(f"group {name}, topic {opened.name}, at {client.address}"))
-            uncut_console().print(_table(moves))
+            has_state = group.has_state()
+            # Such a streamlet's inlets share the group, but an offset belongs to one topic.
+            together = has_state and not isinstance(target, int)
+            plans = {
+                opened: plan(group, opened, partition or (), target, is_stopped=not members)
+                for opened in map(client.open, _topics(group, named.name, client.address, together))
+            }
+            for opened, moves in plans.items():
+                print(printable(f"group {name}, topic {opened.name}, at {client.address}"))
+                uncut_console().print(_table(moves))
+            if has_state:
+                print(*_STATE_STAYS, sep="\n", flush=True)
             if members:
                 raise _in_use(name, members)
-            changes = {move.partition: move.to for move in moves if move.to != move.committed}
-            if changes and execute:
-                _withdraw_skips(group, opened, changes)
-                group.commit(opened, changes)
-    print(_outcome(moves, len(changes), execute))
+            for opened, moves in plans.items() if execute else ():
+                changes = {m.partition: m.to for m in moves if m.to != m.committed or m.notes_state}
+                if changes:
+                    _withdraw_skips(group, opened, changes)
+                    group.commit(opened, changes)
+    print(_outcome([move for moves in plans.values() for move in moves], execute))
 
 
 def _target(to_start: bool, to_end: bool, to_time: str | None, to_offset: int | None) -> Target:
@@ -92,21 +108,23 @@ def _target(to_start: bool, to_end: bool, to_time: str | None, to_offset: int | 
     return "start" if to_start else "end"
 
 
-def _topic_of(group: Group, named: str, address: str) -> str:
+def _topics(group: Group, named: str, address: str, together: bool) -> list[str]:
     topics = group.topics()
     if named:
         if named not in topics:
             hint = "" if topics else group.likely_name()
             warn(f"note: the group {group.name} has no offsets on '{named}' so far{hint}")
-        return named
+        elif together and (others := [each for each in topics if each != named]):
+            warn(f"note: the group's commits on {', '.join(others)} stay as they are")
+        return [named]
     if not topics:
         raise CommandError(
             f"there is no group {group.name} with offsets at {address}{group.likely_name()}",
             "to say where a new group will start, give --topic",
         )
-    if len(topics) > 1:
+    if len(topics) > 1 and not together:
         raise CommandError(f"the group has read {', '.join(topics)}: choose with --topic")
-    return topics[0]
+    return topics
 
 
 def _withdraw_skips(group: Group, topic: OpenTopic, partitions: Collection[int]) -> None:
@@ -144,9 +162,13 @@ def _in_use(name: str, members: Sequence[str]) -> CommandError:
     )
 
 
-def _outcome(moves: Sequence[Move], changed: int, executed: bool) -> str:
-    if not changed:
-        return "nothing to move"
+def _outcome(moves: Sequence[Move], executed: bool) -> str:
+    if not (changed := sum(move.to != move.committed for move in moves)):
+        if not any(move.notes_state for move in moves):
+            return "nothing to move"
+        if executed:
+            return "moved nothing, and accepted the changelog as it is"
+        return "would move nothing, and accept the changelog as it is. Add --execute to do it"
     replayed, passed = sum(m.replayed for m in moves), sum(m.passed_over for m in moves)
     effect = f"{counted(replayed, 'offset')} to replay, {passed:,} passed over"
     if executed:

@@ -72,6 +72,12 @@ def run(
 
 def _refuse_exactly_once(pipeline: Pipeline) -> None:
     for name, streamlet in pipeline.streamlets.items():
+        if streamlet.replicas and streamlet.changelog:
+            raise CommandError(
+                f"streamlet '{name}' has state or timers, so it runs exactly once, which the "
+                "in-memory broker cannot do: use Apache Kafka, which needs Java 17 and Maven, "
+                "or give --kafka HOST:PORT"
+            )
         if streamlet.replicas and streamlet.is_exactly_once:
             raise CommandError(
                 f"streamlet '{name}' runs exactly once, which the in-memory broker cannot do: "

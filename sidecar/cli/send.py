@@ -71,7 +71,7 @@ def send(
 
     with reporting():
         groups = [reader.read_file(file)] if file else _standard_input(reader)
-        found, connection = find_topic(topic, blueprint, conf or (), kafka)
+        found, connection = find_topic(topic, blueprint, conf or (), kafka, to_create=create)
         with Client(connection) as client:
             if create:
                 create_missing(client, [found])

@@ -106,7 +106,8 @@ def _body(
     if statuses := report.by_label(answers):
         yield partition_table(statuses, rates, max_rows, with_end=True)
     stalls = [report.explain(stalled) for each in answers for stalled in each.stalls()]
-    for paragraph in (*stalls, *report.pending_skips(answers), *report.not_ready(answers)):
+    notes = *report.pending_skips(answers), *report.stores(answers), *report.not_ready(answers)
+    for paragraph in (*stalls, *notes):
         yield from (Text(), paragraph)
 
 

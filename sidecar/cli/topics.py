@@ -5,18 +5,18 @@ import json
 import os
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from sidecar.blueprint import Topic
+from sidecar.blueprint.load import load_topics_to_create
 from sidecar.cli._local import KafkaOption, reporting
-from sidecar.cli._support import BlueprintArgument, ConfOption, fail, warn
+from sidecar.cli._support import BlueprintArgument, ConfOption, DescriptorsOption, fail, warn
 from sidecar.config import ConfigError, load_connection
 from sidecar.ops.client import Client
 from sidecar.ops.errors import CommandError
-from sidecar.ops.target import blueprint_topics, connection_for
+from sidecar.ops.target import connection_for, reading_blueprint
 from sidecar.ops.topics import create, create_missing, drift
 from sidecar.text.names import did_you_mean
 from sidecar.text.terminal import printable
@@ -33,6 +33,7 @@ def topics() -> None:
 @app.command()
 def apply(
     blueprint: BlueprintArgument,
+    descriptors: DescriptorsOption = None,
     conf: ConfOption = None,
     kafka: KafkaOption = None,
     cluster: Annotated[
@@ -40,12 +41,19 @@ def apply(
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Create nothing.")] = False,
 ) -> None:
-    """Create the managed topics that are missing. Exits 1 if one is refused or has drifted.
+    """Create the missing managed topics and changelogs. Exits 1 if one is refused or has drifted.
 
     It never alters or deletes a topic, and leaves unmanaged ones alone.
     """
     with reporting():
-        chosen = _chosen(blueprint, conf or (), cluster, kafka)
+        with reading_blueprint():
+            every, undescribed = load_topics_to_create(blueprint, descriptors, conf or ())
+        chosen = _chosen(every, cluster, kafka)
+        if undescribed:
+            warn(
+                f"note: found no valid descriptor for {', '.join(undescribed)}. With state, timers "
+                "or tables, a streamlet's topics depend on it: give --descriptors"
+            )
         connections = [connection_for(topic, blueprint, kafka) for topic in chosen]
         in_order = True
         for index, connection in enumerate(connections):
@@ -72,15 +80,15 @@ def create_from_json(
     Drift is only reported, because Kubernetes would try again in vain.
     """
     with reporting():
-        defaults = {key: _cluster_default(key) for key in ("partitions", "replicas")}
-        wanted = [_from_json(text, defaults) for text in documents]
+        partitions, replicas = map(_cluster_default, ("partitions", "replicas"))
+        wanted = [_from_json(text, partitions, replicas) for text in documents]
         try:
             connection = load_connection(os.environ, "flow-create-topics")
         except ConfigError as error:
             fail(error.problems)
         with Client(connection) as client:
             existing = client.topics()
-            create_missing(client, wanted)
+            create_missing(client, wanted, partitions)
             for topic in wanted:
                 print(f"{topic.name}: {'exists' if topic.name in existing else 'created'}")
             try:
@@ -101,25 +109,28 @@ def _cluster_default(key: str) -> int | None:
     return int(text) if text else None
 
 
-def _from_json(text: str, defaults: dict[str, int | None]) -> Topic:
+def _from_json(text: str, partitions: int | None, replicas: int | None) -> Topic:
     with contextlib.suppress(ValueError, TypeError):
-        match fields := {"settings": {}} | defaults | json.loads(text):
+        given = json.loads(text)
+        # The count of the others comes before the cluster's default.
+        count = None if "copartitioned" in given else partitions
+        defaults = {"partitions": count, "replicas": replicas}
+        match fields := {"settings": {}, "copartitioned": []} | defaults | given:
             case {
                 "name": str(),
                 "partitions": int() | None,
                 "replicas": int() | None,
                 "settings": dict(settings),
+                "copartitioned": list(names),
                 **unknown,
-            } if not unknown and all(isinstance(value, str) for value in settings.values()):
-                return Topic(id="", **fields)
+            } if not unknown and all(isinstance(x, str) for x in (*settings.values(), *names)):
+                return Topic(id="", **fields | {"copartitioned": tuple(names)})
     example = '{"name": "a", "partitions": 3, "settings": {"retention.ms": "1000"}}'
     raise typer.BadParameter(f"{text!r} is not a topic such as {example}")
 
 
-def _chosen(
-    blueprint: Path, confs: Sequence[Path], cluster: str | None, kafka: str | None
-) -> list[Topic]:
-    managed = [topic for topic in blueprint_topics(blueprint, confs).values() if topic.managed]
+def _chosen(topics: Sequence[Topic], cluster: str | None, kafka: str | None) -> list[Topic]:
+    managed = [topic for topic in topics if topic.managed]
     if cluster is not None:
         named = {topic.cluster for topic in managed if topic.cluster}
         if cluster not in named:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from sidecar.blueprint import Pipeline, Streamlet, sidecar_environment
 from sidecar.blueprint.environment import fixed_instance_id, sidecar_settings
@@ -54,8 +55,16 @@ def _streamlet_problems(pipeline: Pipeline, streamlet: Streamlet) -> Iterator[st
         yield "sidecar.metrics-port cannot be 0, because the probes need to know it"
     if not settings.state_dir.is_relative_to("/tmp"):
         yield "sidecar.state-dir must be in /tmp, because all else is read-only"
+    if settings.store and not _can_be_mounted(settings.store.directory):
+        yield "sidecar.store-dir gets a volume, so it must be an absolute path of its own"
     if len(to_json(streamlet.descriptor).encode()) > _DESCRIPTOR_MAX_BYTES:
         yield "its descriptor is over 128 KiB, too large for the pod's annotation"
+
+
+def _can_be_mounted(path: Path) -> bool:
+    """Not over the sidecar's other volumes, nor inside those that are read-only."""
+    covers_one = any(Path(other).is_relative_to(path) for other in ("/tmp", "/etc/flow"))
+    return path.is_absolute() and not covers_one and not path.is_relative_to("/etc/flow")
 
 
 def _property_names(pipeline: Pipeline, streamlet: Streamlet) -> Iterator[str]:

@@ -23,6 +23,9 @@ SIDECAR_CONTAINER = "sidecar"
 _DESCRIPTOR_ANNOTATION = "streamlet-sidecar/descriptor"
 # What is left for the streamlet's own exit, once the sidecar has used all its time.
 _STREAMLET_EXIT_SECONDS = 10
+_STORE_DIR = "/var/lib/flow/store"
+# The store's caches and write buffers.
+_STORE_MIB = 200
 
 _STREAMLET_RESOURCES = {
     "requests.cpu": "100m",
@@ -112,7 +115,11 @@ def _sidecar_container(
     pipeline: Pipeline, streamlet: Streamlet, options: Options, settings: Settings, volumes: Volumes
 ) -> Object:
     own = streamlet.sidecar_container
-    values = sidecar_environment(pipeline, streamlet.name)
+    values, store = sidecar_environment(pipeline, streamlet.name), []
+    if settings.store:
+        directory = values["FLOW_STORE_DIR"] = values.get("FLOW_STORE_DIR") or _STORE_DIR
+        # It outlasts the container, so a restart reads only the changelog's tail.
+        store.append(volumes.mount("store", directory, emptyDir={}))
     generated = [
         *parts.variables(values, {}),
         *parts.cluster_references(cluster_variables(pipeline, streamlet.name)),
@@ -137,6 +144,7 @@ def _sidecar_container(
         resources=parts.resources(_sidecar_resources(settings), own.resources),
         volumeMounts=[
             volumes.scratch(SIDECAR_CONTAINER),
+            *store,
             volumes.mount("descriptor", "/etc/flow/config", downwardAPI={"items": [descriptor]}),
             volumes.mount("service-account", account_dir, projected=_service_account()),
             *volumes.clusters(pipeline.topics[id].cluster for id in streamlet.topics.values()),
@@ -146,10 +154,11 @@ def _sidecar_container(
 
 def _sidecar_resources(settings: Settings) -> dict[str, str]:
     """The memory limit follows the size limits, so that raising one is not a way to be killed."""
+    store = _STORE_MIB if settings.store else 0
     return {
         "requests.cpu": "100m",
-        "requests.memory": f"{64 + math.ceil(settings.buffer_max_bytes / MIB)}Mi",
-        "limits.memory": f"{math.ceil(memory_limit(settings) / MIB)}Mi",
+        "requests.memory": f"{64 + store + math.ceil(settings.buffer_max_bytes / MIB)}Mi",
+        "limits.memory": f"{store + math.ceil(memory_limit(settings) / MIB)}Mi",
     }
 
 

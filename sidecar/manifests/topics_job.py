@@ -20,7 +20,7 @@ _FROM_CLUSTER = {
 
 def topics_jobs(pipeline: Pipeline, options: Options) -> list[Object]:
     by_connection = defaultdict(list)
-    for topic in pipeline.topics.values():
+    for topic in pipeline.topics_and_changelogs:
         if topic.managed:
             variables = frozenset(_connection(pipeline, topic).items())
             by_connection[topic.cluster, variables].append(topic)
@@ -84,5 +84,6 @@ def _as_json(topic: Topic) -> str:
         "partitions": topic.partitions,
         "replicas": topic.replicas,
         "settings": dict(sorted(topic.settings.items())),
+        "copartitioned": topic.copartitioned,
     }
     return json.dumps({key: value for key, value in fields.items() if value})

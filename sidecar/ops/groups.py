@@ -39,6 +39,14 @@ class Group:
         stored = self._call(lambda: self._client.admin.list_consumer_group_offsets(self.name))
         return sorted({each.topic for each in stored})
 
+    def has_state(self) -> bool:
+        """Whether its streamlet has a state, a timer or a table."""
+        stored = self._call(lambda: self._client.admin.list_consumer_group_offsets(self.name))
+        if any(CommitMetadata.read(each.metadata or "").state for each in stored.values()):
+            return True
+        # After a reset, the commits no longer tell.
+        return f"{self.name.rpartition('.')[0]}.changelog" in self._client.topics()
+
     def likely_name(self) -> str:
         """The end of a message about a group that is not there."""
         with contextlib.suppress(CommandError):
@@ -63,6 +71,7 @@ class Group:
         }
 
     def commit(self, topic: OpenTopic, moves: Mapping[int, int]) -> None:
+        """Without what sidecars noted of their state, so they accept the changelog as it is."""
         # Sidecars keep in the metadata where partitions that are added later should start.
         stored = (CommitMetadata.read(each.metadata) for each in self.committed(topic).values())
         metadata = str(CommitMetadata(initial_partitions(stored), topic.metadata.id))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
+from sidecar.kafka.consumer.commit_metadata import CommitMetadata
 from sidecar.ops.client import OpenTopic
 from sidecar.ops.errors import CommandError
 from sidecar.ops.groups import Group
@@ -23,6 +24,8 @@ class Move:
     held: range
     committed: int | None
     to: int
+    # Whether the commit notes the changelog. A sidecar stalls if that has been replaced or cut.
+    notes_state: bool = False
 
     @property
     def replayed(self) -> int:
@@ -80,7 +83,8 @@ def plan(
     stored = group.committed(topic, stable=is_stopped)
     committed = {p: each.position.offset for p, each in stored.items()}
     to = _resolve(target, topic, held)
-    return [Move(p, held[p], committed.get(p), to[p]) for p in chosen]
+    noted = {p for p, each in stored.items() if CommitMetadata.read(each.metadata).state}
+    return [Move(p, held[p], committed.get(p), to[p], p in noted) for p in chosen]
 
 
 def _resolve(target: Target, topic: OpenTopic, held: dict[int, range]) -> dict[int, int]:

@@ -21,6 +21,7 @@ _DEFAULT_PORT = 2050
 _TIMEOUT = 7.0
 _MAX_BYTES = 32 * 1024 * 1024
 _AT_ONCE = 32
+_OF_THE_STORE = ("store_failed", "changelog_unusable", "state_lost", "partition_count")
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,9 +74,16 @@ class Stalled(NamedTuple):
         return find_topic(self.partition.topic, blueprint, confs, kafka, or_local=False)[1]
 
     @property
+    def has_records(self) -> bool:
+        """If not, it is the timers or the store that fail, whatever the input holds."""
+        return not self.partition.is_timers and self.stall.reason not in _OF_THE_STORE
+
+    @property
     def is_skippable(self) -> bool:
         """Whether passing over a record could clear it."""
         stall = self.stall
+        if not self.has_records:
+            return False
         if stall.fault == "limit":
             # A Kafka batch that is too large to open hides all its records from the sidecar.
             return stall.reason != "buffer_full" and "FLOW_DECOMPRESS_MAX_BYTES" not in stall.error

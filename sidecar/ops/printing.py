@@ -12,14 +12,18 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 
 def as_line(message: Message) -> str:
     """`partition@offset  time  key  [headers]  value`, with nothing that can steer a terminal."""
-    parts = [f"{message.partition}@{message.offset}", _time(message.timestamp), _shown(message.key)]
+    parts = [
+        f"{message.partition}@{message.offset}",
+        shown_time(message.timestamp),
+        shown_bytes(message.key),
+    ]
     if message.headers:
-        headers = (f"{printable(name)}={_shown(value)}" for name, value in message.headers)
+        headers = (f"{printable(name)}={shown_bytes(value)}" for name, value in message.headers)
         parts.append(f"[{', '.join(headers)}]")
     if message.decoded:
         schema_id, value = message.decoded
-        return "  ".join([*parts, f"(schema {schema_id}) {_json(value)}"])
-    return "  ".join([*parts, _shown(message.value)])
+        return "  ".join([*parts, f"(schema {schema_id}) {json_line(value)}"])
+    return "  ".join([*parts, shown_bytes(message.value)])
 
 
 def as_json(message: Message) -> str:
@@ -27,28 +31,28 @@ def as_json(message: Message) -> str:
         "partition": message.partition,
         "offset": message.offset,
         "timestamp": message.timestamp,
-        **_field("key", message.key),
-        "headers": [{"key": name, **_field("value", value)} for name, value in message.headers],
-        **_field("value", message.value),
+        **json_field("key", message.key),
+        "headers": [{"key": name, **json_field("value", value)} for name, value in message.headers],
+        **json_field("value", message.value),
     }
     if message.decoded:
         document |= {"schema_id": message.decoded.schema_id, "decoded": message.decoded.value}
-    return _json(document)
+    return json_line(document)
 
 
-def _json(document: object) -> str:
+def json_line(document: object) -> str:
     text = json.dumps(document, ensure_ascii=False)
     # JSON itself escapes only the first 32 control characters.
     return text if text.isprintable() else json.dumps(document)
 
 
-def _shown(data: bytes | None) -> str:
+def shown_bytes(data: bytes | None) -> str:
     if data is None:
         return "(null)"
     return printable(data) or "(empty)"
 
 
-def _field(name: str, data: bytes | None) -> dict[str, str | None]:
+def json_field(name: str, data: bytes | None) -> dict[str, str | None]:
     if data is None:
         return {name: None}
     try:
@@ -57,7 +61,7 @@ def _field(name: str, data: bytes | None) -> dict[str, str | None]:
         return {f"{name}_base64": base64.b64encode(data).decode()}
 
 
-def _time(milliseconds: int) -> str:
+def shown_time(milliseconds: int) -> str:
     if milliseconds < 0:
         return "(no time)"
     try:

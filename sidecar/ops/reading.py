@@ -16,7 +16,7 @@ from sidecar.kafka.settings import consumer_config
 from sidecar.ops.client import OpenTopic
 from sidecar.ops.errors import CommandError
 from sidecar.ops.message import Message
-from sidecar.records import RecordQueue, UnreadableBatch
+from sidecar.records import Columns, RecordQueue, UnreadableBatch
 
 FOR_EVER = sys.maxsize
 
@@ -31,6 +31,19 @@ def read(
     topic: OpenTopic, offsets: Mapping[int, range], *, new_partitions: bool = False
 ) -> Iterator[list[Message]]:
     """The records at these offsets, as they arrive. A range may stop at `FOR_EVER`."""
+    for taken in read_columns(topic, offsets, new_partitions=new_partitions):
+        each = (
+            [Message(r.value, r.key, r.headers, partition, r.offset, r.timestamp) for r in c.rows()]
+            for partition, c in taken.items()
+        )
+        # A merge keeps each partition's order, whatever its timestamps.
+        yield list(heapq.merge(*each, key=lambda message: message.timestamp))
+
+
+def read_columns(
+    topic: OpenTopic, offsets: Mapping[int, range], *, new_partitions: bool = False
+) -> Iterator[dict[int, Columns]]:
+    """As `read`, by partition."""
     reading = _Reading(topic)
     fetching = topic.client.start(reading.fetcher.run(reading))
     try:
@@ -95,21 +108,19 @@ class _Reading:
         for error in self._delays.values():
             raise error
 
-    def take(self) -> Iterator[list[Message]]:
+    def take(self) -> Iterator[dict[int, Columns]]:
         while True:
             self.queues = {p: q for p, q in self.queues.items() if q.position < self.stops[p]}
-            if not (taken := [self._take(p) for p, queue in self.queues.items() if queue]):
+            if not (taken := {p: self._take(p) for p, queue in self.queues.items() if queue}):
                 return
-            # A merge keeps each partition's order, whatever its timestamps.
-            yield list(heapq.merge(*taken, key=lambda message: message.timestamp))
+            yield taken
 
-    def _take(self, partition: int) -> list[Message]:
+    def _take(self, partition: int) -> Columns:
         queue, stop = self.queues[partition], self.stops[partition]
         try:
-            rows = queue.take(_TAKE_RECORDS, _FETCH_BYTES, stop).rows()
+            return queue.take(_TAKE_RECORDS, _FETCH_BYTES, stop)
         except UnreadableBatch as error:
             raise CommandError(f"partition {partition} of '{self._topic.name}': {error}") from None
-        return [Message(r.value, r.key, r.headers, partition, r.offset, r.timestamp) for r in rows]
 
     def fetched(
         self, partition: int, offset: int, data: bytes, aborted: Sequence[tuple[int, int]]

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
+from sidecar.config.settings import MIB
 from sidecar.ops.pods import Answer, Pod, Stalled
 from sidecar.ops.status import Stall
-from sidecar.ops.table import Statuses
+from sidecar.ops.table import Statuses, store_lines
 from sidecar.ops.words import counted
 from sidecar.text.terminal import printable
 
@@ -21,24 +22,39 @@ def by_label(answers: Sequence[Answer]) -> Statuses:
 
 def summary(answers: Sequence[Answer]) -> Text:
     statuses = [each.status for each in answers if each.status]
-    partitions = [partition for status in statuses for partition in status.partitions]
+    listed = [partition for status in statuses for partition in status.partitions]
+    partitions = [partition for partition in listed if not partition.is_timers]
+    timers = len(listed) - len(partitions)
     stalled = sum(partition.stall is not None for partition in partitions)
     unready, silent = sum(not status.ready for status in statuses), len(answers) - len(statuses)
     if not statuses:
         return Text("no sidecar gave a status", "red")
     line = f"{stalled} of {counted(len(partitions), 'partition')} stalled"
     line += f", on {counted(len(statuses), 'sidecar')}"
+    if timers:
+        line += f"; timers stalled in {counted(timers, 'partition')}"
     if unready:
         line += f"; {unready} not ready"
     if silent:
         line += f"; no status from {silent} more"
-    return Text(line, "red" if stalled or silent else "yellow" if unready else "green")
+    return Text(line, "red" if stalled or timers or silent else "yellow" if unready else "green")
 
 
 def not_ready(answers: Sequence[Answer]) -> Iterator[Text]:
     for label, status in by_label(answers).items():
         if status and not status.ready:
             yield Text(printable(f"{label} is not ready: {'; '.join(status.not_ready)}"), "yellow")
+
+
+def stores(answers: Sequence[Answer]) -> Iterator[Text]:
+    for label, status in by_label(answers).items():
+        if status and status.store:
+            line = f"{label} has a store of {status.store.bytes / MIB:,.1f} MiB"
+            line += (
+                f", and the changelog {status.store.changelog}" if status.store.changelog else ""
+            )
+            warnings = (Text(each, "yellow") for each in store_lines(label, status))
+            yield Text("\n").join([Text(printable(line)), *warnings])
 
 
 def pending_skips(answers: Sequence[Answer]) -> Iterator[Text]:
@@ -52,10 +68,10 @@ def pending_skips(answers: Sequence[Answer]) -> Iterator[Text]:
 
 def headline(stalled: Stalled) -> str:
     pod, status, partition, _ = stalled
-    return printable(
-        f"{status.pipeline}.{status.streamlet} at {pod.url}: "
-        f"inlet {partition.inlet}, partition {partition.partition} is stalled"
-    )
+    what = f"inlet {partition.inlet}, partition {partition.partition} is"
+    if partition.is_timers:
+        what = f"the timers of partition {partition.partition} are"
+    return printable(f"{status.pipeline}.{status.streamlet} at {pod.url}: {what} stalled")
 
 
 def explain(stalled: Stalled) -> Text:
@@ -71,6 +87,8 @@ def explain(stalled: Stalled) -> Text:
         "fault": f"{stall.fault} ({stall.reason})" if stall.reason else stall.fault,
         "error": stall.error,
     }
+    if stall.first_offset is None and stall.offset is None:
+        del facts["at"]
     if stall.skip_error:
         facts["skips"] = f"the sidecar cannot read requests to skip: {stall.skip_error}"
     text = Text()
@@ -107,14 +125,23 @@ def _brokers(pod: Pod) -> list[str]:
 
 def next_step(stalled: Stalled) -> tuple[str, list[str]]:
     """What to do about a stall, and the command that starts on it."""
-    pod, _, partition, stall = stalled
+    pod, status, partition, stall = stalled
     which = ["--partition", str(partition.partition)]
     brokers = _brokers(pod)
     inspect = ["flow", "inspect", pod.url, "--inlet", partition.inlet, *which]
     inspect += [] if pod.flow_run() else brokers
     watch = ["flow", "status", "--watch", pod.url]
     reset = ["flow", "reset", partition.group, *which]
+    # The inlets of such a streamlet share the group.
+    reset += ["--topic", partition.topic] if status.store else []
 
+    if stall.reason == "state_lost" and partition.committed_offset is not None:
+        advice = "to go on with the state that is left, stop the pods and commit this offset anew:"
+        return advice, [*reset, "--to-offset", str(partition.committed_offset), *brokers]
+    if partition.is_timers and stall.fault == "streamlet":
+        return "read the streamlet's log, and mend its timer. The sidecar keeps trying:", watch
+    if not stalled.has_records:
+        return "mend what the error names. The sidecar keeps trying:", watch
     if stall.fault == "broker" and "FLOW_ON_DATA_LOSS" in stall.error:
         advice = "to accept the loss, stop the streamlet's pods and move the group:"
         is_truncated = stall.reason == "log_truncated"

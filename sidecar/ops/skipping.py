@@ -55,7 +55,8 @@ def _partition(pod: Pod, status: Status, inlet: str | None, number: int) -> Part
             f"refused: the sidecar at {pod.url} does not own {which}",
             "Give the pod that does. flow status shows each pod's inlets and partitions.",
         )
-    matching = [each for each in owned if each.stall] or owned[:1]
+    stalled = [each for each in owned if each.stall]
+    matching = [each for each in stalled if not each.is_timers] or stalled or owned[:1]
     if len(matching) > 1:
         inlets = ", ".join(each.inlet for each in matching)
         raise CommandError(f"partition {number} is stalled on {inlets}: choose with --inlet")
@@ -66,6 +67,12 @@ def _checked(pod: Pod, status: Status, partition: PartitionStatus, offset: int) 
     stall, committed = partition.stall, partition.committed_offset or 0
     place = f"partition {partition.partition} of inlet {partition.inlet}"
     look = f"flow status {pod.url}"
+    if partition.is_timers:
+        raise CommandError(
+            f"refused: the timers of partition {partition.partition} are stalled, and a timer is "
+            "no record that can be skipped",
+            f"Mend the streamlet's handling of the timer. See its error with {look}",
+        )
     if partition.skipping is None:
         raise CommandError(
             f"refused: the sidecar at {pod.url} is of a release that cannot skip a record",

@@ -4,6 +4,8 @@ import operator
 from dataclasses import dataclass
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
+from sidecar.delivery.types import TIMERS
+
 T = TypeVar("T")
 
 
@@ -44,6 +46,28 @@ class PartitionStatus:
     # The last few offsets that this sidecar passed over.
     skipped: tuple[int, ...] = ()
 
+    @property
+    def is_timers(self) -> bool:
+        """Stalled timers are listed as if an inlet, but they have no records or offsets."""
+        return self.inlet == TIMERS
+
+
+@dataclass(frozen=True, slots=True)
+class StorePartition:
+    partition: int
+    state: str
+    # In offsets.
+    restore_remaining: int | None
+    timer_lateness_seconds: float
+    error: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Store:
+    bytes: int
+    changelog: str | None
+    partitions: tuple[StorePartition, ...]
+
 
 @dataclass(frozen=True, slots=True)
 class Status:
@@ -52,13 +76,22 @@ class Status:
     partitions: tuple[PartitionStatus, ...]
     pipeline: str = ""
     streamlet: str = ""
+    # If the streamlet has a state, a timer or a table.
+    store: Store | None = None
 
 
 def parse_status(document: dict[str, Any]) -> Status:
     """Raises `LookupError` or `TypeError` for a document of another shape."""
     partitions = tuple(map(_partition, document["partitions"]))
     not_ready = tuple(map(str, document["not_ready"]))
-    return _typed(Status, {**document, "partitions": partitions, "not_ready": not_ready})
+    store = _store(document["store"]) if document.get("store") else None
+    parsed = {"partitions": partitions, "not_ready": not_ready, "store": store}
+    return _typed(Status, {**document, **parsed})
+
+
+def _store(entry: dict[str, Any]) -> Store:
+    partitions = tuple(_typed(StorePartition, each) for each in entry["partitions"])
+    return _typed(Store, {**entry, "partitions": partitions})
 
 
 def _partition(entry: dict[str, Any]) -> PartitionStatus:

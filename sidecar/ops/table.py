@@ -20,7 +20,9 @@ _Key = tuple[str, str, int]
 _RATE_WINDOW = 2.0
 _STALLS_SHOWN = 5
 _PARAGRAPH_WIDTH = 220
-_STYLES = {"stalled": "bold red", "running": "green", "idle": "dim", "waiting": "yellow"}
+# Timers are always a little late.
+_LATE_SECONDS = 5.0
+_STYLES = {"stalled": "bold red", "running": "green", "idle": "dim"}
 
 
 class Rates:
@@ -74,7 +76,7 @@ def partition_table(
         name = Text(printable(label), no_wrap=True, overflow="ellipsis")
         if status is None or not status.partitions:
             state = "idle" if status and status.ready else "waiting"
-            table.add_row(name, "", "none", Text(state, _STYLES[state]))
+            table.add_row(name, "", "none", Text(state, _STYLES.get(state, "yellow")))
         for group in _groups(status.partitions if status else (), by_inlet):
             rate = [f"{sum(rates.of(label, each) for each in group):,.0f}"] if rates else []
             table.add_row(name, *_cells(group), *_totals(group, with_end), *rate)
@@ -132,12 +134,12 @@ def _groups(partitions: Sequence[PartitionStatus], by_inlet: bool) -> list[list[
 def _cells(group: Sequence[PartitionStatus]) -> list[Text | str]:
     which = str(group[0].partition) if len(group) == 1 else f"{len(group)} in all"
     state = _state(group)
-    return [Text(printable(group[0].inlet)), which, Text(state, _STYLES[state])]
+    return [Text(printable(group[0].inlet)), which, Text(state, _STYLES.get(state, "yellow"))]
 
 
 def _state(group: Sequence[PartitionStatus]) -> str:
     states = {each.state for each in group}
-    return next((state for state in ("stalled", "running") if state in states), "idle")
+    return next((each for each in ("stalled", "restoring", "running") if each in states), "idle")
 
 
 def _totals(group: Sequence[PartitionStatus], with_end: bool = False) -> list[str]:
@@ -161,3 +163,19 @@ def _waiting_lines(statuses: Statuses) -> Iterator[str]:
             yield printable(f"{label}: no answer from its sidecar yet")
         elif not status.ready:
             yield printable(f"{label} is not ready: {'; '.join(status.not_ready)}")
+        if status:
+            yield from store_lines(label, status)
+
+
+def store_lines(label: str, status: Status) -> Iterator[str]:
+    """Restores, late timers, and errors that no stall tells of."""
+    partitions = status.store.partitions if status.store else ()
+    if restoring := [each for each in partitions if each.state == "restoring"]:
+        left = [each.restore_remaining for each in restoring if each.restore_remaining is not None]
+        line = f"{label} is restoring {counted(len(restoring), 'partition')}"
+        yield printable(f"{line}, with {counted(sum(left), 'offset')} to read" if left else line)
+    if (late := max((x.timer_lateness_seconds for x in partitions), default=0)) >= _LATE_SECONDS:
+        yield printable(f"{label} has timers that are {late:,.0f} s late")
+    told = {each.stall.error for each in status.partitions if each.stall}
+    for error in dict.fromkeys(x.error for x in partitions if x.error and x.error not in told):
+        yield printable(f"{label} cannot restore: {error}")

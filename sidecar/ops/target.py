@@ -1,10 +1,12 @@
 """Which topic a command means, and on which brokers."""
 
+import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from sidecar.blueprint import BlueprintError, Topic, load_topics
+from sidecar.blueprint.load import load_topics_to_create
 from sidecar.config import ConfigError, load_connection
 from sidecar.config.settings import Connection
 from sidecar.config.variables import property_variable
@@ -16,11 +18,16 @@ _CLIENT_ID = "flow"
 _SERVERS = "FLOW_BOOTSTRAP_SERVERS"
 
 
-def blueprint_topics(blueprint: Path, confs: Sequence[Path]) -> Mapping[str, Topic]:
+@contextlib.contextmanager
+def reading_blueprint() -> Iterator[None]:
     try:
-        return load_topics(blueprint, confs)
+        yield
     except BlueprintError as error:
         raise CommandError(*error.problems) from None
+
+
+def chosen_blueprint(given: Path | None, confs: Sequence[Path]) -> Path | None:
+    return given or (DEFAULT_BLUEPRINT if confs or DEFAULT_BLUEPRINT.exists() else None)
 
 
 def find_topic(
@@ -30,11 +37,16 @@ def find_topic(
     kafka: str | None,
     *,
     or_local: bool = True,
+    to_create: bool = False,
 ) -> tuple[Topic, Connection]:
     """`wanted` is an id in the blueprint, or else a topic's name in Kafka."""
-    if blueprint is None and (confs or DEFAULT_BLUEPRINT.exists()):
-        blueprint = DEFAULT_BLUEPRINT
-    topics = blueprint_topics(blueprint, confs) if blueprint else {}
+    blueprint = chosen_blueprint(blueprint, confs)
+    with reading_blueprint():
+        if blueprint and to_create:
+            every, _ = load_topics_to_create(blueprint, None, confs)
+            topics: Mapping[str, Topic] = {topic.id: topic for topic in every}
+        else:
+            topics = load_topics(blueprint, confs) if blueprint else {}
     by_name = {topic.name: topic for topic in topics.values()}
     topic = topics.get(wanted) or by_name.get(wanted) or Topic(id=wanted, name=wanted)
     return topic, connection_for(topic, blueprint, kafka, or_local=or_local)

@@ -1,7 +1,8 @@
 """Creating a blueprint's topics, and comparing those that exist with it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from aiokafka.admin import NewTopic
@@ -14,6 +15,10 @@ from sidecar.ops.errors import CommandError
 
 _CLUSTER_DEFAULT = -1
 _APPEAR_TIMEOUT = 30.0
+_MORE_PARTITIONS = (
+    "adding partitions would part keys from their state or rows, and stall the streamlet that "
+    "keeps them"
+)
 
 
 def broker_count(client: Client) -> int:
@@ -25,8 +30,59 @@ def _is_in_memory(client: Client) -> bool:
     return str(cluster.get("cluster_id")).startswith("mockCluster")
 
 
-def create(client: Client, topics: Sequence[Topic], *, dry_run: bool = False) -> dict[str, str]:
-    """Create topics, and give the reason for each that was refused, by its name."""
+def create(
+    client: Client,
+    topics: Sequence[Topic],
+    *,
+    dry_run: bool = False,
+    default_partitions: int | None = None,
+) -> dict[str, str]:
+    """Create topics, and give the reason for each that was refused, by its name.
+
+    One that is copartitioned gets the partition count of those that exist.
+    """
+    refused: dict[str, str] = {}
+    would_exist: set[str] = set()
+    leaders = [topic for topic in topics if not _follows_another(topic)]
+    for wave in filter(None, (leaders, list(filter(_follows_another, topics)))):
+        existing, ready = client.topics(), []
+        for topic in wave:
+            counts = _copartitioned_counts(topic, existing)
+            if why := _mismatch(topic, counts):
+                refused[topic.name] = why
+            elif _follows_another(topic) and not (counts or would_exist & {*topic.copartitioned}):
+                refused[topic.name] = (
+                    f"it needs as many partitions as '{topic.copartitioned[0]}', which does not "
+                    "exist; create that first, or set its partitions in the blueprint"
+                )
+            else:
+                count = next(iter(counts.values()), default_partitions)
+                unset = topic.partitions is None
+                ready.append(replace(topic, partitions=count) if unset else topic)
+        refused |= _create(client, ready, dry_run)
+        would_exist = {topic.name for topic in ready} - refused.keys()
+    return refused
+
+
+def _follows_another(topic: Topic) -> bool:
+    return topic.partitions is None and topic.copartitioned[:1] not in ((), (topic.name,))
+
+
+def _copartitioned_counts(topic: Topic, existing: Mapping[str, Sequence[object]]) -> dict[str, int]:
+    return {name: len(existing[name]) for name in topic.copartitioned if name in existing}
+
+
+def _mismatch(topic: Topic, counts: Mapping[str, int]) -> str | None:
+    examples = {count: f"'{name}' has {count}" for name, count in reversed(list(counts.items()))}
+    if topic.partitions:
+        examples.setdefault(topic.partitions, f"the blueprint says {topic.partitions}")
+    if len(examples) < 2:
+        return None
+    found = " and ".join(examples[count] for count in sorted(examples))
+    return f"a streamlet with state or tables needs equal partition counts, but {found}"
+
+
+def _create(client: Client, topics: Sequence[Topic], dry_run: bool) -> dict[str, str]:
     refused = {topic.name: why for topic in topics if (why := _out_of_range(topic))}
     if not (topics := [topic for topic in topics if topic.name not in refused]):
         return refused
@@ -44,10 +100,12 @@ def create(client: Client, topics: Sequence[Topic], *, dry_run: bool = False) ->
     return refused
 
 
-def create_missing(client: Client, topics: Sequence[Topic]) -> None:
+def create_missing(
+    client: Client, topics: Sequence[Topic], default_partitions: int | None = None
+) -> None:
     known = client.topics()
     missing = {topic.name: topic for topic in topics if topic.name not in known}
-    if refused := create(client, list(missing.values())):
+    if refused := create(client, list(missing.values()), default_partitions=default_partitions):
         raise CommandError(
             *(f"cannot create topic '{name}': {why}" for name, why in refused.items())
         )
@@ -102,6 +160,12 @@ def drift(client: Client, topics: Sequence[Topic]) -> dict[str, list[str]]:
             for key, found, wanted in compared
             if wanted is not None and _meaning(found) != _meaning(wanted)
         ]
+        if why := _mismatch(
+            replace(topic, partitions=None), _copartitioned_counts(topic, existing)
+        ):
+            differences[topic.name].append(why)
+        elif topic.copartitioned and len(partitions) < (topic.partitions or 0):
+            differences[topic.name].append(_MORE_PARTITIONS)
     return differences
 
 

@@ -88,6 +88,9 @@ class Replica:
             "FLOW_METRICS_HOST": LOOPBACK,
             "FLOW_METRICS_PORT": str(metrics_port),
         }
+        if streamlet.descriptor.needs_store:
+            # Two replicas cannot share the folder that the blueprint may name.
+            sidecar["FLOW_STORE_DIR"] = str(folder / "store")
         self.sidecar = Child(
             f"{label} sidecar",
             # -P, so that a `sidecar.py` in the user's folder is not taken for ours.

@@ -61,7 +61,7 @@ def prepare_topics(client: Client, pipeline: Pipeline, *, unmanaged_too: bool) -
     brokers = broker_count(client)
     topics = [
         dataclasses.replace(topic, replicas=topic.replicas and min(topic.replicas, brokers))
-        for topic in pipeline.topics.values()
+        for topic in pipeline.topics_and_changelogs
         if topic.managed or unmanaged_too
     ]
     create_missing(client, topics)

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from confluent_kafka.admin import ConfigResource
 
+from sidecar.descriptor import Descriptor, to_json
 from tests.support.kafka import unique
 
 
@@ -14,6 +15,9 @@ def name():
 
 @pytest.fixture
 def apply(flow, kafka, name):
+    Path("descriptors").mkdir()
+    Path("descriptors/a.json").write_text(to_json(Descriptor("a")))
+
     def run(topics, *options):
         ported = {key: {"consumers": [f"a.{key}"], **topic} for key, topic in topics.items()}
         blueprint = {"name": name, "streamlets": {"a": "a"}, "topics": ported}
@@ -79,6 +83,14 @@ def test_create_refuses_a_number_that_kafka_would_misread(flow, kafka, name, par
     )
     assert result.exit_code == 1 and "must be from 1 to" in result.stderr
     assert name not in kafka.topics()
+
+
+def test_it_works_without_descriptors_and_says_what_it_cannot_know(apply):
+    Path("descriptors").rename("elsewhere")
+    code, (created, note) = apply({"plain": {}})
+    assert (code, created) == (0, "plain: created")
+    assert "no valid descriptor for a" in note
+    assert apply({"plain": {}}, "--descriptors", "elsewhere") == (0, ["plain: up to date"])
 
 
 def test_topics_of_several_clusters_are_not_all_put_on_one(apply):

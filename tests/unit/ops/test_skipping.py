@@ -49,17 +49,18 @@ def partition(inlet="in", *, can_skip=True, **stall):
 @pytest.fixture
 def pod():
     """`pod(*pages)` serves each list of partitions in turn, and then the last for ever."""
-    left = []
+    left, more = [], {}
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            page = {"pipeline": "p", "streamlet": "s", "ready": True, "not_ready": []}
+            page = {"pipeline": "p", "streamlet": "s", "ready": True, "not_ready": [], **more}
             page["partitions"] = left.pop(0) if len(left) > 1 else left[0]
             self.send_response(200)
             self.end_headers()
             self.wfile.write(json.dumps(page).encode())
 
-    def serve(*pages):
+    def serve(*pages, **fields):
+        more.update(fields)
         left[:] = pages
         return Pod.at(f"127.0.0.1:{server.server_port}")
 
