@@ -110,12 +110,15 @@ class Arrival(NamedTuple):
 
 
 class Scenario:
+    durations = (0.3, 1, 1, 3, 3, 10, 30)
+    emit_patterns = ((1,), (1,), (1, 0, 2), (3, 1, 1, 0, 0))
+
     def __init__(self, random, is_exactly_once):
         self._random = random
         self.is_exactly_once = is_exactly_once
         pick = random.choice
         self.mood = pick(("calm", "clean", "clean", "one fault", "one fault", *["stormy"] * 5))
-        self.duration = pick((0.3, 1, 1, 3, 3, 10, 30))
+        self.duration = pick(self.durations)
         self.pods = pick((1, 1, 2, 3))
         self.partitions = self._choose_partitions()
         self.sources = [
@@ -126,7 +129,7 @@ class Scenario:
         self.max_latency = pick((0.002, 0.02, 0.2))
         self._batch_time = pick((0.001, 0.02, 0.3))
         self._record_time = pick((0, 0, 0.001, 0.01))
-        self._emit_counts = pick(((1,), (1,), (1, 0, 2), (3, 1, 1, 0, 0)))
+        self._emit_counts = pick(self.emit_patterns)
         self._sizes = pick(((0, 10), (0, 10, 10, 100, 400), (0, 10, 10, 100, 400), (700,)))
         self._codecs = pick((("none",), ("none",), ("lz4",), CODECS))
         self.brokers = pick((1, 2, 2, 3))

@@ -20,7 +20,7 @@ WRONG_ROW = "row that is not the table's"
 WRONG_RECORDS = "records that are not applied once and in order"
 WRONG_CHANGELOG = "changelog that is not the model's state"
 
-TTL = 2.0
+TTL = 1.0
 DECLARED = Descriptor(
     "stage",
     states=(State("chain"), State("recent", int(TTL * 1000))),
@@ -62,15 +62,13 @@ def changes_for(report):
         changes["chain"] = (b"%d" % roll).ljust(600 if roll % 17 < 4 else 0) if roll % 11 else None
     if roll % 3 == 0:
         changes["recent"] = b"%d" % roll
-    now_ms = int(report.ended * 1000)
+    # On a coarse grid, so that timers often come due together, some for one key.
+    now_ms = int(report.ended * 2) * 500
     if roll % 5 < (2 if report.offset >= 0 else 1):
-        changes["soon"] = (
-            max(1, now_ms + (-100, 20, 20, 300, 300, 1500, None)[roll % 7])
-            if roll % 7 < 6
-            else None
-        )
+        delay = (0, 500, 500, 1000, None)[roll // 5 % 5]
+        changes["soon"] = None if delay is None else max(1, now_ms + delay)
     if roll % 19 < 3:
-        changes["late"] = now_ms + (20, 2500)[roll % 2]
+        changes["late"] = now_ms + (500, 2000)[roll % 2]
     return changes
 
 

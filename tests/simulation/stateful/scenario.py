@@ -11,6 +11,11 @@ OF_THE_STORE = ("full disk", "damaged store", "failing timers", "not compacted",
 
 
 class StatefulScenario(Scenario):
+    """Every record costs a report and changes, and may set a timer. So most runs are short."""
+
+    durations = (*[0.3, 0.3, 1, 1, 1, 3] * 3, 10, 30)
+    emit_patterns = ((0,), (0,), (0,), (0,), (1, 0, 0), (1, 0, 0), (1,), (1, 0, 2))
+
     def __init__(self, random, is_exactly_once):
         super().__init__(random, is_exactly_once)
         # For how long compaction keeps a deletion.
@@ -24,8 +29,8 @@ class StatefulScenario(Scenario):
         ]
 
     def _choose_partitions(self):
-        count = self._random.choice((1, 1, 2, 2, 3))
-        return dict.fromkeys(["in", "more"] if self._random.random() < 0.4 else ["in"], count)
+        count = self._random.choice((1, 1, 1, 1, 1, 2, 2, 3))
+        return dict.fromkeys(["in", "more"] if self._random.random() < 0.3 else ["in"], count)
 
     def _choose_troubles(self):
         random, troubles = self._random, super()._choose_troubles()
@@ -33,9 +38,9 @@ class StatefulScenario(Scenario):
             kind, start = random.choice(OF_THE_STORE), random.uniform(0, self.duration)
             length = random.choice((0.3, 2, 7, 12)) if kind != "sidecar crash" else 2
             troubles.append(Trouble(kind, start, start + length))
+        longest = random.choice((2, 2, 2, 2, 7, 7, 20))
         for each in troubles:
-            # The longest only lets a run idle, with all its timers overdue.
-            each.end = min(each.end, each.start + 20)
+            each.end = min(each.end, each.start + longest)
         return troubles
 
     def _choose_settings(self):
