@@ -21,6 +21,7 @@ from sidecar.sdk._ports import Inlet, Outlet
 from sidecar.sdk._raised import Retry
 from sidecar.sdk._record import NULL, Record
 from sidecar.sdk._server import Server, serve
+from sidecar.sdk._state import JsonTable, State, Timer
 from sidecar.sdk._streamlet import Streamlet, describe, quick
 
 __all__ = [
@@ -40,6 +41,7 @@ __all__ = [
     "IntegerParameter",
     "JsonInlet",
     "JsonOutlet",
+    "JsonTable",
     "MemorySizeParameter",
     "Outlet",
     "Parameter",
@@ -47,8 +49,10 @@ __all__ = [
     "RegistryError",
     "Retry",
     "Server",
+    "State",
     "Streamlet",
     "StringParameter",
+    "Timer",
     "describe",
     "json",
     "quick",

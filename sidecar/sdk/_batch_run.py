@@ -1,19 +1,21 @@
 """One call of `process`, and what every way of running a batch has in common."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from sidecar.protocol.packed import Emits
+from sidecar.protocol.packed import Changes, Emits
 from sidecar.sdk._answer import Answer, Limits
 from sidecar.sdk._batch import Batch
+from sidecar.sdk._batch_state import BatchState
 from sidecar.sdk._gathering import gather, gather_async
+from sidecar.sdk._method import Method
 from sidecar.sdk._raised import Raised
-from sidecar.sdk._runner import Runner
 
 
 class Outcome(NamedTuple):
-    # How many of the first records are acknowledged, and their emits.
+    # How many of the first records are acknowledged, and their emits and changes.
     done: int
-    emits: list[Emits]
+    output: Sequence[Emits | Changes]
     # In the order of their records. If nothing is done, the first is why the batch fails.
     failures: list[Raised]
 
@@ -30,25 +32,34 @@ class Run(Protocol):
 
 
 class BatchRun:
-    def __init__(self, runner: Runner, batch: Batch, limits: Limits) -> None:
-        self._runner = runner
+    def __init__(
+        self, method: Method, batch: Batch, state: BatchState | None, limits: Limits
+    ) -> None:
+        self._method = method
         self._batch = batch
-        self._answer = Answer(batch, runner.outlets, limits, runner.method)
+        self._state = state
+        self._answer = Answer(batch, method.outlets, limits, method.name)
         self._failure: Raised | None = None
 
     def run(self) -> None:
         try:
-            gather(self._runner.handler(self._batch), self._answer, self._runner)
+            gather(self._method.handler(self._batch), self._answer, self._method)
         except BaseException as error:
             self._failure = Raised(error, self._batch._offset_of(error))
+        if self._state:
+            self._state.close()
 
     async def run_async(self) -> None:
         try:
-            await gather_async(self._runner.handler(self._batch), self._answer, self._runner)
+            await gather_async(self._method.handler(self._batch), self._answer, self._method)
         except BaseException as error:
             self._failure = Raised(error, self._batch._offset_of(error))
+        if self._state:
+            self._state.close()
 
     def outcome(self) -> Outcome:
         if self._failure:
             return Outcome(0, [], [self._failure])
-        return Outcome(self._batch.columns.count, self._answer.finish(), [])
+        done = self._batch.columns.count
+        changes = self._state.finish(done) if self._state else ()
+        return Outcome(done, [*self._answer.finish(), *changes], [])

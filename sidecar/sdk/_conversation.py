@@ -11,6 +11,7 @@ from typing import NoReturn
 
 import grpc
 
+from sidecar.descriptor import Descriptor, Timer
 from sidecar.protocol import EMITS_MAX_BYTES_KEY, MalformedMessage, packed
 from sidecar.protocol.generated.ankka_pb2 import Start, Stop
 from sidecar.records import MalformedColumns
@@ -25,14 +26,24 @@ log = logging.getLogger("sidecar.sdk")
 _DEFAULT_MAX_MESSAGE_BYTES = 4 * 1024 * 1024
 _MAX_LINGER = 2.0
 _ENDINGS = (Start, Stop)
+_NO_STATE = (
+    "the streamlet declares a state, a timer or a table, and this sidecar does not offer the "
+    'feature "state" of flow.packed.v1. Run it behind a streamlet-sidecar that has the feature, '
+    "over that protocol"
+)
 
 
 class Conversation:
     def __init__(
-        self, call: "grpc.aio.ServicerContext[bytes, bytes]", dialect: Dialect, host: Host
+        self,
+        call: "grpc.aio.ServicerContext[bytes, bytes]",
+        dialect: Dialect,
+        descriptor: Descriptor,
+        host: Host,
     ) -> None:
         self._call = call
         self._dialect = dialect
+        self._descriptor = descriptor
         self._host = host
         self._batches: Batches | None = None
         self._max_bytes = _DEFAULT_MAX_MESSAGE_BYTES
@@ -127,7 +138,10 @@ class Conversation:
             await self._refuse(f"the sidecar sent {error}")
         if not isinstance(start, Start):
             await self._refuse("the conversation did not begin with Start")
-        limits = self._limits(start, self._dialect.offer(data))
+        offer = self._dialect.offer(data)
+        if self._descriptor.needs_store and packed.STATE not in offer.features:
+            await self._refuse(_NO_STATE)
+        limits = self._limits(start, offer)
         self._max_bytes = limits.message_bytes
         try:
             batches = await self._host.open(start.config_json, self._dialect, limits, self._answer)
@@ -187,6 +201,8 @@ class Conversation:
             if (message.inlet, message.partition) == self._last_answered:
                 self._may_close.set()
             message.records.validate()
+            if message.timer and Timer(message.timer) not in self._descriptor.timers:
+                raise MalformedMessage(f"a batch for the undeclared timer {message.timer!r}")
         if not self._draining:
             self._running.update({x.batch_id: (x.inlet, x.partition) for x in messages})
             batches.start(messages)

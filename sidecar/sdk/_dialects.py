@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections.abc import Sequence
 from typing import Protocol
 
 from google.protobuf.message import DecodeError
@@ -12,6 +13,8 @@ from sidecar.records import Columns, Row, resolve_emits
 from sidecar.sdk._raised import Raised
 
 log = logging.getLogger("sidecar.sdk")
+
+_Output = Sequence[packed.Emits | packed.Changes]
 
 
 class Dialect(Protocol):
@@ -27,7 +30,7 @@ class Dialect(Protocol):
         """The reply to a `Start` that was accepted."""
 
     def acknowledge(
-        self, batch: packed.Batch, emits: list[packed.Emits], max_bytes: int, first: int = 0
+        self, batch: packed.Batch, emits: _Output, max_bytes: int, first: int = 0
     ) -> list[bytes]:
         """The batch, or only its `first` records. Only a message with a single emit can be larger
         than `max_bytes`."""
@@ -48,7 +51,7 @@ class Packed:
         return [packed.encode_ready(features)]
 
     def acknowledge(
-        self, batch: packed.Batch, emits: list[packed.Emits], max_bytes: int, first: int = 0
+        self, batch: packed.Batch, emits: _Output, max_bytes: int, first: int = 0
     ) -> list[bytes]:
         return list(packed.encode_answers(batch.batch_id, emits, max_bytes, first))
 
@@ -86,7 +89,7 @@ class Ankka:
         return []
 
     def acknowledge(
-        self, batch: packed.Batch, emits: list[packed.Emits], max_bytes: int, first: int = 0
+        self, batch: packed.Batch, emits: _Output, max_bytes: int, first: int = 0
     ) -> list[bytes]:
         assert not first, "it would be taken for the whole batch"
         messages = []

@@ -28,7 +28,7 @@ class FailureLog:
     def failed(self, batch: Batch, failure: Raised) -> None:
         stall = self._stalls.setdefault((batch.inlet, batch.partition), _Stall())
         stall.attempts += 1
-        where = f"{_partition(batch)} {_offsets(batch, failure)}"
+        where = _where(batch, failure)
         is_new = failure.kind not in stall.kinds_seen
         stall.kinds_seen.add(failure.kind)
         if failure.is_expected:
@@ -46,7 +46,7 @@ class FailureLog:
             return
         self._failed_records[failure.kind] += 1
         count = self._failed_records[failure.kind]
-        where = f"{_partition(batch)} {_offsets(batch, failure)}"
+        where = _where(batch, failure)
         if count == 1:
             log.warning("a record failed, and will run again: %s\n%s", where, _trace(failure))
         elif count.bit_count() == 1:
@@ -63,7 +63,13 @@ def _trace(failure: Raised) -> str:
 
 
 def _partition(batch: Batch) -> str:
-    return f"inlet {batch.inlet!r} partition {batch.partition}"
+    source = f"timer {batch.timer!r}" if batch.timer else f"inlet {batch.inlet!r}"
+    return f"{source} partition {batch.partition}"
+
+
+def _where(batch: Batch, failure: Raised) -> str:
+    """A timer's offsets are made up."""
+    return _partition(batch) if batch.timer else f"{_partition(batch)} {_offsets(batch, failure)}"
 
 
 def _offsets(batch: Batch, failure: Raised) -> str:

@@ -6,25 +6,25 @@ from types import GeneratorType
 
 from sidecar.sdk._answer import Answer, BadEmit
 from sidecar.sdk._emit import Emit
-from sidecar.sdk._runner import Runner
+from sidecar.sdk._method import Method
 from sidecar.sdk._threads import wait_for
 
 
-def gather(result: object, answer: Answer, runner: Runner) -> None:
+def gather(result: object, answer: Answer, method: Method) -> None:
     """For a call that was made on a thread, or by `@quick`."""
     if result is None:
         return
     # The first test only spares the commonest case the second, which is slow.
     if type(result) is not GeneratorType and isinstance(result, Awaitable | AsyncIterable):
-        if runner.is_quick:
-            name = runner.method
+        if method.is_quick:
+            name = method.name
             raise TypeError(
                 f"{name} returned something to await; write `async def {name}`, or remove @quick"
             )
-        if (error := wait_for(_error_of(gather_async(result, answer, runner)))) is not None:
+        if (error := wait_for(_error_of(gather_async(result, answer, method)))) is not None:
             raise error
         return
-    emits = _emits_in(result, runner)
+    emits = _emits_in(result, method)
     try:
         answer.add_all(emits)
     except Exception as error:
@@ -43,33 +43,33 @@ def throw_into(emits: object, error: Exception) -> None:
             emits.throw(error)
 
 
-def _emits_in(result: object, runner: Runner) -> Iterable[object]:
-    if runner.is_by_record and isinstance(result, Emit):
+def _emits_in(result: object, method: Method) -> Iterable[object]:
+    if method.is_by_record and isinstance(result, Emit):
         return (result,)
-    if runner.is_by_record and isinstance(result, GeneratorType):
-        return _with_what_it_returns(result, runner)
-    is_a_value = runner.is_by_record and isinstance(result, bytes | str | dict)
+    if method.is_by_record and isinstance(result, GeneratorType):
+        return _with_what_it_returns(result, method)
+    is_a_value = method.is_by_record and isinstance(result, bytes | str | dict)
     if is_a_value or not isinstance(result, Iterable):
-        one = "an emit, " if runner.is_by_record else ""
+        one = "an emit, " if method.is_by_record else ""
         raise BadEmit(
-            f"{runner.method} returned one {type(result).__name__}; "
+            f"{method.name} returned one {type(result).__name__}; "
             f"yield emits, or return {one}a list of them or None"
         )
     return result
 
 
 def _with_what_it_returns(
-    generator: Generator[object, None, object], runner: Runner
+    generator: Generator[object, None, object], method: Method
 ) -> Generator[object, None, None]:
     if (returned := (yield from generator)) is not None:
-        yield from _emits_in(returned, runner)
+        yield from _emits_in(returned, method)
 
 
-async def gather_async(result: object, answer: Answer, runner: Runner) -> None:
+async def gather_async(result: object, answer: Answer, method: Method) -> None:
     while isinstance(result, Awaitable):
         result = await result
     if not isinstance(result, AsyncIterable):
-        gather(result, answer, runner)
+        gather(result, answer, method)
         return
     try:
         async for emit in result:

@@ -54,7 +54,13 @@ class Host(Protocol):
 
 
 def features_of(runner: Runner) -> list[str]:
-    return [packed.BATCHES, *([packed.PARTIAL_ACK, packed.DRAIN] if runner.is_by_record else [])]
+    has = {
+        packed.BATCHES: True,
+        packed.PARTIAL_ACK: runner.is_by_record,
+        packed.DRAIN: any(method.is_by_record for method in runner.methods.values()),
+        packed.STATE: runner.descriptor.needs_store,
+    }
+    return [feature for feature in has if has[feature]]
 
 
 class ThisProcess:
@@ -78,7 +84,7 @@ class ThisProcess:
             reason = f"the parameters were refused: {failure.message}"
             log.error("%s", printable(reason), exc_info=failure.error)
             raise Refused(reason)
-        self._workers.limit = self._most_batches * self._runner.concurrency
+        self._workers.limit = self._most_batches * self._runner.most_concurrency
         return Processing(self._runner, self._workers, self._failures, dialect, limits, answered)
 
     def stop(self) -> None:

@@ -34,21 +34,9 @@ class JsonInlet(Inlet, Generic[T]):
 
     def decode(self, record: Record | bytes | None) -> T | None:
         """None for a tombstone. Raises `ValueError` for a value that does not fit."""
-        decoded: T | None = None if (value := value_of(record)) is None else self._decode(value)
+        value = value_of(record)
+        decoded: T | None = None if value is None else from_json(value, self._into)
         return decoded
-
-    def _decode(self, value: bytes) -> Any:
-        into = self._into
-        if into is None:
-            return json.loads(value)
-        if is_model(into):
-            return into.model_validate_json(value)
-        if not isinstance(fields := json.loads(value), dict):
-            raise ValueError(f"the value is not a JSON object, which {into.__name__} needs")
-        try:
-            return to_object(into, fields)
-        except (AvroError, TypeError) as error:
-            raise ValueError(f"the value does not fit {into.__name__}: {error}") from None
 
 
 class JsonOutlet(Outlet):
@@ -59,9 +47,26 @@ class JsonOutlet(Outlet):
     def _encoded(self, value: object) -> object:
         # Not a str, which is as likely to be JSON already as to be meant for a JSON string.
         if isinstance(value, dict | list) or _is_instance(value):
-            # JSON can hold a lone surrogate, though only as an escape.
-            return _encode(value).encode(errors="backslashreplace")
+            return to_json(value)
         return value
+
+
+def from_json(value: bytes, into: Any) -> Any:
+    if into is None:
+        return json.loads(value)
+    if is_model(into):
+        return into.model_validate_json(value)
+    if not isinstance(fields := json.loads(value), dict):
+        raise ValueError(f"the value is not a JSON object, which {into.__name__} needs")
+    try:
+        return to_object(into, fields)
+    except (AvroError, TypeError) as error:
+        raise ValueError(f"the value does not fit {into.__name__}: {error}") from None
+
+
+def to_json(value: object) -> bytes:
+    # JSON can hold a lone surrogate, though only as an escape.
+    return _encode(value).encode(errors="backslashreplace")
 
 
 def _is_instance(value: object) -> bool:

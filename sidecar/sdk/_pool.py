@@ -98,6 +98,7 @@ class Pool:
                 "Define its class at the top of a module, and open connections in on_start"
             ) from None
         self._threads = workers
+        self._goes_by_number = runner.descriptor.needs_store
         # None is a place whose worker has died.
         self.workers: list[_Worker | None] = [None] * processes
         self.conversations: dict[int, _Conversation] = {}
@@ -163,7 +164,12 @@ class Pool:
             worker = self.workers[home] = _Worker(self, home, self._make_streamlet, self._threads)
         return worker
 
+    def _shared(self, place: Place) -> Place:
+        """With state, all inlets and timers of a partition number take turns, so count as one."""
+        return ("", place[1]) if self._goes_by_number else place
+
     def home_of(self, place: Place) -> int:
+        place = self._shared(place)
         if place not in self._homes:
             loads = Counter(map(self._homes.get, self._present))
             self._homes[place] = min(range(len(self.workers)), key=loads.__getitem__)
@@ -171,7 +177,7 @@ class Pool:
         return self._homes[place]
 
     def leave(self, place: Place) -> _Worker | None:
-        self._present.discard(place)
+        self._present.discard(place := self._shared(place))
         return self.workers[self._homes[place]] if place in self._homes else None
 
     def lose(self, worker: _Worker) -> None:

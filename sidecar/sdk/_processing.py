@@ -12,15 +12,17 @@ from sidecar.protocol import packed
 from sidecar.sdk._answer import Limits, too_large
 from sidecar.sdk._batch import Batch
 from sidecar.sdk._batch_run import BatchRun, Run
+from sidecar.sdk._batch_state import BatchState
 from sidecar.sdk._dialects import Dialect
 from sidecar.sdk._failure_log import FailureLog
-from sidecar.sdk._memory import Memory
+from sidecar.sdk._memory import Known, Memory
+from sidecar.sdk._method import Method
 from sidecar.sdk._raised import Raised
 from sidecar.sdk._record_run import RecordRun
 from sidecar.sdk._runner import Runner
 from sidecar.sdk._threads import Workers
 
-# An inlet and a partition.
+# An inlet and a partition. The inlet of a timer's batch is "".
 Place = tuple[str, int]
 # Takes a batch's id and the messages that end it, or None if there can be none.
 Answered = Callable[[int, list[bytes] | None], None]
@@ -33,6 +35,7 @@ _SHARE_OF_A_DRAIN = 0.8
 class _Job:
     message: packed.Batch
     batch: Batch
+    state: BatchState | None
     run: Run
     is_answered: bool = False
     # Whether what it leaves over will be of use.
@@ -67,7 +70,7 @@ class Processing:
         self._jobs: dict[Place, _Job] = {}
         # Those that wait for a thread.
         self._not_begun: deque[_Job] = deque()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: dict[asyncio.Task[None], Method] = {}
         self._is_closed = False
 
     def start(self, messages: list[packed.Batch]) -> None:
@@ -77,10 +80,11 @@ class Processing:
             if earlier and earlier.is_answered:
                 earlier.following = message
                 continue
-            job = self._jobs[place] = self._new_job(message)
-            if self._runner.is_async or self._runner.concurrency > 1:
-                self._tasks.add(asyncio.create_task(self._work_async(job)))
-            elif self._runner.is_quick:
+            method = self._runner.methods[message.timer]
+            job = self._jobs[place] = self._new_job(message, method)
+            if method.is_async or method.concurrency > 1:
+                self._tasks[asyncio.create_task(self._work_async(job))] = method
+            elif method.is_quick:
                 self._work(job)()
             else:
                 self._not_begun.append(job)
@@ -93,7 +97,7 @@ class Processing:
         if (job := self._jobs.get(place)) is None or not isinstance(job.run, RecordRun):
             return
         job.is_staying = False
-        if self._limits.batch_seconds is None or job.is_answered:
+        if self._limits_of(job.message).batch_seconds is None or job.is_answered:
             return
         job.run.drain(seconds)
         loop = asyncio.get_running_loop()
@@ -118,20 +122,31 @@ class Processing:
                 job.run.abandon()
         self._jobs.clear()
         self._memory = Memory()
-        # Those of `process_record` have been cancelled by their runs.
-        if not (self._runner.is_by_record and self._runner.is_async):
-            for task in self._tasks:
+        for task, method in self._tasks.items():
+            # The others have been cancelled by their runs.
+            if not (method.is_by_record and method.is_async):
                 task.cancel()
         if self._tasks:
             await asyncio.wait(self._tasks)
 
-    def _new_job(self, message: packed.Batch) -> _Job:
-        runner, limits = self._runner, self._limits
+    def _new_job(self, message: packed.Batch, method: Method) -> _Job:
+        declared, limits = self._runner.descriptor, self._limits_of(message)
         batch = Batch.from_columns(message.inlet, message.partition, message.records)
-        if not runner.is_by_record:
-            return _Job(message, batch, BatchRun(runner, batch, limits))
-        known = self._memory.recall(batch)
-        return _Job(message, batch, RecordRun(runner, batch, limits, known, self._workers))
+        state = None
+        if declared.needs_store:
+            state = BatchState(declared, batch, message.entries, limits)
+        if not method.is_by_record:
+            return _Job(message, batch, state, BatchRun(method, batch, state, limits))
+        # A timer's offsets are made up, so nothing can be remembered by them.
+        known = Known({}, {}) if message.timer else self._memory.recall(batch, state)
+        run = RecordRun(method, batch, state, limits, known, self._workers)
+        return _Job(message, batch, state, run)
+
+    def _limits_of(self, message: packed.Batch) -> Limits:
+        """A timer's batch can always be acknowledged in part."""
+        if message.timer and self._limits.batch_seconds is None:
+            return self._limits._replace(batch_seconds=math.inf)
+        return self._limits
 
     def _work_on_the_next(self) -> Callable[[], None]:
         """For `Workers`. There is nothing to do if the conversation ended while it waited."""
@@ -154,20 +169,21 @@ class Processing:
             reply = _Reply(0, None, [Raised(error)])
         if self._is_closed:
             raise asyncio.CancelledError
-        self._tasks.discard(asyncio.current_task())
+        if task := asyncio.current_task():
+            del self._tasks[task]
         self._end(job, reply)
 
     def _encode(self, job: _Job) -> _Reply:
         max_bytes = self._limits.message_bytes
         try:
-            done, emits, failures = job.run.outcome()
+            done, output, failures = job.run.outcome()
             if failures and not done:
                 return _Reply(0, None, failures)
             first = done if done < job.message.records.count else 0
             if job.message.records.count and not done:
                 # With no `first`, an answer would acknowledge the whole batch.
                 raise RuntimeError("the batch ended before any of its records")
-            messages = self._dialect.acknowledge(job.message, emits, max_bytes, first)
+            messages = self._dialect.acknowledge(job.message, output, max_bytes, first)
             # Sent as it is, an oversized message would end the conversation for every partition.
             if (largest := max(map(len, messages))) > max_bytes:
                 raise too_large(largest, max_bytes)
@@ -190,8 +206,8 @@ class Processing:
             job.timer.cancel()
         if not (job.is_staying and reply.may_remember):
             self._memory.forget(place)
-        elif isinstance(job.run, RecordRun):
-            self._memory.update(job.batch, reply.done, job.run.left_over(reply.done))
+        elif isinstance(job.run, RecordRun) and not job.message.timer:
+            self._memory.update(job.batch, job.state, reply.done, job.run.left_over(reply.done))
         if not job.is_answered:
             self._answer(job, reply)
         for failure in reply.failures:

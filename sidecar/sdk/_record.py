@@ -33,6 +33,10 @@ class Delivery:
     It holds no keys or values, so a record that the streamlet keeps does not keep those alive.
     """
 
+    # Its `BatchState` while the batch runs, if the streamlet declares a state, a timer or a table.
+    state: Any = None
+    had_state = False
+
     def __init__(self, inlet: str, partition: int, columns: Columns) -> None:
         self.inlet, self.partition = inlet, partition
         self._counts = columns.header_counts

@@ -1,4 +1,4 @@
-"""The calls of `process_record` for one batch.
+"""The calls of `process_record`, or of `on_timer`, for one batch.
 
 After a failure no later record starts, while earlier ones still do, so what is acknowledged ends
 exactly at the first bad record. The run ends only when no call is running. Otherwise the partition
@@ -7,20 +7,21 @@ could move, and its next owner overtake a call of the same key.
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from time import monotonic
 
 from sidecar.sdk._answer import Answer, Limits, result_bytes
 from sidecar.sdk._batch import Batch
 from sidecar.sdk._batch_run import Outcome
+from sidecar.sdk._batch_state import BatchState
 from sidecar.sdk._compiled import COMPILED, short_cuts
 from sidecar.sdk._emit import UNCHANGED, Emit
 from sidecar.sdk._gathering import gather, gather_async, throw_into
 from sidecar.sdk._key_order import KeyOrder
 from sidecar.sdk._memory import Known, Wait
+from sidecar.sdk._method import Method
 from sidecar.sdk._raised import Raised, Retry
-from sidecar.sdk._runner import Runner
 from sidecar.sdk._threads import Workers
 
 
@@ -31,10 +32,16 @@ class RecordRun:
     """
 
     def __init__(
-        self, runner: Runner, batch: Batch, limits: Limits, known: Known, workers: Workers
+        self,
+        method: Method,
+        batch: Batch,
+        state: BatchState | None,
+        limits: Limits,
+        known: Known,
+        workers: Workers,
     ) -> None:
-        self._runner, self._batch, self._limits, self._workers = runner, batch, limits, workers
-        self._concurrency = runner.concurrency
+        self._method, self._batch, self._limits, self._workers = method, batch, limits, workers
+        self._concurrency = method.concurrency
         self._count = batch.columns.count
         # The emits of the first `_answer.done` records, and those that finished beyond them.
         self._answer = self._new_answer(0)
@@ -50,6 +57,9 @@ class RecordRun:
         self._running: dict[asyncio.Future[None], tuple[int, Answer]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._emitted_bytes = sum(map(result_bytes, known.results.values()))
+        self._state = state
+        if state:
+            state.answers, state.when_full = [self._answer] * self._count, self._start_no_more
         self._take_in_order()
 
     @property
@@ -57,15 +67,21 @@ class RecordRun:
         return self._answer.done
 
     def run(self) -> None:
-        self._call_in_turn(self._answer, self._count)
+        for end in self._ends_of_gaps():
+            self._call_in_turn(self._answer, end)
+        if self._state:
+            self._state.close()
 
     async def run_async(self) -> None:
         if self._concurrency > 1:
             await self._call_concurrently()
         elif task := asyncio.current_task():
             self._tasks.add(task)
-            await self._await_in_turn(self._answer, self._count)
+            for end in self._ends_of_gaps():
+                await self._await_in_turn(self._answer, end)
             self._tasks.clear()
+        if self._state:
+            self._state.close()
 
     def drain(self, seconds: float) -> None:
         """Start only the records that stand between those already begun, and for half the time.
@@ -95,7 +111,8 @@ class RecordRun:
             failures = {0: Raised(error, self._batch.columns.offset_at(0))}
         if done < self._count and self._limits.batch_seconds is None:
             done = 0
-        return Outcome(done, self._answer.finish(done), [failures[x] for x in sorted(failures)])
+        output = [*self._answer.finish(done), *(self._state.finish(done) if self._state else ())]
+        return Outcome(done, output, [failures[x] for x in sorted(failures)])
 
     def left_over(self, acknowledged: int) -> Known:
         """What the next run of these records should know."""
@@ -104,9 +121,16 @@ class RecordRun:
 
     # One after another. These also make each single call of a concurrent run.
 
+    def _ends_of_gaps(self) -> Iterator[int]:
+        """Remembered records are passed over, between those that must run."""
+        yield min(self._ahead, default=self._count)
+        while self.done in self._ahead and not self._answer.is_large:
+            self._take_in_order()
+            yield min(self._ahead, default=self._count)
+
     def _call_in_turn(self, answer: Answer, end: int) -> None:
-        handler, records = self._runner.handler, self._batch.records
-        add = partial(gather, answer=answer, runner=self._runner)
+        handler, records = self._method.handler, self._batch.records
+        add = partial(gather, answer=answer, method=self._method)
         try:
             if COMPILED:
                 adder = short_cuts.Adder(answer, Emit, UNCHANGED)
@@ -121,10 +145,10 @@ class RecordRun:
             self._note_error(answer.done, answer)
 
     async def _await_in_turn(self, answer: Answer, end: int) -> None:
-        handler, records = self._runner.handler, self._batch.records
+        handler, records = self._method.handler, self._batch.records
         try:
             while self._has_a_turn(answer, end):
-                await gather_async(handler(records[answer.done]), answer, self._runner)
+                await gather_async(handler(records[answer.done]), answer, self._method)
                 answer.done += 1
         except BaseException as error:
             answer.error = error
@@ -166,8 +190,10 @@ class RecordRun:
             if (index := order.take(self._may_start)) is None:
                 break
             answer = self._new_answer(index)
+            if self._state:
+                self._state.answers[index] = answer
             call: asyncio.Future[None]
-            if self._runner.is_async:
+            if self._method.is_async:
                 call = asyncio.create_task(self._await_in_turn(answer, index + 1))
                 self._tasks.add(call)
             else:
@@ -200,7 +226,10 @@ class RecordRun:
     # Keeping track.
 
     def _new_answer(self, index: int) -> Answer:
-        return Answer(self._batch, self._runner.outlets, self._limits, self._runner.method, index)
+        return Answer(self._batch, self._method.outlets, self._limits, self._method.name, index)
+
+    def _start_no_more(self) -> None:
+        self._deadline = -math.inf
 
     def _take_in_order(self) -> None:
         answer = self._answer

@@ -1,12 +1,12 @@
 """A streamlet's hooks, and how its code is to be called. The server and the harness share this."""
 
-import inspect
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections.abc import Awaitable
 
 from sidecar.sdk import _unused_emits
+from sidecar.sdk._method import Method
 from sidecar.sdk._parameters import ConfigNotYetKnown, IntegerParameter
-from sidecar.sdk._streamlet import Streamlet, describe, handler_name, is_quick
+from sidecar.sdk._state import Timer
+from sidecar.sdk._streamlet import Streamlet, describe, handler_name, members
 from sidecar.sdk._threads import wait_for
 
 
@@ -22,22 +22,24 @@ class Runner:
             raise TypeError(f"{type(streamlet).__name__} does not define process_record or process")
         self.streamlet = streamlet
         self.descriptor = describe(streamlet)
-        self.outlets = [port.name for port in self.descriptor.outlets]
-        self.method = method
-        self.is_by_record = method == "process_record"
-        handler = self.handler
-        self.is_async = inspect.iscoroutinefunction(handler) or inspect.isasyncgenfunction(handler)
-        self.is_quick = is_quick(handler)
-        # The most records of one partition that run at once. It is known after `configure`.
-        self.concurrency = 1
+        outlets = [port.name for port in self.descriptor.outlets]
+        # By the name of the timer that a batch is for, which is "" for an inlet's.
+        self.methods = {"": Method(streamlet, method, outlets)}
+        self.is_by_record = self.methods[""].is_by_record
+        for timer in members(type(streamlet), Timer):
+            if not callable(getattr(streamlet, "on_timer", None)):
+                raise TypeError(
+                    f"{type(streamlet).__name__} declares the timer {timer.name!r}, "
+                    "so it must define on_timer(self, timer, record)"
+                )
+            self.methods[timer.name] = Method(streamlet, "on_timer", outlets, timer)
         if not isinstance(self._declared_concurrency, IntegerParameter):
             self._checked_count("concurrency", self._declared_concurrency)
         _unused_emits.start_watching()
 
     @property
-    def handler(self) -> Callable[[Any], Any]:
-        handler: Callable[[Any], Any] = getattr(self.streamlet, self.method)
-        return handler
+    def most_concurrency(self) -> int:
+        return max(method.concurrency for method in self.methods.values())
 
     @property
     def declared_processes(self) -> int:
@@ -59,8 +61,9 @@ class Runner:
             name = f"concurrency, the parameter {declared.key!r},"
             declared = declared._read(values.get(declared.key, declared.default_value))
         concurrency = self._checked_count(name, declared)
-        # Code that never waits gains nothing from overlapping.
-        self.concurrency = 1 if self.is_quick and not self.is_async else concurrency
+        for method in self.methods.values():
+            # Code that never waits gains nothing from overlapping.
+            method.concurrency = 1 if method.is_quick and not method.is_async else concurrency
 
     def stop(self) -> None:
         _finish(self.streamlet.on_stop())

@@ -97,6 +97,6 @@ class Service:
         # A sidecar that calls again has given up on its last call, even if that still looks open.
         if self._conversation is not None:
             self._conversation.end()
-        conversation = Conversation(call, dialect(), self._host)
+        conversation = Conversation(call, dialect(), self._descriptor, self._host)
         self._conversation = conversation
         await conversation.run()

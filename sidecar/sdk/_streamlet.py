@@ -10,6 +10,7 @@ from sidecar.sdk._batch import Batch
 from sidecar.sdk._emit import Emit, Forward
 from sidecar.sdk._parameters import Config, Parameter, resolve
 from sidecar.sdk._ports import Inlet, Outlet, Port
+from sidecar.sdk._state import JsonTable, Keyed, State, Timer
 
 SDK_NAME = "streamlet-sidecar-python"
 
@@ -19,9 +20,9 @@ _Method = TypeVar("_Method", bound=Callable[..., object])
 
 
 def quick(method: _Method) -> _Method:
-    """Says that a plain `def process` or `process_record` never waits, and needs no thread.
+    """Says that a plain `def process`, `process_record` or `on_timer` never waits for anything.
 
-    It runs on the event loop, where a batch that blocks holds up every partition.
+    It then runs on the event loop, where a batch that blocks holds up every partition.
     """
     vars(method)["_is_quick"] = True
     return method
@@ -32,7 +33,7 @@ def is_quick(method: object) -> bool:
 
 
 class Streamlet(ABC):  # noqa: B024
-    """One stage of a pipeline. Its ports and parameters are class attributes.
+    """One stage of a pipeline. Its ports, parameters, states and timers are class attributes.
 
     Define `process_record(self, record)`, as `def` or `async def`. It yields emits, or returns one,
     a list of them or None. If it raises, its emits are dropped, and the record comes again.
@@ -43,6 +44,9 @@ class Streamlet(ABC):  # noqa: B024
     - `processes`: how many worker processes to run in.
 
     A class that defines `process` gets whole batches instead, and those three names are its own.
+
+    One that declares a `Timer` also defines `on_timer(self, timer, record)`, in the same way as
+    `process_record`.
     """
 
     name: ClassVar[str] = ""
@@ -100,7 +104,7 @@ def members(cls: type, kind: type[_Member]) -> list[_Member]:
         attribute: member
         for base in reversed(cls.__mro__)
         for attribute, member in vars(base).items()
-        if isinstance(member, Port | Parameter)
+        if isinstance(member, Port | Parameter | Keyed)
     }
     return [member for member in by_attribute.values() if isinstance(member, kind)]
 
@@ -115,6 +119,8 @@ def describe(streamlet: Streamlet | type[Streamlet]) -> descriptor.Descriptor:
     ]
     if not problems:
         parameters = sorted(members(cls, Parameter), key=lambda parameter: parameter.key)
+        states = sorted(members(cls, State), key=lambda state: state.name)
+        timers = sorted(members(cls, Timer), key=lambda timer: timer.name)
         declared = descriptor.Descriptor(
             name=cls.name,
             description=cls.description,
@@ -123,6 +129,9 @@ def describe(streamlet: Streamlet | type[Streamlet]) -> descriptor.Descriptor:
             parameters=tuple(each._declared() for each in parameters),
             sdk_name=SDK_NAME,
             sdk_version=__version__,
+            states=tuple(descriptor.State(each.name, each._ttl_ms) for each in states),
+            timers=tuple(descriptor.Timer(each.name) for each in timers),
+            tables=_declared(members(cls, JsonTable)),
         )
         # Which formats a pipeline accepts is the sidecar's to say.
         problems = descriptor.validate(declared, {port.format for port in members(cls, Port)})

@@ -3,15 +3,21 @@
 import math
 import os
 import sys
+from collections import Counter
 from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
+from sidecar.protocol import packed
 from sidecar.records import Columns, Row, resolve_emits
 from sidecar.sdk import _avro, _avro_schemas
 from sidecar.sdk._answer import Limits
 from sidecar.sdk._batch import Batch
 from sidecar.sdk._batch_run import BatchRun, Outcome
-from sidecar.sdk._emit import changes_to, filled_in
+from sidecar.sdk._batch_state import BatchState
+from sidecar.sdk._emit import changes_to, checked_bytes, filled_in
+from sidecar.sdk._harness_store import Store
+from sidecar.sdk._json_ports import to_json
 from sidecar.sdk._memory import Known
 from sidecar.sdk._parameters import Parameter, resolve
 from sidecar.sdk._ports import Inlet
@@ -19,6 +25,16 @@ from sidecar.sdk._raised import Raised
 from sidecar.sdk._record import Record, from_row, to_row
 from sidecar.sdk._record_run import RecordRun
 from sidecar.sdk._runner import Runner
+from sidecar.sdk._state import (
+    EPOCH,
+    MILLISECOND,
+    JsonTable,
+    Keyed,
+    State,
+    Timer,
+    duration_ms,
+    time_ms,
+)
 from sidecar.sdk._streamlet import Streamlet, members
 from sidecar.sdk._threads import Workers, event_loop, wait_for
 from sidecar.sdk.saved import read_batches
@@ -26,20 +42,31 @@ from sidecar.sdk.saved import read_batches
 __all__ = ["BatchFailed", "Harness"]
 
 _LIMITS = Limits(batch_seconds=math.inf)
+_START = datetime(2025, 1, 1, tzinfo=UTC)
+# For one key's timer, while the clock stands still.
+_MOST_FIRINGS = 1000
+
+_Written = dict[str, list[Record]]
+_Kept = State[Any] | Timer | JsonTable[Any] | str
 
 
 class BatchFailed(Exception):
     """In production this batch would stall its partition. `__cause__` is what was raised.
 
-    `written` has the emits of the records that were acknowledged before it.
+    `written` has the emits of the records that were acknowledged before it. If `on_timer`
+    failed, `timer` is the timer's name, and there is no `inlet` or `offset`.
     """
 
-    def __init__(self, message: str, inlet: str, partition: int, offset: int | None) -> None:
+    def __init__(
+        self, message: str, inlet: str, partition: int, offset: int | None, timer: str = ""
+    ) -> None:
         where = "" if offset is None else f" at offset {offset}"
-        super().__init__(f"inlet {inlet!r} partition {partition} failed{where}: {message}")
+        source = f"timer {timer!r}" if timer else f"inlet {inlet!r}"
+        super().__init__(f"{source} partition {partition} failed{where}: {message}")
         self.inlet = inlet
         self.partition = partition
         self.offset = offset
+        self.timer = timer
         self.written: dict[str, list[Record]] = {}
 
 
@@ -47,6 +74,7 @@ class Harness:
     """Starts and configures a streamlet as the server would. `close`, or `with`, stops it.
 
     Avro ports use a registry in memory. `schemas` adds those of recorded values, by their ids.
+    States, timers and tables are kept in memory, by a clock that starts at `now`.
     """
 
     def __init__(
@@ -55,9 +83,11 @@ class Harness:
         parameters: Mapping[str, object] | None = None,
         *,
         schemas: Mapping[int, _avro_schemas.SchemaSource] | None = None,
+        now: datetime = _START,
     ) -> None:
         self._registry = _avro_schemas.StandIn(schemas or {})
         self._runner = Runner(streamlet)
+        self._store = Store(self._runner.descriptor, time_ms("now", now))
         self._next_offsets: dict[tuple[str, int], int] = {}
         self._closed = False
         self._workers = Workers(sys.maxsize)
@@ -79,7 +109,7 @@ class Harness:
     def close(self) -> None:
         if not self._closed:
             self._closed = True
-            if self._runner.concurrency > 1:
+            if self._runner.most_concurrency > 1:
                 event_loop().call_soon_threadsafe(self._workers.close)
             with self._registry.in_use():
                 self._runner.stop()
@@ -113,6 +143,61 @@ class Harness:
         """Deliver the records in a file from `flow inspect --save`, as `run` would."""
         return self._deliver(read_batches(path))
 
+    @property
+    def now(self) -> datetime:
+        """Only `advance` moves it."""
+        return EPOCH + self._store.now_ms * MILLISECOND
+
+    def advance(self, by: float | timedelta) -> dict[str, list[Record]]:
+        """Move the clock by seconds or a `timedelta`, and return what the timers emit on the way.
+
+        Each fires with the clock at its own time. `BatchFailed` leaves the clock there.
+        """
+        if (step := duration_ms("the time to advance by", by)) < 0:
+            raise ValueError("the clock cannot go back")
+        store, written = self._store, self._nothing_written()
+        end = store.now_ms + step
+        firings: Counter[tuple[str, int, bytes]] = Counter()
+        while due := store.next_due(end):
+            if due.time_ms > store.now_ms:
+                store.now_ms = due.time_ms
+                firings.clear()
+            fired = [(due.timer, due.partition, key) for key in due.keys]
+            firings.update(fired)
+            if max(map(firings.__getitem__, fired)) > _MOST_FIRINGS:
+                raise RuntimeError(
+                    f"timer {due.timer!r} has fired {_MOST_FIRINGS} times for one key while the "
+                    "clock stood still: on_timer keeps setting it for a time that has come"
+                )
+            rows = [Row(index, due.time_ms, key, b"") for index, key in enumerate(due.keys)]
+            batch = Batch.from_columns("", due.partition, Columns.from_rows(rows))
+            self._deliver_one(batch, written, due.timer)
+        store.now_ms = end
+        return written
+
+    def get(self, kept: _Kept, key: bytes, default: object = None, *, partition: int = 0) -> Any:
+        """A key's value in a state or a table, or the `datetime` for which its timer is set."""
+        member = self._member(kept)
+        value = self._store.get(member.name, partition, checked_bytes("key", key))
+        if value is None:
+            return default
+        return EPOCH + value * MILLISECOND if isinstance(value, int) else member._decoded(value)
+
+    def set(self, kept: _Kept, key: bytes, value: object, *, partition: int = 0) -> None:
+        """Set what `get` gives. A table takes encoded bytes too, and all partitions share it."""
+        stored: bytes | int
+        if isinstance(member := self._member(kept), Timer):
+            stored = max(time_ms("a timer's time", value), 0)
+        elif isinstance(member, State):
+            stored = member._encoded(value)
+        else:
+            stored = value if isinstance(value, bytes) else to_json(value)
+        self._store.set(member.name, partition, checked_bytes("key", key), stored)
+
+    def delete(self, kept: _Kept, key: bytes, *, partition: int = 0) -> None:
+        """Delete a key from a state or a table, or cancel its timer."""
+        self._store.set(self._member(kept).name, partition, checked_bytes("key", key), None)
+
     def encode(
         self,
         value: object,
@@ -135,40 +220,54 @@ class Harness:
         with self._registry.in_use():
             return _avro.decode(record, None, into)
 
-    def _deliver(self, batches: list[Batch]) -> dict[str, list[Record]]:
+    def _nothing_written(self) -> _Written:
         if self._closed:
             raise RuntimeError("this harness is closed")
-        written: dict[str, list[Record]] = {
-            port.name: [] for port in self._runner.descriptor.outlets
-        }
+        return {port.name: [] for port in self._runner.descriptor.outlets}
+
+    def _deliver(self, batches: list[Batch]) -> _Written:
+        written = self._nothing_written()
         for batch in batches:
             self._inlet_name(batch.inlet)
-            with self._registry.in_use():
-                _, emits, failures = self._process(batch)
-            for outlet, sources, parts in emits:
-                rows = resolve_emits(batch.columns, sources, parts, sys.maxsize).rows()
-                # "When written" reads as 0, as it does in a record built without a timestamp.
-                written[outlet] += [
-                    from_row(row._replace(timestamp=max(row.timestamp, 0))) for row in rows
-                ]
-            if failures:
-                first = failures[0]
-                if isinstance(first.error, KeyboardInterrupt):
-                    raise first.error  # Here it is someone stopping the tests.
-                failed = BatchFailed(first.message, batch.inlet, batch.partition, first.offset)
-                failed.written = written
-                raise failed from first.error
+            self._deliver_one(batch, written)
         return written
 
-    def _process(self, batch: Batch) -> Outcome:
+    def _deliver_one(self, batch: Batch, written: _Written, timer: str = "") -> None:
+        with self._registry.in_use():
+            done, output, failures = self._process(batch, timer)
+        if timer:
+            for key in batch.keys()[:done]:
+                self._store.set(timer, batch.partition, key, None)
+        for each in output:
+            if isinstance(each, packed.Changes):
+                self._store.apply(batch, each)
+                continue
+            rows = resolve_emits(batch.columns, each.sources, each.parts, sys.maxsize).rows()
+            # "When written" reads as 0, as it does in a record built without a timestamp.
+            written[each.outlet] += [
+                from_row(row._replace(timestamp=max(row.timestamp, 0))) for row in rows
+            ]
+        if failures:
+            first = failures[0]
+            if isinstance(first.error, KeyboardInterrupt):
+                raise first.error  # Here it is someone stopping the tests.
+            offset = None if timer else first.offset
+            failed = BatchFailed(first.message, batch.inlet, batch.partition, offset, timer)
+            failed.written = written
+            raise failed from first.error
+
+    def _process(self, batch: Batch, timer: str) -> Outcome:
         """Nothing is retried or remembered, so a test sees every call and every failure."""
-        runner = self._runner
+        method, declared, store = self._runner.methods[timer], self._runner.descriptor, self._store
+        state = None
+        if declared.needs_store:
+            state = BatchState(declared, batch, store.entries(batch), _LIMITS, lambda: store.now_ms)
         run = (
-            RecordRun(runner, batch, _LIMITS, Known({}, {}), self._workers)
-            if runner.is_by_record
-            else BatchRun(runner, batch, _LIMITS)
+            RecordRun(method, batch, state, _LIMITS, Known({}, {}), self._workers)
+            if method.is_by_record
+            else BatchRun(method, batch, state, _LIMITS)
         )
-        if runner.concurrency > 1:
+        if method.concurrency > 1:
             wait_for(run.run_async())
         else:
             run.run()
@@ -176,6 +275,15 @@ class Harness:
             return run.outcome()
         except Exception as error:
             return Outcome(0, [], [Raised(error)])
+
+    def _member(self, kept: _Kept) -> Keyed:
+        declared = {each.name: each for each in members(type(self._runner.streamlet), Keyed)}
+        if (name := kept.name if isinstance(kept, Keyed) else kept) not in declared:
+            raise ValueError(
+                f"there is no state, timer or table {name!r}; "
+                f"the streamlet has: {', '.join(declared) or 'none'}"
+            )
+        return declared[name]
 
     def _inlet_name(self, inlet: Inlet | str | None) -> str:
         names = [port.name for port in self._runner.descriptor.inlets]

@@ -3,17 +3,18 @@
 import json
 import queue
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import grpc
 
 from sidecar.protocol import ANKKA, ANKKA_RUN, DISCOVER, PACKED, PACKED_RUN, packed
 from sidecar.protocol.generated import ankka_pb2
-from sidecar.records import Columns, Row, resolve_emits
+from sidecar.records import Columns, Row, resolve_emits, split_column
+from sidecar.records.layout import read_int32s, read_int64s
 
 PROTOCOLS = [ANKKA, PACKED]
 TIMEOUT = 60
-OFFER = packed.Offer([packed.PARTIAL_ACK, packed.RETRY_AFTER, packed.DRAIN], TIMEOUT)
+OFFER = packed.Offer([packed.PARTIAL_ACK, packed.RETRY_AFTER, packed.DRAIN, packed.STATE], TIMEOUT)
 
 
 @dataclass
@@ -25,6 +26,8 @@ class Reply:
     message_sizes: list = field(default_factory=list)
     # Set if only so many of its records were acknowledged.
     first: int = 0
+    # Each is (name, the source's index, a state's bytes or None or a timer's time).
+    changes: list = field(default_factory=list)
 
     @property
     def values(self):
@@ -46,6 +49,11 @@ def discover(address):
         return call(b"", timeout=TIMEOUT, wait_for_ready=True)
 
 
+def _entries(values):
+    columns = Columns.from_rows([Row(0, 0, key, value) for key, value in values.items()])
+    return replace(columns, offsets=b"", timestamps=b"", header_counts=b"")
+
+
 class Client:
     def __init__(
         self, address, protocol=PACKED, config=None, max_bytes=4 * 1024 * 1024, offer=OFFER, **call
@@ -57,6 +65,8 @@ class Client:
         self._replies = {}
         self._ended = deque()
         self.messages_read = 0
+        # Those of `Ready`, once a reply has been read.
+        self.features = None
         run = self._channel.stream_stream(PACKED_RUN if self._packed else ANKKA_RUN)
         self.call = run(
             iter(self._outgoing.get, None), timeout=TIMEOUT, wait_for_ready=True, **call
@@ -98,10 +108,13 @@ class Client:
         self.send_bytes(packed.gather(messages))
         return [batch_id for batch_id, _, _ in batches]
 
-    def send(self, rows, inlet="in", partition=0):
+    def send(self, rows, inlet="in", partition=0, entries=None, timer=""):
+        """`entries` has a dict of keys and values for each name."""
         batch_id, columns = self._register(rows)
         if self._packed:
-            self.send_bytes(packed.encode_batch(batch_id, inlet, partition, columns))
+            place = "" if timer else inlet, partition
+            held = [(name, _entries(values)) for name, values in (entries or {}).items() if values]
+            self.send_bytes(packed.encode_batch(batch_id, *place, columns, held, timer))
         else:
             batch = ankka_pb2.Batch(batch_id=batch_id, inlet=inlet, partition=partition)
             for row in rows:
@@ -133,6 +146,7 @@ class Client:
 
     def _read_packed(self, message, data):
         if isinstance(message, packed.Ready):
+            self.features = message.features
             return None
         reply = self._replies[message.batch_id]
         reply.message_sizes.append(len(data))
@@ -142,6 +156,11 @@ class Client:
         for outlet, sources, parts in message.emits:
             records = resolve_emits(self._batches[reply.batch_id], sources, parts, 1 << 30)
             reply.emits += [(outlet, row) for row in records.rows()]
+        for name, sources, parts in message.changes:
+            values = read_int64s(parts.timestamps) or split_column(
+                parts.value_lengths, parts.values
+            )
+            reply.changes += [(name, *x) for x in zip(read_int32s(sources), values, strict=True)]
         reply.first = message.ack_first
         return reply if message.ack or message.ack_first else None
 
