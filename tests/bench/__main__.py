@@ -24,7 +24,7 @@ from sidecar.records.allocator import reuse_large_buffers
 from tests.bench import report
 from tests.bench.contenders import CONTENDERS
 from tests.bench.distance import delaying_proxy
-from tests.bench.environments import parallel_consumer_version, pinned_version
+from tests.bench.environments import jar_version, pinned_version
 from tests.bench.plan import GB, SHORT, WORKLOADS, Plan, trials
 from tests.support import go_streamlet, release, stock_sdk
 from tests.support.kafka import Kafka
@@ -119,7 +119,8 @@ def describe_machine(in_memory):
             "aiokafka": version("aiokafka"),
             "Quix Streams": pinned_version("quixstreams"),
             "FastStream": pinned_version("faststream"),
-            "Confluent's parallel consumer": parallel_consumer_version(),
+            "Confluent's parallel consumer": jar_version("parallel-consumer"),
+            "Kafka Streams": jar_version("kafka-streams"),
             "ankka-flow": stock_sdk.REQUIREMENT.partition("==")[2],
         },
     }

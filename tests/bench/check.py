@@ -60,7 +60,7 @@ def check_output(kafka, workload, job, *, in_full):
         if job.transaction_seconds:
             # Markers take offsets too, so only reading it all can count the records.
             counts = dict.fromkeys(ends, 0)
-            for messages in _read(kafka, topic, counts, ends):
+            for messages in read_runs(kafka, topic, counts, ends):
                 number = messages[0].partition()
                 _compare(messages, counts[number], outlet, expected[outlet, number], shape.headers)
                 counts[number] += len(messages)
@@ -74,12 +74,12 @@ def check_output(kafka, workload, job, *, in_full):
             continue
         tail = max(ends.values()) if in_full else _TAIL_BYTES // shape.value_bytes // len(ends) + 1
         starts = {number: max(0, end - tail) for number, end in ends.items()}
-        for messages in _read(kafka, topic, starts, ends):
+        for messages in read_runs(kafka, topic, starts, ends):
             first, number = messages[0].offset(), messages[0].partition()
             _compare(messages, first, outlet, expected[outlet, number], shape.headers)
 
 
-def _read(kafka, topic, starts, ends):
+def read_runs(kafka, topic, starts, ends):
     """Runs of messages from one partition, as `read_committed` gives them."""
     settings = {"group.id": unique("check"), "enable.auto.commit": False, "check.crcs": True}
     settings |= {"fetch.queue.backoff.ms": 5, "fetch.wait.max.ms": 10}
@@ -89,9 +89,11 @@ def _read(kafka, topic, starts, ends):
         consumer.assign([TopicPartition(topic, *each) for each in starts.items()])
         unread = [TopicPartition(topic, n) for n in ends if starts[n] < ends[n]]
         while unread:
-            if time.monotonic() > deadline:
-                raise WrongOutput(f"{topic} could not be read to its end")
             messages = consumer.consume(500, 0.05)
+            if messages:
+                deadline = time.monotonic() + TIMEOUT
+            elif time.monotonic() > deadline:
+                raise WrongOutput(f"{topic} could not be read to its end")
             for _, run in groupby(messages, Message.partition):
                 yield list(run)
             if len(messages) < 500:

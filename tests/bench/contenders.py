@@ -10,7 +10,13 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from sidecar.local.tether import scratch_folder
-from tests.bench.environments import PROGRAMS, java_loop, parallel_consumer, python_with
+from tests.bench.environments import (
+    PROGRAMS,
+    java_loop,
+    kafka_streams,
+    parallel_consumer,
+    python_with,
+)
 from tests.bench.workloads import spins
 from tests.support import go_streamlet, release, stock_sdk
 from tests.support.kafka import unique
@@ -126,6 +132,18 @@ QUIX_ONCE = replace(
     QUIX, name="quix-once", title="Quix Streams, a transaction every 5 s", transaction_seconds=5.0
 )
 IN_TRANSACTIONS = [ONCE, CONFLUENT_ONCE, CONFLUENT_ONCE_SLOWLY, QUIX_ONCE]
+STREAMS_CACHED, STREAMS_UNCACHED = (
+    Contender(
+        f"streams-{mode}",
+        f"Kafka Streams, {mode}",
+        lambda mode=mode: [*kafka_streams(), mode],
+        # On two cores, its compiler is busy for much of this.
+        warm_up=30.0,
+        transaction_seconds=1.0,
+    )
+    for mode in ("cached", "uncached")
+)
+WITH_STATE = [SIDECAR, QUIX_ONCE, STREAMS_CACHED, STREAMS_UNCACHED]
 CONTENDERS = [
     SIDECAR,
     RELEASE,
@@ -143,17 +161,27 @@ CONTENDERS = [
     TWO_PROCESSES,
     PARALLEL,
     *IN_TRANSACTIONS,
+    STREAMS_CACHED,
+    STREAMS_UNCACHED,
 ]
 
 
 class Running:
     """A contender's processes. `sidecar` is None for a peer."""
 
-    def __init__(self, job, program, sidecar):
+    def __init__(self, job, program, launch_sidecar):
         self.job = job
-        self.sidecar = sidecar
-        # In the order in which they are stopped.
-        self.children = [sidecar.child, program] if sidecar else [program]
+        self.sidecar = self.store = None
+        self._program, self._launch_sidecar = program, launch_sidecar
+
+    @property
+    def children(self):
+        """In the order in which they are stopped."""
+        return [self.sidecar.child, self._program] if self.sidecar else [self._program]
+
+    def start_sidecar(self, store):
+        """The first, or one in place of the last, which has ended. `store` is a folder or None."""
+        self.sidecar, self.store = self._launch_sidecar(store), store
 
     def require_alive(self):
         for child in self.children:
@@ -181,19 +209,34 @@ def started(contender, kafka, workload, input_topic, *, linger_ms=LINGER_MS):
         spins=spins() if workload.work == "spin" else 0,
         transaction_seconds=contender.transaction_seconds,
     )
+    has_state, changelog = workload.work == "count", f"{job.group}.changelog"
+    if has_state and contender.is_ours:
+        compacted = {"cleanup.policy": "compact"}
+        kafka.create_topic(name=changelog, partitions=workload.shape.partitions, config=compacted)
     try:
         with scratch_folder("flow-bench-") as folder, Processes(folder) as processes:
             port = free_port()
             env = {"BENCH_JOB": json.dumps(asdict(job)), "FLOW_PROCESS_PORT": port}
             env |= contender.sidecar_env if contender.is_ours else _ALLOCATOR
             program = processes.start(contender.command(), name=contender.name, env=env, cwd=folder)
-            sidecar = None
-            if contender.is_ours:
+
+            def launch_sidecar(store):
                 env = sidecar_settings(job, port) | contender.sidecar_env
-                sidecar = Sidecar(processes, env, folder / "state", contender.sidecar_command())
-            yield Running(job, program, sidecar)
+                if store:
+                    env |= {"FLOW_STORE_DIR": store, "FLOW_CHANGELOG_TOPIC": changelog}
+                return Sidecar(processes, env, folder / "state", contender.sidecar_command())
+
+            running = Running(job, program, launch_sidecar)
+            if contender.is_ours:
+                running.start_sidecar(folder / "store" if has_state else None)
+            yield running
     finally:
-        delete_topics(kafka, outputs.values())
+        delete_topics(kafka, [*outputs.values(), *(changelogs(kafka, job) if has_state else ())])
+
+
+def changelogs(kafka, job):
+    """The peers make their own, and name them after the group too."""
+    return [topic for topic in kafka.topics() if job.group in topic]
 
 
 def sidecar_settings(job, port):

@@ -34,29 +34,40 @@ def java_loop():
 
 @functools.cache
 def parallel_consumer():
-    pom = PROGRAMS / "parallel-consumer.xml"
+    return _java_program("Parallel", _jars_of("parallel-consumer"))
+
+
+@functools.cache
+def kafka_streams():
+    # Room for a cache that holds a million keys.
+    return _java_program("Count", _jars_of("kafka-streams"), heap="2g")
+
+
+def jar_version(project):
+    """Of the first dependency in programs/<project>.xml."""
+    pom = (PROGRAMS / f"{project}.xml").read_text()
+    return re.search(r"<dependency>.*?<version>(.+?)<", pom, re.DOTALL)[1]
+
+
+def _jars_of(project):
+    pom = PROGRAMS / f"{project}.xml"
 
     def fetch(home):
         shutil.copy(pom, home / "pom.xml")
         command = ["mvn", "--batch-mode", "--quiet", _COPY_JARS, "-DoutputDirectory=jars"]
         subprocess.run(command, cwd=home, check=True)
 
-    return _java_program("Parallel", f"{_built_once(pom, fetch)}/jars/*")
+    return f"{_built_once(pom, fetch)}/jars/*"
 
 
-def parallel_consumer_version():
-    pom = (PROGRAMS / "parallel-consumer.xml").read_text()
-    return re.search(r"-core</artifactId>\s*<version>(.+)</", pom)[1]
-
-
-def _java_program(name, jars):
+def _java_program(name, jars, heap="512m"):
     source = PROGRAMS / f"{name}.java"
 
     def build(home):
         javac = Path(java()).resolve().with_name("javac")
         subprocess.run([javac, "-proc:none", "-cp", jars, "-d", home, source], check=True)
 
-    options = ["-Xmx512m", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
+    options = [f"-Xmx{heap}", "-XX:+UseParallelGC", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"]
     return [java(), *options, "-cp", f"{_built_once(source, build)}:{jars}", name]
 
 

@@ -28,10 +28,13 @@ from tests.bench.contenders import (
     THREADS,
     TWIN,
     TWO_PROCESSES,
+    WITH_STATE,
     delete_topics,
 )
+from tests.bench.counts import measure_count
 from tests.bench.echo import ECHOES, measure_echo
 from tests.bench.latency import measure_load
+from tests.bench.many_keys import measure_many_keys
 from tests.bench.many_ports import measure_many_ports
 from tests.bench.restarts import measure_restarts
 from tests.bench.throughput import measure_idle, measure_throughput
@@ -39,6 +42,7 @@ from tests.bench.workloads import (
     BACKLOGS,
     BY_RECORD,
     CALLS,
+    COUNTS,
     EXACTLY_ONCE,
     EXACTLY_ONCE_FAR,
     FEW_PARTITIONS,
@@ -46,11 +50,13 @@ from tests.bench.workloads import (
     JSON_WORK,
     LINGERS,
     LOADS,
+    MANY_KEYS,
     MANY_PARTITIONS,
     PASS_THROUGH,
     SPIN,
     STALLED,
     VARIATIONS,
+    counting,
     fill,
 )
 
@@ -70,6 +76,7 @@ WORKLOADS = [
     each.name for each in (*BACKLOGS, *LOADS, *JSON_WORK, *VARIATIONS, BY_RECORD, SPIN, CALLS)
 ]
 WORKLOADS += [EXACTLY_ONCE.name, EXACTLY_ONCE_FAR.name]
+WORKLOADS += [each.name for each in (*COUNTS, MANY_KEYS)]
 WORKLOADS += ["linger", "echo", "partitions", "stall", "stock", "idle", "restarts", "many-ports"]
 WORKLOADS += [case.name for case in memory.CASES]
 
@@ -87,7 +94,7 @@ class Plan:
     # For the contenders that the targets compare, and for the others.
     main_rounds: tuple[int, int] = (5, 3)
     other_rounds: tuple[int, int] = (3, 1)
-    # Of restarts and many-ports, whose trials take half a minute each.
+    # Of restarts, many-ports and many-keys, whose trials take half a minute or more.
     long_rounds: int = 1
     # The least that a rate or a latency is measured for.
     seconds: float = 5.0
@@ -96,6 +103,10 @@ class Plan:
     calm_seconds: float = 4.0
     # Twice the sidecar's metadata.max.age.ms.
     many_ports_seconds: float = 20.0
+    count_records: int = 24_000_000
+    # The most keys of a count, and those of the large store.
+    count_keys: int = COUNTS[-1].shape.keys
+    store_keys: int = 10_000_000
 
 
 SHORT = Plan(
@@ -105,6 +116,9 @@ SHORT = Plan(
     other_rounds=(1, 1),
     seconds=2.0,
     idle_seconds=4.0,
+    count_records=12_000_000,
+    count_keys=50_000,
+    store_keys=200_000,
 )
 
 
@@ -173,6 +187,11 @@ def trials(plan, kafka) -> Iterator[Trial]:
             kafka, contender, workload, backlog, None, check_in_full=full, untimed=1.5 / backlog[1]
         )
 
+    # Twice as long as other rates, to span several of Quix Streams' commits.
+    def counted(contender, workload, seconds=2 * plan.seconds):
+        backlog = backlogs.get(workload.shape, plan.count_records)
+        return measure_count(kafka, contender, workload, backlog, seconds)
+
     if chosen([*BACKLOGS, *JSON_WORK, *VARIATIONS, BY_RECORD, EXACTLY_ONCE, EXACTLY_ONCE_FAR]):
         # The broker's compiler must have seen each client's requests before anything is timed.
         for contender in (COLUMNS, CONFLUENT):
@@ -240,6 +259,19 @@ def trials(plan, kafka) -> Iterator[Trial]:
             for workload in (HEALTHY, STALLED):
                 yield Trial(workload.name, SIDECAR.name, partial(timed, SIDECAR, workload))
     backlogs.drop()
+
+    for workload in chosen(COUNTS):
+        sized = counting(workload.name, min(workload.shape.keys, plan.count_keys))
+        if workload is chosen(COUNTS)[0] and SIDECAR.name in plan.contenders:
+            yield Trial("warm-up", SIDECAR.name, partial(counted, SIDECAR, sized, seconds=1))
+        for _, contender in _turns(plan, WITH_STATE, plan.other_rounds):
+            yield Trial(workload.name, contender.name, partial(counted, contender, sized))
+    backlogs.drop()
+
+    for workload in chosen([MANY_KEYS]):
+        for _ in _turns(plan, [SIDECAR], (plan.long_rounds, 0)):
+            measure = partial(measure_many_keys, kafka, plan.store_keys)
+            yield Trial(workload.name, SIDECAR.name, measure)
 
     if "stock" in plan.workloads:
         for _ in _turns(plan, [STOCK], plan.main_rounds):

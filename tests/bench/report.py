@@ -17,6 +17,7 @@ from tests.bench.contenders import (
     PARALLEL,
     RELEASE,
     SIDECAR,
+    WITH_STATE,
 )
 from tests.bench.echo import ECHOES
 from tests.bench.memory import CASES
@@ -24,11 +25,13 @@ from tests.bench.targets import Figures, against_the_loop, targets
 from tests.bench.workloads import (
     BACKLOGS,
     COMPARED_WIDELY,
+    COUNTS,
     EXACTLY_ONCE,
     EXACTLY_ONCE_FAR,
     FEW_PARTITIONS,
     LINGERS,
     LOADS,
+    MANY_KEYS,
     MANY_PARTITIONS,
     VARIATIONS,
 )
@@ -76,7 +79,7 @@ def _targets(figures):
         [
             [
                 target.measure,
-                f"{target.comparison} {target.limit:g}{target.unit}",
+                f"{target.comparison} {target.limit:,g}{target.unit}",
                 f"{_number(target.value)}{target.unit}",
                 "met" if target.is_met else "**missed**",
             ]
@@ -195,6 +198,42 @@ def _exactly_once(figures):
     return _table(heading, list(map(row, [SIDECAR, *IN_TRANSACTIONS])))
 
 
+def _counts(figures):
+    def row(workload, contender):
+        rounds = partial(figures.all, workload.name, contender.name)
+        ratio = figures.ratio((workload.name, "sidecar"), (workload.name, contender.name), "rate")
+        return [
+            f"{max(rounds('keys'), default=0):,} keys: {contender.title}",
+            _spread(rounds("rate"), 1000),
+            f"{ratio:.2f}×" if ratio and not contender.is_ours else "",
+            _spread(rounds("cpu_us")),
+            _spread(rounds("peak_mib")),
+        ]
+
+    heading = ["A count", "1,000 records/s", "Ours ÷ theirs", "CPU µs a record", "Peak MiB"]
+    return _table(heading, [row(workload, each) for workload in COUNTS for each in WITH_STATE])
+
+
+def _many_keys(figures):
+    rounds = partial(figures.all, MANY_KEYS.name, SIDECAR.name)
+    spreads = {
+        "Counting each key once, records/s": "build_rate",
+        "Peak MiB while counting them": "build_peak_mib",
+        "A restore to an empty disk, seconds from launch": "restore_seconds",
+        "That restore, keys/s": "restore_rate",
+        "Peak MiB while restoring": "restore_peak_mib",
+        "The restored store on disk, MiB": "store_mib",
+        "Counting random keys of that store, records/s": "random_rate",
+        "Peak MiB by the end of those": "random_peak_mib",
+        "A restart on the disk of a killed sidecar, seconds from launch": "tail_seconds",
+    }
+    exact = {"Changelog records added since the kill": "tail_records"}
+    exact["Changelog records that the restart read"] = "tail_read"
+    rows = [[title, _spread(rounds(figure))] for title, figure in spreads.items()]
+    rows += [[title, f"{max(rounds(x)):,.0f}"] for title, x in exact.items() if rounds(x)]
+    return _table([f"{max(rounds('keys'), default=0):,} keys", SIDECAR.title], rows)
+
+
 def _restarts(figures):
     columns = {
         "Longest wait, no restart (s)": "calm_seconds",
@@ -280,6 +319,8 @@ def sections(results):
         "calls": _calls(figures),
         "by record": _by_record(figures),
         "exactly once": _exactly_once(figures),
+        "counts": _counts(figures),
+        "many keys": _many_keys(figures),
         "restarts": _restarts(figures),
         "many ports": _many_ports(figures),
         "memory": _memory(figures),

@@ -5,6 +5,7 @@ import statistics
 from typing import NamedTuple
 
 from tests.bench.memory import CASES
+from tests.bench.workloads import COUNTS, MANY_KEYS
 
 POD_LIMIT_MIB = 512
 _COMPARISONS = {
@@ -114,10 +115,32 @@ def targets(figures):
         ),
         Target("Exactly once, against Quix Streams'", "over", 1, "×", once_against("quix-once")),
     ]
+    every += _state_targets(figures)
     if None not in (peaks := [memory(case.name) for case in CASES]):
         measure = "Sidecar memory in its worst cases, against the generated pod's limit"
         every.append(Target(measure, "under", POD_LIMIT_MIB, " MiB", max(peaks)))
     return [target for target in every if target.value is not None]
+
+
+def _state_targets(figures):
+    for each in COUNTS:
+        ratio = figures.ratio((each.name, "sidecar"), (each.name, "quix-once"), "rate")
+        keys = figures.worst(each.name, "sidecar", "keys") or each.shape.keys
+        yield Target(f"A count of {keys:,} keys, against Quix Streams'", "at least", 3, "×", ratio)
+
+    def rounds(figure):
+        return figures.all(MANY_KEYS.name, "sidecar", figure)
+
+    if not rounds("keys"):
+        return
+    size = f"{rounds('keys')[0]:,} keys"
+    for phase, doing in (("build", "building"), ("restore", "restoring"), ("random", "using")):
+        peak = max(rounds(f"{phase}_peak_mib"))
+        yield Target(f"Sidecar memory while {doing} a store of {size}", "under", 300, " MiB", peak)
+    rate = statistics.median(rounds("restore_rate"))
+    yield Target(f"A restore of {size}", "at least", 200_000, " keys a second", rate)
+    read = max(map(operator.truediv, rounds("tail_read"), rounds("tail_records")))
+    yield Target("Changelog read after a kill, against its tail", "at most", 1, "×", read)
 
 
 def against_the_loop(figures, workload, figure):

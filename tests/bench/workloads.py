@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import itertools
 import json
 import random
 import time
@@ -18,6 +19,7 @@ from tests.bench.programs.job import spin
 # As an upstream producer under load might write them.
 _INPUT_BATCH_BYTES = 128 * 1024
 _CYCLE_BYTES = 12_000_000
+_CYCLE_RECORDS = 5000
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Shape:
     partitions: int = 4
     headers: bool = False
     compression: str = "none"
+    # For counting: so many keys take turns, and all values are the same.
+    keys: int | None = None
 
 
 @dataclass(frozen=True)
@@ -106,7 +110,15 @@ SPIN = Workload("processes", "200 µs of CPU a record", BASE, "spin")
 CALLS = Workload("calls", "A 40 ms call for each record", BASE, "call")
 EXACTLY_ONCE = replace(PASS_THROUGH, name="exactly-once", title="Pass-through")
 EXACTLY_ONCE_FAR = replace(EXACTLY_ONCE, name="exactly-once-far", is_far=True)
+MANY_KEYS = Workload("many-keys", "A large store", Shape(value_bytes=100), "count")
 _SPIN_SECONDS = 200e-6
+
+
+def counting(name, keys):
+    return Workload(name, f"{keys:,} keys", Shape(value_bytes=100, keys=keys), "count")
+
+
+COUNTS = [counting("count-small", 1000), counting("count-large", 1_000_000)]
 
 
 @functools.cache
@@ -124,11 +136,33 @@ def partition_of(key, partitions):
 
 @functools.cache
 def cycles(shape):
-    """The rows of each partition, equally many and all different. A topic repeats them."""
+    """The rows of each partition, equally many. A topic repeats them."""
+    return _rows_to_count(shape) if shape.keys else _different_rows(shape)
+
+
+def scattered_key(number):
+    """Each number has its own, and neighbours' keys sort far apart."""
+    return b"%016x" % (number * 0x9E3779B97F4A7C15 % 2**64)
+
+
+def _rows_to_count(shape):
+    each, value = shape.keys // shape.partitions, b"x" * shape.value_bytes
+    rows = [[] for _ in range(shape.partitions)]
+    keys = map(scattered_key, itertools.count())
+    for _ in range(each * shape.partitions):
+        for key in keys:
+            if len(home := rows[partition_of(key, shape.partitions)]) < each:
+                break
+        home.append(Row(-1, -1, key, value, ()))
+    # Few keys come several times, to fill the input's batches.
+    return [home * max(1, _CYCLE_RECORDS // each) for home in rows]
+
+
+def _different_rows(shape):
     rng = random.Random(5)
     words = ["".join(rng.choices("abcdefghilmnoprstu", k=rng.randint(3, 9))) for _ in range(2000)]
     text = " ".join(rng.choices(words, k=200_000))
-    each = min(5000, _CYCLE_BYTES // shape.value_bytes // shape.partitions)
+    each = min(_CYCLE_RECORDS, _CYCLE_BYTES // shape.value_bytes // shape.partitions)
     rows, number = [[] for _ in range(shape.partitions)], 0
     for _ in range(each * shape.partitions):
         while True:

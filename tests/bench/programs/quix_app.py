@@ -3,6 +3,13 @@
 from job import is_large, librdkafka_consumer, librdkafka_producer, read_job, with_tax
 from quixstreams import Application
 
+
+def count(value, state):
+    n = state.get("count", 0) + 1
+    state.set("count", n)
+    return b"%d" % n
+
+
 job = read_job()
 in_transactions = {
     "processing_guarantee": "exactly-once",
@@ -12,7 +19,8 @@ app = Application(
     broker_address=job.brokers,
     consumer_group=job.group,
     auto_offset_reset="earliest",
-    auto_create_topics=False,
+    # For the changelog.
+    auto_create_topics=job.work == "count",
     consumer_extra_config=librdkafka_consumer(),
     producer_extra_config=librdkafka_producer(job),
     consumer_poll_timeout=0.1,
@@ -25,6 +33,8 @@ if job.work == "route":
     frame.to_topic(lambda value, *_: topics["large" if is_large(value) else "out"])
 elif job.work == "transform":
     frame.apply(with_tax).to_topic(topics["out"])
+elif job.work == "count":
+    frame.apply(count, stateful=True).to_topic(topics["out"])
 else:
     frame.to_topic(topics["out"])
 app.run()

@@ -4,7 +4,7 @@ import sys
 
 from job import is_large, read_job, with_tax
 
-from sidecar.sdk import JsonInlet, JsonOutlet, Streamlet, serve
+from sidecar.sdk import JsonInlet, JsonOutlet, State, Streamlet, serve
 
 job = read_job()
 
@@ -36,6 +36,18 @@ class Transform(Forward):
             yield self.out.emit(record, value=with_tax(record.value))
 
 
+class Count(Streamlet):
+    name = "bench"
+    carts = JsonInlet("in", schema_name="cart.v1")
+    out = JsonOutlet("out", schema_name="count.v1")
+    count = State("count")
+
+    def process_record(self, record):
+        n = self.count.get(record, 0) + 1
+        self.count.set(record, n)
+        return self.out.emit(record, value=b"%d" % n)
+
+
 class ForwardColumns(Forward):
     def process(self, batch):
         yield self.out.forward(batch)
@@ -56,7 +68,7 @@ class TransformColumns(Forward):
 
 
 STREAMLETS = {
-    "records": {"forward": Forward, "route": Route, "transform": Transform},
+    "records": {"forward": Forward, "route": Route, "transform": Transform, "count": Count},
     "columns": {"forward": ForwardColumns, "route": RouteColumns, "transform": TransformColumns},
 }
 serve(STREAMLETS[sys.argv[1]][job.work]())
