@@ -14,6 +14,7 @@ from sidecar.records import Columns, pack_column, split_column
 from sidecar.records.layout import pack_int32s, pack_int64s
 from sidecar.sdk._answer import Answer, Limits
 from sidecar.sdk._batch import Batch
+from sidecar.text.units import format_size
 
 # A timer's change is a time or this, and a state's is bytes or None.
 CANCELLED = -1
@@ -50,10 +51,10 @@ class Effect(NamedTuple):
 class Values:
     """Of one state, timer or table."""
 
-    __slots__ = ("by_key", "changes", "delivered", "is_timer", "name")
+    __slots__ = ("batch", "by_key", "changes", "delivered", "is_timer", "name")
 
-    def __init__(self, kind: str, name: str, entries: Columns | None) -> None:
-        self.name, self.is_timer = name, kind == "timer"
+    def __init__(self, batch: "BatchState", kind: str, name: str, entries: Columns | None) -> None:
+        self.batch, self.name, self.is_timer = batch, name, kind == "timer"
         self.delivered: _ByKey = {}
         if entries is not None:
             keys = split_column(entries.key_lengths, entries.keys)
@@ -83,7 +84,7 @@ class BatchState:
             "table": descriptor.tables,
         }
         self.by_label = {
-            label(kind, each.name): Values(kind, each.name, given.get(each.name))
+            label(kind, each.name): Values(self, kind, each.name, given.get(each.name))
             for kind, members in declared.items()
             for each in members
         }
@@ -98,10 +99,23 @@ class BatchState:
         self._batch = batch
         assert batch._delivery is not None
         self._delivery = batch._delivery
-        self._delivery.state, self._delivery.had_state = self, True
+        self._delivery.state = self.by_label
+
+    def check_size(self, changed: str, size: int) -> None:
+        """For a value that is over `largest_value`, or has used up `room`."""
+        if size > self.largest_value:
+            raise ValueError(
+                f"{changed}: a value of {format_size(size)} does not fit the sidecar's limit "
+                "for one message (FLOW_MESSAGE_MAX_BYTES)"
+            )
+        if self.when_full:
+            self.when_full()
 
     def close(self) -> None:
-        self._delivery.state, self.when_full, self.answers = None, None, []
+        """This also breaks the cycles that would keep the batch in memory."""
+        self._delivery.state, self.when_full, self.answers = {}, None, []
+        for values in self.by_label.values():
+            del values.batch
 
     def finish(self, done: int) -> list[packed.Changes]:
         """Each key's last changes by the first `done` records. Later ones may still be running."""

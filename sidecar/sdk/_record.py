@@ -33,9 +33,8 @@ class Delivery:
     It holds no keys or values, so a record that the streamlet keeps does not keep those alive.
     """
 
-    # Its `BatchState` while the batch runs, if the streamlet declares a state, a timer or a table.
-    state: Any = None
-    had_state = False
+    # The `Values` of each state, timer and table, if there are any, until the batch ends.
+    state: dict[str, Any] | None = None
 
     def __init__(self, inlet: str, partition: int, columns: Columns) -> None:
         self.inlet, self.partition = inlet, partition

@@ -5,13 +5,12 @@ from datetime import UTC, datetime, timedelta
 from numbers import Real
 from typing import Any, Generic, TypeVar, overload
 
-from sidecar.sdk._batch_state import CANCELLED, BatchState, label
+from sidecar.sdk._batch_state import CANCELLED, Values, label
 from sidecar.sdk._classes import is_record_class
 from sidecar.sdk._emit import checked_bytes
 from sidecar.sdk._json_ports import from_json, to_json
 from sidecar.sdk._ports import Port
 from sidecar.sdk._record import Record
-from sidecar.text.units import format_size
 
 T = TypeVar("T")
 Default = TypeVar("Default")
@@ -32,15 +31,27 @@ class Keyed:
         self.name = name
         self._label = label(kind, name)
 
-    def _batch_state(self, record: Any) -> BatchState:
+    def _values(self, record: Any) -> Values:
         try:
-            state: BatchState = record._delivery.state
-            answers, index = state.answers, record._index
-            if self._label in state.by_label and (not answers or answers[index].done == index):
-                return state
-        except AttributeError:
-            pass
-        raise self._misuse(record)
+            values: Values = record._delivery.state[self._label]
+            index = record._index
+        except (AttributeError, TypeError, KeyError):
+            raise self._misuse(record) from None
+        if (answers := values.batch.answers) and answers[index].done != index:
+            raise self._misuse(record)
+        return values
+
+    def _change(self, record: Record, value: bytes | int | None) -> None:
+        values = self._values(record)
+        if (key := record.key) is None:
+            raise self._no_key()
+        batch, index = values.batch, record._index
+        if type(value) is bytes:
+            batch.room -= (size := len(value))
+            if batch.room < 0 or size > batch.largest_value:
+                batch.check_size(self._label, size)
+        values.by_key[key] = value
+        values.changes[index if batch.answers else key] = index, key, value
 
     def _misuse(self, record: object) -> Exception:
         if not isinstance(record, Record):
@@ -50,7 +61,7 @@ class Keyed:
                 f"{self._label} takes the record that is being processed, "
                 "not one that the streamlet built or copied"
             )
-        if delivery.had_state and (not delivery.state or self._label in delivery.state.by_label):
+        if delivery.state is not None and (not delivery.state or self._label in delivery.state):
             return ValueError(
                 f"{self._label} takes the record that is being processed, "
                 "not one that was kept from an earlier call"
@@ -113,7 +124,7 @@ class State(Keyed, Generic[T]):
     def get(self, record: Record, default: Default) -> T | Default: ...
     def get(self, record: Record, default: object = None) -> Any:
         """The value for the record's key. It is a copy, so `set` it after changing it."""
-        data = self._batch_state(record).by_label[self._label].by_key.get(record.key)
+        data = self._values(record).by_key.get(record.key)
         if data is None:
             if record.key is None:
                 raise self._no_key()
@@ -123,22 +134,11 @@ class State(Keyed, Generic[T]):
 
     def set(self, record: Record, value: T) -> None:
         """It takes effect when the record is acknowledged. Later records see it at once."""
-        state = self._batch_state(record)
-        data = (
-            str(value).encode() if type(value) is int and not self._into else self._encoded(value)
-        )
-        if (size := len(data)) > state.largest_value:
-            raise ValueError(
-                f"{self._label}: a value of {format_size(size)} does not fit the sidecar's limit "
-                "for one message (FLOW_MESSAGE_MAX_BYTES)"
-            )
-        _change(self, state, record, data)
-        state.room -= size
-        if state.room < 0 and state.when_full:
-            state.when_full()
+        is_a_count = type(value) is int and self._into is None
+        self._change(record, f"{value}".encode() if is_a_count else self._encoded(value))
 
     def delete(self, record: Record) -> None:
-        _change(self, self._batch_state(record), record, None)
+        self._change(record, None)
 
     def _encoded(self, value: object) -> bytes:
         if self._into is bytes:
@@ -168,19 +168,19 @@ class Timer(Keyed):
 
         A time that has passed fires at once.
         """
-        state = self._batch_state(record)
         if at is not None and after is None:
             due = time_ms(f"{self._label}: at", at)
         elif after is not None and at is None:
-            due = math.ceil(state.clock_ms()) + duration_ms(f"{self._label}: after", after)
+            now = math.ceil(self._values(record).batch.clock_ms())
+            due = now + duration_ms(f"{self._label}: after", after)
         else:
             raise TypeError(f"{self._label}: set takes either after= or at=")
         if due > _LATEST_MS:
             raise ValueError(f"{self._label}: the time is past the year 9999")
-        _change(self, state, record, max(due, 0))
+        self._change(record, max(due, 0))
 
     def cancel(self, record: Record) -> None:
-        _change(self, self._batch_state(record), record, CANCELLED)
+        self._change(record, CANCELLED)
 
 
 class JsonTable(Port, Keyed, Generic[T]):
@@ -205,26 +205,18 @@ class JsonTable(Port, Keyed, Generic[T]):
     def get(self, record: Record, default: Default) -> T | Default: ...
     def get(self, record: Record, default: object = None) -> Any:
         """The value for the record's key. A record without a key has none."""
-        data = self._batch_state(record).by_label[self._label].by_key.get(record.key)
+        data = self._values(record).by_key.get(record.key)
         return default if data is None else self._decoded(data)
-
-
-def _change(changed: Keyed, state: BatchState, record: Record, value: bytes | int | None) -> None:
-    if (key := record.key) is None:
-        raise changed._no_key()
-    values, index = state.by_label[changed._label], record._index
-    values.by_key[key] = value
-    values.changes[index if state.answers else key] = index, key, value
 
 
 def duration_ms(what: str, duration: object) -> int:
     """Rounded up, from whole microseconds: as floats, 1.1 seconds are over 1,100 ms."""
     if isinstance(duration, timedelta):
-        return -(-duration // MILLISECOND)
+        return -(duration // -MILLISECOND)
     if not isinstance(duration, Real) or isinstance(duration, bool):
         raise TypeError(f"{what} must be seconds or a timedelta, not {type(duration).__name__}")
     try:
-        return -(-timedelta(seconds=float(duration)) // MILLISECOND)
+        return duration_ms(what, timedelta(seconds=float(duration)))
     except (ValueError, OverflowError):
         raise ValueError(f"{what} is NaN, or out of range") from None
 

@@ -8,6 +8,7 @@ from types import ModuleType, SimpleNamespace
 import pytest
 
 from sidecar.sdk.testing import BatchFailed, Harness
+from tests.support.recipes import recipe
 
 MANUAL = (Path(__file__).parents[3] / "docs" / "sdk.md").read_text(encoding="utf-8")
 
@@ -34,6 +35,12 @@ def test_the_enricher():
         harness.run([b'{"customer": "c"}', b'{"customer": "busy"}'])
     assert failed.value.__cause__.after == 10
     assert failed.value.written["out"][0].value == b'{"customer":{"path":"/customers/c"}}'
+
+
+def test_the_test_of_sessions(monkeypatch):
+    monkeypatch.setitem(sys.modules, "sessions", SimpleNamespace(Sessions=recipe("sessions")))
+    exec(example("# test_sessions.py"), tests := {})
+    tests["test_a_session_ends_after_the_gap"]()
 
 
 def test_the_router_and_its_tests(tmp_path, monkeypatch):

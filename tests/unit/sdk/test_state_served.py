@@ -1,6 +1,7 @@
 """States, timers and tables through a real server: what an answer holds, and what is remembered."""
 
 import asyncio
+import os
 import random
 import threading
 import time
@@ -116,6 +117,24 @@ def test_only_the_last_change_of_each_key_is_sent(talk, subject, processes):
     reply = client.ask(rows("ab"), timer="quiet", entries={"count": {b"b": b"10"}})
     assert reply.values == [b"0", b"10"]
     assert sorted(reply.changes) == [("count", 0, None), ("count", 1, None)]
+
+
+class Pids(Counting):
+    def process_record(self, record):
+        return self.out.emit(record, value=b"%d" % os.getpid())
+
+    def on_timer(self, timer, record):
+        return self.process_record(record)
+
+
+def test_a_partitions_timers_share_its_worker(talk):
+    client = talk(Pids(), processes=2)
+    a, b, c, d = (
+        client.ask(rows("a"), partition=partition, timer=timer).values
+        for partition in (0, 1)
+        for timer in ("", "quiet")
+    )
+    assert a == b != c == d
 
 
 def test_in_process_the_last_call_counts_whichever_its_record(talk, streamlet):
