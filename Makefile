@@ -8,7 +8,7 @@ PYTEST := $(BIN)/pytest -n 4 --dist loadgroup
 
 OLD_KAFKAS := 2.8.2 3.7.2
 DELIVERY_TESTS := $(patsubst %,tests/integration/test_%.py,\
-	promises data_loss stopping static_members record_batches log_contract exactly_once)
+	promises data_loss stopping static_members record_batches log_contract exactly_once state)
 
 .PHONY: demo test lint test-heavy test-long test-versions simulate chaos soak fuzz bench bench-short
 .PHONY: stubs pins
@@ -39,11 +39,11 @@ test-versions: .venv/has-dev
 		TEST_KAFKA_VERSION=$$version $(PYTEST) -rs -m 'not long' $(DELIVERY_TESTS); \
 	done
 
-# `make simulate GUARANTEE=exactly-once`, and the same for chaos.
+# `make simulate GUARANTEE=exactly-once`, and the same for chaos. `make simulate STATE=1` adds state.
 WITH_GUARANTEE := $(if $(filter-out at-least-once,$(GUARANTEE)),--$(GUARANTEE))
 
 simulate: .venv/has-dev
-	$(BIN)/python -m tests.simulation --seeds 100000 $(WITH_GUARANTEE)
+	$(BIN)/python -m tests.simulation --seeds 100000 $(WITH_GUARANTEE) $(if $(STATE),--state)
 
 chaos: .venv/has-dev
 	$(BIN)/python -m tests.chaos $(WITH_GUARANTEE)

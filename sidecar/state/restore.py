@@ -131,10 +131,14 @@ class Restore:
     ) -> Fetched:
         while not self.has_caught_up.is_set() and not answer.done():
             await asyncio.wait([answer], timeout=GRACE)
-            if not answer.done() and not self.delay and (partition.end or 0) <= offset:
-                # Or the log has been cut short, which a new start will find.
-                raise OpenTransaction(f"{self._where}it waits for a transaction at offset {offset}")
-        return await answer
+            if not answer.done() and partition.end is not None and partition.end <= offset:
+                if (await self.source.reader.offset(self._number, LATEST)).offset <= offset:
+                    raise KafkaError(f"{self.source.topic.name} was cut short while it was read")
+                self._delayed(OpenTransaction(f"a transaction is open at offset {offset}"))
+        fetched = await answer
+        if self.delay:
+            self._delayed(None)
+        return fetched
 
     def _apply(self, records: Columns, at: Checkpoint) -> None:
         prefix, keys = self.cached.prefix, split_column(records.key_lengths, records.keys)

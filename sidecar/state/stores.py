@@ -35,6 +35,7 @@ logger = structlog.get_logger()
 _Error = TypeVar("_Error", bound=Exception)
 
 _FIRST_BACKOFF = 0.05
+_CLEAR_AFTER = 2.0
 # A partition that has left may soon be back, as in a rolling restart.
 _KEEP_UNUSED_SECONDS = 600.0
 # Those that an operator must mend.
@@ -174,9 +175,9 @@ class KafkaStores:
             async with asyncio.TaskGroup() as group:
                 ends = [await restore.find_end() for restore in task.restores]
                 await self._check_for_loss(task, ends[0])
-                self._delayed(task)
                 for restore, end in zip(task.restores, ends, strict=True):
                     group.create_task(self._run_restore(task, restore, end))
+                group.create_task(self._forget_last_failure(task))
                 for restore in task.restores:
                     await restore.has_caught_up.wait()
                 self._start(task, store)
@@ -194,6 +195,11 @@ class KafkaStores:
         except LogChanged:
             task.interrupt(None)
             restore.cached.clear()
+
+    async def _forget_last_failure(self, task: _Task) -> None:
+        """Not at once, or one that every attempt meets would never last long enough to show."""
+        await asyncio.sleep(_CLEAR_AFTER)
+        self._delayed(task)
 
     async def _check(self, number: int) -> None:
         for source in self._sources:

@@ -45,7 +45,7 @@ class Sidecar:
     protocol = "test"
     is_by_record = False
 
-    def __init__(self, settings, cluster):
+    def __init__(self, settings, cluster, open_stores=lambda log: None):
         self.network = Network(cluster)
         self.events, self.held, self._waiting = [], set(), []
         self.outlets = [outlet.name for outlet in settings.outlets]
@@ -54,7 +54,8 @@ class Sidecar:
         environment = Environment(
             self.network.connector, now, Random(len(cluster.transactions.by_id))
         )
-        self.runtime = Runtime(settings, open_log(settings, environment), self, now)
+        log = open_log(settings, environment)
+        self.runtime = Runtime(settings, log, self, now, open_stores(log))
         self._stopped = asyncio.Event()
         self.task = asyncio.create_task(self.runtime.run(self.events.append))
 

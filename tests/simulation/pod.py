@@ -15,6 +15,7 @@ from tests.simulation.streamlet import Process
 
 class Pod:
     process_class, watch_class = Process, watch.Watch
+    restart_times = (0.1, 1)
 
     def __init__(self, world, name):
         self.world = world
@@ -43,7 +44,7 @@ class Pod:
             self._network.is_dead = True
             self.runtime = None
             if self.is_wanted:
-                await asyncio.sleep(world.random.choice((0.1, 1)))
+                await asyncio.sleep(world.random.choice(self.restart_times))
 
     def stop(self):
         if self.runtime and self._stopped_at is None:

@@ -26,6 +26,13 @@ def test_every_emit_is_read_once_with_exactly_once(first):
     assert {seed: str(violations[0]) for seed, violations in found.items() if violations} == {}
 
 
+@pytest.mark.parametrize("first", range(0, 100, _SEEDS_A_TEST))
+def test_state_and_emits_are_those_of_a_sequential_model(first):
+    seeds = range(first, first + _SEEDS_A_TEST)
+    found = {seed: simulate(seed, has_state=True).violations for seed in seeds}
+    assert {seed: str(violations[0]) for seed, violations in found.items() if violations} == {}
+
+
 _RARE_SEEDS = {
     "an overflowed batch ends after an abort": 43929,
     "an overflowed batch ends after its partition has been away": 49410,
@@ -47,7 +54,10 @@ def test_the_kernel_and_its_twin_make_the_same_history():
 
 
 def test_a_seed_replays_exactly_in_another_process():
-    program = "from tests.simulation.__main__ import replay\nfor seed in range(15): replay(seed)"
+    program = (
+        "from tests.simulation.__main__ import replay\n"
+        "for seed in range(15): replay(seed, has_state=seed >= 10)"
+    )
     first, second = (
         subprocess.run(
             [sys.executable, "-c", program],

@@ -61,6 +61,8 @@ class _Watch(Watch):
 
 class _Pod(Pod):
     process_class, watch_class = StatefulProcess, _Watch
+    # The longest outlasts a deletion in the changelog.
+    restart_times = (0.1, 0.1, 1, 1, 6)
 
     def __init__(self, world, name):
         super().__init__(world, name)
