@@ -183,6 +183,11 @@ class Budget:
         is_within_share = account.read + records.nbytes <= 2 * account.share
         return is_within_share or self._total.borrowed + records.nbytes <= self._for_loans
 
+    def drop_if_overdrawn(self, lane: Lane) -> None:
+        self.recount_reading(lane)
+        if self._accounts[lane].borrowed and self._total.borrowed > self._for_loans:
+            lane.rewind(lane.queue.position)
+
     # Emits.
 
     def room_for_emits(

@@ -1,5 +1,7 @@
 """What each lane does next, given what the machine has been told."""
 
+from math import inf
+
 from sidecar.delivery import events, stalls
 from sidecar.delivery.assignment import Assignment
 from sidecar.delivery.budget import Budget
@@ -45,10 +47,15 @@ class Decisions:
         self.skip_polls = {x: SkipPoll(x) for x in policy.batch_limits if x != TIMERS}
         self.is_stopping = False
         self.wake_at = self._review_at = self._lanes_due_at = 0.0
+        # Timers that come due before the next review. Each wakes its own lane alone.
+        self._due_at: dict[Lane, float] = {}
+        self._timers_due_at = inf
 
     def step(self, now: float) -> list[Command | events.Event]:
         if now >= self._lanes_due_at:
             self._review(now)
+        if now >= self._timers_due_at:
+            self._wake_timers(now)
         changed = self._assignment.take_changed()
         while True:
             for lane in changed:
@@ -63,7 +70,7 @@ class Decisions:
                 break
         self.out += self._budget.lend(now)
         commands, due_at = self.commits.start(now)
-        self.wake_at = min(self._lanes_due_at, due_at)
+        self.wake_at = min(self._lanes_due_at, self._timers_due_at, due_at)
         out = [*self.out, *commands]
         self.out.clear()
         return out
@@ -163,15 +170,30 @@ class Decisions:
         if not self.is_stopping and task.start_restore():
             self.out.append(Restore(task.number))
         if isinstance(lane, TimerLane) and task.state:
-            lane.see_due(self._is_time(now + task.state.due_in(), now))
+            due_at = now + task.state.due_in()
+            lane.see_due(due_at <= now)
+            if now < due_at < self._review_at:
+                self._due_at[lane] = due_at
+                self._timers_due_at = min(self._timers_due_at, due_at)
         if not task.is_running:
             return True, task.failure
+        # Behind a lane that is merely slow, it keeps its records and its place in the line.
         for other in task.lanes:
-            slot = self._scheduler.slot(other.partition)
-            is_late = slot is not None and now - slot.sent_at >= GRACE
-            if other is not lane and (is_late or (other.outputs and other.outputs[0].is_late(now))):
-                return True, stalls.behind(other)
+            if other is not lane and other.stall and self._is_late(other, now):
+                return True, stalls.behind(other.partition.inlet, other.stall)
         return False, None
+
+    def _is_late(self, lane: Lane, now: float) -> bool:
+        if lane.outputs and lane.outputs[0].is_late(now):
+            return True
+        slot = self._scheduler.slot(lane.partition)
+        return slot is not None and now - slot.sent_at >= GRACE
+
+    def _wake_timers(self, now: float) -> None:
+        for lane in [lane for lane, at in self._due_at.items() if at <= now]:
+            del self._due_at[lane]
+            self._assignment.touch(lane.partition)
+        self._timers_due_at = min(self._due_at.values(), default=inf)
 
     def cancel_work(self, lane: Lane) -> None:
         if lane.outputs and lane.outputs[0].is_writing:

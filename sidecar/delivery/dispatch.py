@@ -34,10 +34,13 @@ def start_batches(
 def _start_batch(
     lane: Lane, budget: Budget, scheduler: Scheduler, streamlet: Presence, now: float
 ) -> Iterator[Send | events.Event]:
-    repaired = lane.queue.repaired_header_keys
+    repaired, held = lane.queue.repaired_header_keys, lane.queue.held_bytes
     span, cut = cut_batch(lane, budget.batch_bytes(lane), may_open=budget.may_open)
     if count := lane.queue.repaired_header_keys - repaired:
         yield events.HeaderKeysRepaired(lane.partition.inlet, count)
+    if lane.queue.held_bytes > held:
+        # A record that turned out too large for this batch is now held twice.
+        budget.drop_if_overdrawn(lane)
     if isinstance(cut, Failure):
         lane.fail(span, cut, now)
     elif isinstance(cut, events.RecordSkipped):

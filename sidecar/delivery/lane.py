@@ -289,8 +289,9 @@ class Lane:
             self.skips.forget_before(offset)
 
     def note_waiting(self, is_kept_waiting: bool, now: float) -> None:
-        """For the streamlet, or for room in the buffer."""
-        if not is_kept_waiting or self.flight or not self.lag:
+        """For the streamlet, room in the buffer, or a store, which may hold timers that are due."""
+        has_work = self.lag or (self.task is not None and self.task.failure is not None)
+        if not is_kept_waiting or self.flight or not has_work:
             self.waiting_since = None
         elif self.waiting_since is None:
             self.waiting_since = now

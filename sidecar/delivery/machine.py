@@ -275,6 +275,10 @@ class Machine:
     ) -> Lane | None:
         """Free a batch's slot, and give its lane if that still waits for this answer."""
         self._scheduler.finish(flight.id)
+        if (owner := self._lanes.get(flight.partition)) and owner.task and owner.stall:
+            # The task's other lanes were held up, and must get into the line before it.
+            for other in (each for each in owner.task.lanes if each is not owner):
+                self._touch(other.partition)
         lane = self._touch(flight.partition)
         if lane is not None and lane.flight is not flight:
             lane = None

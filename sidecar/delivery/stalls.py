@@ -88,11 +88,8 @@ def _update(lane: Lane, found: Stall | None, now: float) -> Event | None:
     return None
 
 
-def behind(other: Lane) -> Failure | None:
+def behind(inlet: str, stall: Stall) -> Failure:
     """For a lane that waits for another of its task."""
-    if (stall := other.stall) is None:
-        return None
-    inlet = other.partition.inlet
     whose = "its timers" if inlet == TIMERS else f"the inlet {inlet}"
     message = f"it shares state with {whose}, which must finish first: {stall.failure.message}"
     return Failure(stall.failure.reason, message)

@@ -14,12 +14,16 @@ from sidecar.records import BatchTooLarge, Columns, RecordQueue, UnreadableBatch
 from sidecar.state import changelog
 from sidecar.state.sources import Source, Unfit
 from sidecar.state.store import Checkpoint, Store, StorePartition, partition_name
-from sidecar.state.time_index import index_changes
+from sidecar.state.time_index import Indexer
 
 # A few milliseconds of the event loop.
 _SLICE_RECORDS, _SLICE_BYTES = 2000, 1024 * 1024
 # For all partitions together, and the bounds for one.
 _FETCH_BYTES, _LEAST_FETCH_BYTES, _MOST_FETCH_BYTES = 8 * 1024 * 1024, 32 * 1024, 1024 * 1024
+# A broker sends a whole batch whatever was asked for, so what is held needs a limit of its own.
+_MAX_HELD_BYTES, _WAIT_FOR_ROOM = 16 * 1024 * 1024, 0.02
+# With more partitions than this, some other one always has a fetch under way.
+_READ_AHEAD_UP_TO = 4
 
 
 class LogChanged(Exception):
@@ -34,6 +38,8 @@ class Restores:
         self.wall_clock = wall_clock
         self.turn = asyncio.Lock()
         self.count = 0
+        # Fetched or decompressed, and not yet in the store.
+        self.held_bytes = 0
 
     @property
     def fetch_bytes(self) -> int:
@@ -57,6 +63,7 @@ class Restore:
         self.has_caught_up = asyncio.Event()
         self._end: int | None = None
         self._open: OpenPartition | None = None
+        self._held_bytes = 0
 
     @property
     def remaining(self) -> int | None:
@@ -80,7 +87,7 @@ class Restore:
             start = await source.reader.offset(self._number, EARLIEST)
             self.cached.clear()
             self.cached.write((), at := Checkpoint(source.topic_id, start, self._asked_at))
-        self._end = end
+        self._end, self._indexer = end, Indexer(self.cached)
         self._shared.count += 1
         try:
             with source.reader.open(self._number, at.position, self._delayed) as self._open:
@@ -93,6 +100,7 @@ class Restore:
         finally:
             self._open = None
             self._shared.count -= 1
+            self._hold(0)
 
     def note_sync(self, now: float) -> None:
         """Now and then, or an idle partition's cache would come to look too old to be kept."""
@@ -110,21 +118,31 @@ class Restore:
                 self.has_caught_up.set()
                 if not follows:
                     return
+            while not answer and shared.held_bytes > _MAX_HELD_BYTES:
+                await asyncio.sleep(_WAIT_FOR_ROOM)
             answer = answer or partition.fetch(queue.fetch_offset, shared.fetch_bytes)
             data, aborted = await self._wait_for(answer, partition, queue.fetch_offset)
             if data is None:
                 raise LogChanged
-            queue.append(data, aborted)
-            del data
+            if shared.held_bytes <= _MAX_HELD_BYTES:
+                queue.append(data, aborted)
+            answer = data = None
             is_more = (follows or queue.fetch_offset < end) and not queue.broken
-            answer = partition.fetch(queue.fetch_offset, shared.fetch_bytes) if is_more else None
+            if is_more and shared.count <= _READ_AHEAD_UP_TO:
+                answer = partition.fetch(queue.fetch_offset, shared.fetch_bytes)
             while queue:
+                self._hold(queue.held_bytes + queue.opened_bytes)
                 async with shared.turn:
                     records = queue.take(_SLICE_RECORDS, _SLICE_BYTES)
                     at = self.cached.checkpoint or at
                     at = at._replace(position=partition.position(queue.position))
                     self._apply(records, at)
                     await asyncio.sleep(0)
+            self._hold(0)
+
+    def _hold(self, nbytes: int) -> None:
+        self._shared.held_bytes += nbytes - self._held_bytes
+        self._held_bytes = nbytes
 
     async def _wait_for(
         self, answer: asyncio.Future[Fetched], partition: OpenPartition, offset: int
@@ -145,13 +163,15 @@ class Restore:
         values = split_column(records.value_lengths, records.values)
         pairs = zip(keys, values, strict=True)
         changes = {prefix + key: value for key, value in pairs if key is not None}
-        entries = {}
-        if self.source.is_changelog and not _are_plain_states(keys, values):
+        entries, indexer = {}, self._indexer
+        if self.source.is_changelog and (
+            indexer.has_expiries or not _are_plain_states(keys, values)
+        ):
             for index, flaw in enumerate(map(changelog.find_flaw, keys, values)):
                 if flaw:
                     message = f"the record at offset {records.offset_at(index)} {flaw}"
                     raise Unfit(Reason.CHANGELOG_UNUSABLE, self._where + message)
-            entries = index_changes(self.cached, changes)
+            entries = indexer.entries_for(changes)
         self.cached.write(chain(changes.items(), entries.items()), at)
         self.source.records_read += len(records)
 

@@ -20,7 +20,6 @@ logger = structlog.get_logger()
 
 _SETTINGS = ("cleanup.policy", "retention.ms", "retention.bytes", "delete.retention.ms")
 _USUAL_TOMBSTONE_SECONDS = 86_400.0
-START_AFRESH = "stop the streamlet, delete and create {} again, and run `flow reset`"
 
 
 class Unfit(Exception):
@@ -93,22 +92,25 @@ class Source:
         self._settings_of = topic_id
 
 
-def check_counts(topics: Sequence[Topic], anchor: Topic, commits: Iterable[StateCommit]) -> None:
+def check_counts(topics: Sequence[Topic], first: Source, commits: Iterable[StateCommit]) -> None:
     """A key's state is in the partition with its records' number, which must not change.
 
-    Commits give the count that `anchor` had when they were made. Raises `Unfit`.
+    Commits give the count that the `first` source had when they were made. Raises `Unfit`.
     """
     counts = {topic.name: len(topic.leaders) for topic in topics if topic.leaders}
     if len({*counts.values()}) > 1:
         each = ", ".join(f"{name} has {count}" for name, count in counts.items())
         message = f"inlets, tables and the changelog need equal numbers of partitions, and {each}"
         raise Unfit(Reason.PARTITION_COUNT, message)
-    count = len(anchor.leaders)
+    anchor, count = first.topic, len(first.topic.leaders)
+    remedy = "Once the tables' owners have written every row again, stop the streamlet"
+    if first.is_changelog:
+        remedy = f"To start afresh, stop the streamlet, delete and create {anchor.name} again,"
     for commit in commits:
         if count and commit.topic_id == anchor.id and commit.partitions != count:
             raise Unfit(
                 Reason.PARTITION_COUNT,
                 f"{anchor.name} was written for {commit.partitions} partitions and now has "
-                f"{count}, so keys have moved away from what is kept for them. To start afresh, "
-                + START_AFRESH.format(anchor.name),
+                f"{count}, so keys have moved away from what is kept for them. {remedy} and run "
+                "`flow reset`",
             )

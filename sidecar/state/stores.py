@@ -216,7 +216,7 @@ class KafkaStores:
         consumers = self._consumers.values()
         topics = [*(each.topic for each in consumers), *(each.topic for each in self._sources)]
         commits = (commit for each in consumers for commit in each.state_commits.values())
-        check_counts(topics, self._sources[0].topic, commits)
+        check_counts(topics, self._sources[0], commits)
 
     async def _check_for_loss(self, task: _Task, end: int) -> None:
         source, commit = self._sources[0], self._commit_of(task.number)

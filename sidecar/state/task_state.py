@@ -3,6 +3,7 @@
 Changes reach the store only once they are committed. So an abort need only drop this object.
 """
 
+import heapq
 import math
 from bisect import bisect_right
 from collections import deque
@@ -20,7 +21,7 @@ from sidecar.state import changelog
 from sidecar.state.changes import records_of
 from sidecar.state.engine import StoreError
 from sidecar.state.store import Store, StorePartition
-from sidecar.state.time_index import DUE, EXPIRY, TimeIndex, index_changes
+from sidecar.state.time_index import Indexer, TimeIndex
 
 # Reads are on the event loop, so on a slow disk a batch ends after this long.
 _READ_SECONDS = 0.05
@@ -66,11 +67,13 @@ class CachedState:
             for each in declared.states
         }
         self._tables = {name: cached.prefix for name, cached in tables.items()}
-        self._timers = self._expiries = None
+        self._timers: list[TimeIndex] = []
+        self._expiries: list[TimeIndex] = []
         if own is not None:
-            timers = (prefix + changelog.prefix(changelog.TIMER, x.name) for x in declared.timers)
-            self._timers = TimeIndex(own, DUE, tuple(timers), self._changed)
-            self._expiries = TimeIndex(own, EXPIRY, (prefix,), self._changed)
+            self._indexer = Indexer(own)
+            heads = (changelog.prefix(changelog.TIMER, each.name) for each in declared.timers)
+            self._timers = [TimeIndex(own, head, self._time_of_timer) for head in heads]
+            self._expiries = [TimeIndex(own, changelog.STATE, self._time_of_expiry)]
 
     def read(self, records: Columns, max_bytes: int) -> tuple[int, Entries]:
         if not (self._states or self._tables):
@@ -131,19 +134,25 @@ class CachedState:
         stored = iter(self._store.get(unchanged) if unchanged else ())
         return [changed[key] if key in changed else next(stored) for key in keys]
 
+    def _time_of_timer(self, key: bytes, committed_ms: int) -> int | None:
+        """A key that is set by every batch always has a change, and must still fire."""
+        if key not in self._changed:
+            return committed_ms
+        if (value := self._changed[key]) is None:
+            return None
+        time_ms = changelog.time_of(value)
+        return time_ms if time_ms <= max(committed_ms, self._clocks.now_ms) else None
+
+    def _time_of_expiry(self, key: bytes, committed_ms: int) -> int | None:
+        return None if key in self._changed else committed_ms
+
     def due_in(self) -> float:
-        with suppress(StoreError):
-            if self._timers and self._expiries:
-                due = min(self._timers.first_time, self._expiries.first_time + _DELETE_AFTER_MS)
-                return (due - self._clocks.now_ms) / 1000
-        return math.inf
+        due = min(_first_time(self._timers), _first_time(self._expiries) + _DELETE_AFTER_MS)
+        return (due - self._clocks.now_ms) / 1000
 
     @property
     def timer_lateness(self) -> float:
-        with suppress(StoreError):
-            if self._timers:
-                return max(0.0, (self._clocks.now_ms - self._timers.first_time) / 1000)
-        return 0.0
+        return max(0.0, (self._clocks.now_ms - _first_time(self._timers)) / 1000)
 
     def due_timers(self, offset: int, max_records: int, max_bytes: int) -> tuple[str, Columns]:
         """Those with the name of the earliest, but for keys that have another timer before it."""
@@ -164,26 +173,18 @@ class CachedState:
         )
 
     def expired(self, max_records: int, max_bytes: int) -> Columns:
-        if self._expiries is None:
-            return Columns()
-        keys, outdated = [], dict[bytes, bytes | None]()
+        keys = []
         with suppress(StoreError):
-            for time_ms, key in islice(self._due(self._expiries), max_records):
-                (value,) = self._store.get([key])
-                if value is None or changelog.time_of(value) != time_ms:
-                    outdated[self._expiries.entry_of(time_ms, key)] = None
-                    continue
+            for _, key in islice(self._due(self._expiries), max_records):
                 keys.append(key[len(self._prefix) :])
                 if (max_bytes := max_bytes - len(key) - RECORD_OVERHEAD) <= 0:
                     break
-            if outdated:
-                self._store.write(outdated.items())
-                self._expiries.see(outdated)
         return records_of(keys, [None] * len(keys))
 
-    def _due(self, index: TimeIndex | None) -> Iterator[tuple[int, bytes]]:
+    def _due(self, indexes: list[TimeIndex]) -> Iterator[tuple[int, bytes]]:
         now_ms = self._clocks.now_ms
-        return takewhile(lambda entry: entry[0] <= now_ms, index.scan() if index else ())
+        entries = heapq.merge(*(index.scan() for index in indexes))
+        return takewhile(lambda entry: entry[0] <= now_ms, entries)
 
     def stage(self, changes: Columns) -> None:
         prefix = self._prefix
@@ -203,13 +204,19 @@ class CachedState:
             position=Position(self._changelog_end()), synced_at=self._clocks.wall()
         )
         with suppress(StoreError):
-            entries = index_changes(own, written)
+            entries = self._indexer.entries_for(written)
             own.write(chain(written.items(), entries.items()), at)
             self._changed.clear()
             for changes in self._staged:
                 self._changed.update(changes)
-            for index in filter(None, (self._timers, self._expiries)):
+            for index in (*self._timers, *self._expiries):
                 index.see(entries)
+
+
+def _first_time(indexes: list[TimeIndex]) -> float:
+    with suppress(StoreError):
+        return min((index.first_time for index in indexes), default=math.inf)
+    return math.inf
 
 
 def _entries(keys: Sequence[bytes], values: Sequence[bytes]) -> Columns:

@@ -1,85 +1,99 @@
 """The changelog's timers, and its states that expire, in the order of their times.
 
-The index is in the store alone, next to the changelog's own keys, and is written with them.
+    "index/" + head + time + rest    empty; the head is "timer/<name>/" or "state/"
+    "time/" + head + rest            the time, so that no large value is read to find its entry
+
+These keys are in the store alone, next to the changelog's own, and are written with them.
 """
 
-from collections.abc import Container, Iterator, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 
 from sidecar.state import changelog
 from sidecar.state.store import StorePartition
 
-DUE, EXPIRY = b"due/", b"expiry/"
+_INDEX, _TIME = b"index/", b"time/"
 _TIME_BYTES = 8
 _FIRST_PAGE, _LARGEST_PAGE = 4, 1024
 
 Changes = Mapping[bytes, bytes | None]
 
 
-def index_changes(cached: StorePartition, changes: Changes) -> dict[bytes, bytes | None]:
-    """What the index needs, before these keys and values are written.
+class Indexer:
+    """Keeps one partition's index in step with its keys."""
 
-    A state that stops expiring leaves its old entry behind, to spare plain states a read.
-    """
-    for_ever, at = changelog.FOR_EVER, len(cached.prefix)
-    timed = [key for key, value in changes.items() if not (value and value.startswith(for_ever))]
-    entries: dict[bytes, bytes | None] = {}
-    for key, earlier in zip(timed, cached.store.get(timed) if timed else (), strict=True):
-        index = cached.prefix + (DUE if key.startswith(changelog.TIMER, at) else EXPIRY)
-        if earlier and not earlier.startswith(for_ever):
-            entries[index + earlier[1 : changelog.HEADER_BYTES] + key[at:]] = None
-        if value := changes[key]:
-            entries[index + value[1 : changelog.HEADER_BYTES] + key[at:]] = b""
-    return entries
+    def __init__(self, cached: StorePartition) -> None:
+        self._cached = cached
+        expiring = cached.prefix + _INDEX + changelog.STATE
+        # Until a state has a time, no change to one needs a look at the store.
+        self.has_expiries = bool(cached.store.keys(expiring, expiring, 1))
+
+    def entries_for(self, changes: Changes) -> dict[bytes, bytes | None]:
+        """What must be written together with these keys and values."""
+        prefix, for_ever = self._cached.prefix, changelog.FOR_EVER
+        at, states = len(prefix), prefix + changelog.STATE
+        keys = [
+            key
+            for key, value in changes.items()
+            if not key.startswith(states) or (value and not value.startswith(for_ever))
+        ]
+        self.has_expiries = self.has_expiries or any(key.startswith(states) for key in keys)
+        keys = list(changes) if self.has_expiries else keys
+        time_keys = [prefix + _TIME + key[at:] for key in keys]
+        earlier = self._cached.store.get(time_keys) if keys else ()
+        entries: dict[bytes, bytes | None] = {}
+        for key, time_key, before in zip(keys, time_keys, earlier, strict=True):
+            cut = len(states) if key.startswith(states) else key.index(b"/", len(states)) + 1
+            head, rest, value = prefix + _INDEX + key[at:cut], key[cut:], changes[key]
+            if before:
+                entries[head + before + rest] = entries[time_key] = None
+            if value and not value.startswith(for_ever):
+                time = entries[time_key] = value[1 : changelog.HEADER_BYTES]
+                entries[head + time + rest] = b""
+        return entries
 
 
 class TimeIndex:
-    """It shows what is committed, less the keys that have `changed` since.
+    """One timer's keys, or all the states that expire, as they are committed.
 
+    `current` gives a key's time in view of the changes since, or None to leave the key out.
     A scan starts where the last one found its first entry. RocksDB would otherwise step over
     every entry that has been deleted, each time.
     """
 
     def __init__(
-        self,
-        cached: StorePartition,
-        kind: bytes,
-        names: tuple[bytes, ...],
-        changed: Container[bytes],
+        self, cached: StorePartition, head: bytes, current: Callable[[bytes, int], int | None]
     ) -> None:
-        self._cached = cached
-        self._prefix = self._start = cached.prefix + kind
-        # How the keys that count begin. A timer that is no longer declared is kept, and sleeps.
-        self._names = names
-        self._changed = changed
+        self._store, self._current = cached.store, current
+        self._key_prefix = cached.prefix + head
+        self._prefix = self._start = cached.prefix + _INDEX + head
         self._is_empty = False
         # The time and the key of the first entry, if that is known.
         self._first: tuple[int, bytes] | None = None
 
     @property
     def first_time(self) -> float:
-        if self._first is None or self._first[1] in self._changed:
+        if self._first is None or self._current(self._first[1], self._first[0]) != self._first[0]:
             self._first = next(self.scan(), None)
-        return self._first[0] if self._first else float("inf")
+        return self._first[0] if self._first else math.inf
 
     def scan(self) -> Iterator[tuple[int, bytes]]:
         """Each time, and the store's key."""
         if self._is_empty:
             return
-        store, time_at = self._cached.store, len(self._prefix)
+        time_at, rest_at = len(self._prefix), len(self._prefix) + _TIME_BYTES
         start, page, is_first = self._start, _FIRST_PAGE, True
-        while entries := store.keys(self._prefix, start, page):
+        while entries := self._store.keys(self._prefix, start, page):
             for entry in entries:
-                key = self._cached.prefix + entry[time_at + _TIME_BYTES :]
+                key = self._key_prefix + entry[rest_at:]
                 if is_first:
                     self._start = entry
-                if key not in self._changed and key.startswith(self._names):
+                time_ms = self._current(key, int.from_bytes(entry[time_at:rest_at]))
+                if time_ms is not None:
                     is_first = False
-                    yield int.from_bytes(entry[time_at : time_at + _TIME_BYTES]), key
+                    yield time_ms, key
             start, page = entries[-1] + b"\0", min(4 * page, _LARGEST_PAGE)
         self._is_empty = is_first
-
-    def entry_of(self, time_ms: int, key: bytes) -> bytes:
-        return self._prefix + time_ms.to_bytes(_TIME_BYTES) + key[len(self._cached.prefix) :]
 
     def see(self, entries: Changes) -> None:
         """These have been written."""

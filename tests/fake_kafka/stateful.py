@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from sidecar.config.settings import Inlet, Outlet, Settings, Store
-from sidecar.descriptor import Contract, Descriptor, Port, State
+from sidecar.descriptor import Contract, Descriptor, Port, State, Timer
 from sidecar.records import Columns, Row, split_column
 from sidecar.state.stores import KafkaStores
 from tests.fake_kafka.disk import Disk
@@ -14,24 +14,36 @@ from tests.support.batches import batch_of
 
 
 class Counter(Sidecar):
-    """A record's value `+` adds to its key's count, `-` deletes that, and `?` only tells it."""
+    """A record's value `+` adds to its key's count, `-` deletes that, and `?` only tells it.
+
+    `@1500` sets the timer `alarm` for that time. A batch takes `seconds`, and one of timers none.
+    """
 
     def __init__(self, settings, cluster, disk):
         super().__init__(settings, cluster, lambda log: KafkaStores(settings, log, disk.open, now))
         self.disk, self.batches = disk, []
         # Each count is made this long.
         self.padding = 0
+        self.seconds = 0.0
+        # When each timer fired, and for which key.
+        self.fired = []
 
     def send(self, batch_id, partition, records, entries, timer):
+        loop, rows = asyncio.get_running_loop(), records.rows()
+        if timer:
+            self.fired += [(now(), row.key) for row in rows]
+            ended = Columns.from_rows(row._replace(timestamp=-1) for row in rows)
+            loop.call_soon(self._listener.acknowledged, batch_id, {f"timer/{timer}": ended})
+            return
         self.batches.append((records, entries))
         held = {"count": {}, "rows": {}}
         for name, each in entries:
             keys = split_column(each.key_lengths, each.keys)
             held[name] |= zip(keys, split_column(each.value_lengths, each.values), strict=True)
         told, changes = [], []
-        for row in records.rows():
+        for row in rows:
             count = int(held["count"].get(row.key) or 0)
-            if row.value != b"?":
+            if row.value in (b"+", b"-"):
                 count = count + 1 if row.value == b"+" else 0
                 held["count"][row.key] = (b"%d" % count).ljust(self.padding) if count else None
                 changes.append(row._replace(value=held["count"][row.key]))
@@ -39,7 +51,9 @@ class Counter(Sidecar):
             told.append(row._replace(value=b"%s=%d%s" % (row.key, count, table)))
         emits = {"out": Columns.from_rows(told)}
         emits |= {"state/count": Columns.from_rows(changes)} if changes else {}
-        asyncio.get_running_loop().call_soon(self._listener.acknowledged, batch_id, emits)
+        alarms = [x._replace(timestamp=int(x.value[1:])) for x in rows if x.value[:1] == b"@"]
+        emits |= {"timer/alarm": Columns.from_rows(alarms)} if alarms else {}
+        loop.call_later(self.seconds, self._listener.acknowledged, batch_id, emits)
 
     @property
     def store(self):
@@ -62,12 +76,17 @@ class StatefulStage(Stage):
                 topic, partitions, is_compacted=True, settings=topic_settings or {}
             )
 
-    def start(self, disk=None, *, has_state=True, inlets=("in",), **settings):
+    def start(self, disk=None, *, has_state=True, ttl_ms=0, inlets=("in",), **settings):
         reader = Inlet(name="in", topic="in", group="group", connection=self.connection)
         writer = Outlet(name="out", topic="out", connection=self.connection)
         table = Port("rows", Contract("json", "rows", ""))
         store = Store(
-            declared=Descriptor("s", states=(State("count"),) * has_state, tables=(table,)),
+            declared=Descriptor(
+                "s",
+                states=(State("count", ttl_ms),) * has_state,
+                timers=(Timer("alarm"),) * has_state,
+                tables=(table,),
+            ),
             directory=Path(),
             changelog=replace(writer, topic="changelog") if has_state else None,
             tables={"rows": "rows"},

@@ -94,3 +94,14 @@ def test_the_streamlet_is_told_once_of_each_partition_that_leaves():
     rig.settle()
     told = [(each.partition.number, each.seconds) for each in rig.events if type(each) is Drain]
     assert told == [(0, 20), (1, 0), (2, 20)]
+
+
+def test_a_large_record_behind_what_is_left_over_is_not_held_twice():
+    rig = Rig(by_record=True, buffer_max_bytes=16_384)
+    rig.produce(0, 2)
+    rig.produce(0, 2, size=4000)
+    rig.acknowledge(first=1)
+    assert rig.offsets() == [1]
+    assert rig.machine.snapshot(rig.now).buffered_bytes < 3 * 4000
+    rig.acknowledge()
+    assert rig.offsets() == [2]

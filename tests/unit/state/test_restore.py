@@ -7,6 +7,7 @@ import pytest
 
 from sidecar.delivery.types import Reason
 from sidecar.kafka.consumer.commit_metadata import CommitMetadata
+from sidecar.state import restore
 from tests.fake_kafka.disk import Disk
 from tests.fake_kafka.stage import simulated, until
 from tests.fake_kafka.stateful import StatefulStage
@@ -127,7 +128,7 @@ async def test_unequal_partition_counts_stall_until_they_are_equal(topic):
     sidecar = stage.start(inlets=("in", "more"))
     stage.ask("a+", 0)
     stage.ask("b+", 1)
-    await until(lambda: len([x for x in sidecar.runtime.snapshot().lanes if x.stall]) == 2)
+    await until(lambda: sidecar.stall(0) and sidecar.stall(1))
     assert f"{topic} has 1" in sidecar.failure(0).message
     assert Reason.PARTITION_COUNT in [each.reason for each in sidecar.runtime.not_ready()]
     stage.cluster.add_partitions(topic, 2)
@@ -205,6 +206,25 @@ async def test_a_partition_that_is_restoring_shows_its_progress_and_holds_up_no_
 
 
 @simulated
+async def test_many_partitions_with_large_batches_are_restored_in_bounded_memory(monkeypatch):
+    monkeypatch.setattr(restore, "_MAX_HELD_BYTES", 100_000)
+    stage, held = StatefulStage(20), []
+    for number in range(20):
+        stage.put(
+            "changelog",
+            [(b"state/count/%d" % n, FOR_EVER + bytes(90)) for n in range(1000)],
+            number,
+        )
+    disk = Disk()
+    sidecar = stage.start(disk)
+    disk.write = lambda *_: held.append(sidecar.runtime._stores._restores.held_bytes)
+    await until(lambda: sidecar.is_running(*range(20)))
+    assert sidecar.store.records_read["changelog"] == 20_000
+    assert 100_000 < max(held) < 200_000
+    await sidecar.terminate()
+
+
+@simulated
 async def test_a_batch_is_cut_where_its_state_would_outgrow_a_message():
     stage = StatefulStage()
     sidecar = stage.start(message_max_bytes=65_536, record_max_bytes=64_000)
@@ -262,7 +282,9 @@ async def test_a_partition_that_has_left_is_dropped_from_the_disk_in_time():
 async def test_a_rollout_that_adds_an_inlet_gives_each_number_one_owner():
     stage = StatefulStage(4)
     stage.cluster.create_topic("added", 4)
-    old, new = stage.start(), stage.start(inlets=("added", "in"))
+    old = stage.start()
+    await until(lambda: old.is_running(0, 1, 2, 3))
+    new = stage.start(inlets=("added", "in"))
     for number in range(4):
         stage.ask(f"{number}+", number)
         stage.ask(f"{number}+", number, "added")
