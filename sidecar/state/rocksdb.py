@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
+from operator import itemgetter
 from pathlib import Path
 from typing import BinaryIO
 
@@ -48,7 +49,8 @@ class RocksDb:
         if clear:
             batch.delete_range(clear, end_of(clear))
         put, delete = batch.put, batch.delete
-        for key, value in entries:
+        # Sorted keys go in faster than sorting takes.
+        for key, value in sorted(entries, key=itemgetter(0)):
             if value is None:
                 delete(key)
             else:
@@ -133,6 +135,9 @@ def _options() -> rocksdict.Options:
     options.set_compression_type(rocksdict.DBCompressionType.lz4())
     options.set_write_buffer_size(_WRITE_BUFFER_BYTES)
     options.set_max_write_buffer_number(_WRITE_BUFFERS)
+    # Most lookups miss the write buffers.
+    options.set_memtable_prefix_bloom_ratio(0.05)
+    options.set_memtable_whole_key_filtering(True)
     options.set_max_open_files(512)
     options.set_keep_log_file_num(2)
     options.set_max_log_file_size(_MIB)

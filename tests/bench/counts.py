@@ -34,6 +34,8 @@ class Commits:
         self._partitions = [TopicPartition(topic, number) for number in kafka.partitions(topic)]
         # With `read_committed`, a look would wait for the open transaction to end.
         settings = {"group.id": running.job.group, "isolation.level": "read_uncommitted"}
+        # It waits for the coordinator, which a new broker has yet to elect.
+        kafka.committed(running.job.group, topic)
         self._consumer = Consumer(kafka.config | settings | {"enable.auto.commit": False})
 
     def close(self):

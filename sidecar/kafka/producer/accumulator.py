@@ -97,6 +97,7 @@ class Batch:
     is_being_encoded: bool = False
     # An earlier attempt ended without a verdict.
     may_be_written: bool = False
+    quick_retries: int = 0
 
     @property
     def count(self) -> int:

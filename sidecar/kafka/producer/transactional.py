@@ -1,5 +1,7 @@
 """A producer for one topic, whose every write is part of a transaction."""
 
+import asyncio
+
 from sidecar.kafka.client.client import KafkaClient
 from sidecar.kafka.client.metadata import NO_NODE
 from sidecar.kafka.producer.accumulator import Accumulator, Batch
@@ -11,6 +13,9 @@ from sidecar.kafka.protocol.errors import ErrorCode, KafkaError
 
 # Every other write waits for the transaction, so one that keeps failing must leave it.
 _LONGEST_RETRIES = 1.5
+# A broker cannot verify a write while another partition is being added to its transaction, and
+# says NOT_ENOUGH_REPLICAS (KIP-890). That passes in milliseconds, and needs no new metadata.
+_QUICK_BACKOFFS = (0.002, 0.005, 0.015, 0.05)
 
 
 class TransactionalProducer(Producer):
@@ -77,6 +82,12 @@ class TransactionalProducer(Producer):
     ) -> None:
         error = errors.from_code(code, f"cannot write to partition {number} of {self.topic.name}")
         batch = accumulator.sealed[0]
+        if code is ErrorCode.not_enough_replicas and batch.quick_retries < len(_QUICK_BACKOFFS):
+            accumulator.retry()
+            accumulator.is_backing_off = True
+            self._tasks.create_task(self._resume(number, _QUICK_BACKOFFS[batch.quick_retries]))
+            batch.quick_retries += 1
+            return
         if code in errors.TOO_LARGE and batch.count > 1:
             self.limits.was_too_large(batch.nbytes)
         elif code in errors.TOO_LARGE | errors.REFUSED:
@@ -86,6 +97,11 @@ class TransactionalProducer(Producer):
             return
         accumulator.retry()
         self._transactions.fail(error)
+
+    async def _resume(self, number: int, backoff: float) -> None:
+        await asyncio.sleep(backoff)
+        self._accumulators[number].is_backing_off = False
+        self._wake(number)
 
     def _back_off(self, accumulator: Accumulator, error: KafkaError) -> None:
         super()._back_off(accumulator, error)

@@ -494,3 +494,15 @@ async def test_a_coordinator_that_never_comes_is_named_with_its_likely_cause():
     assert why.reason is Reason.NO_COORDINATOR
     assert "transaction.state.log.replication.factor" in why.message
     await until(lambda: not sidecar.runtime.not_ready())
+
+
+@simulated
+async def test_a_write_that_crosses_the_adding_of_a_partition_is_tried_again_at_once():
+    stage = Stage(weather=(script := Script()))
+    sidecar = await started(stage)
+    for turn in range(20):
+        script.errors["produce"] = [ErrorCode.not_enough_replicas] * 2
+        stage.send(values(str(turn), 1))
+        assert await until(stage.is_caught_up) < 0.2
+    assert len(stage.written()) == 20 and not aborts(sidecar)
+    await sidecar.terminate()
