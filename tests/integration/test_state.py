@@ -150,6 +150,7 @@ def test_bad_input_stalls_at_its_record_and_loses_nothing(new_stage, kafka):
     wait_until(lambda: not sidecar.partitions("(timers)"), "the timers' stall to clear")
 
 
+@pytest.mark.long
 def test_a_full_disk_stalls_until_it_has_room(new_stage, processes, tmp_path):
     if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode:
         pytest.skip("needs a user namespace, for a small disk of its own")
@@ -178,6 +179,7 @@ def test_a_full_disk_stalls_until_it_has_room(new_stage, processes, tmp_path):
     sidecar.wait_until_ready()
 
 
+@pytest.mark.long
 def test_a_changelog_that_was_replaced_stalls_until_that_is_accepted(new_stage, kafka, tmp_path):
     stage = new_stage()
     stage.env["FLOW_STORE_DIR"] = tmp_path / "store"

@@ -19,6 +19,7 @@ from tests.support.kafka import TIMEOUT, Record, unique, values
 from tests.support.pipeline import Sidecar
 from tests.support.processes import SIDECAR, free_port
 from tests.support.release import require_release
+from tests.support.stateful import COUNTER, program
 from tests.support.wait import wait_until
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(600)]
@@ -181,6 +182,16 @@ def test_process_record_loses_nothing_behind_the_released_sidecar(new_stage):
         stage.wait_until_committed()
     assert list(map(int, values(stage.read()))) == list(range(60))
     assert sorted(streamlet.succeeded) == list(range(60))
+
+
+def test_a_streamlet_with_state_turns_the_released_sidecar_down(new_stage):
+    stage = new_stage()
+    stage.send([Record("x", "a")])
+    stage.start_streamlet(program(COUNTER))
+    env = stage.env | {"FLOW_PROCESS_ADDRESS": f"127.0.0.1:{stage.port}"}
+    sidecar = Sidecar(stage.processes, env, stage.folder / "state", require_release())
+    assert "state" in sidecar.wait_until_not_ready("INVALID_ARGUMENT")
+    assert (stage.committed(), stage.read()) == ({}, [])
 
 
 def test_the_released_sdk_gets_one_batch_in_a_message(new_stage):

@@ -4,9 +4,9 @@ from functools import partial
 
 import pytest
 
+from sidecar.delivery.commands import CommitTransaction
 from sidecar.delivery.scheduler import Scheduler
 from sidecar.delivery.transaction import Transaction
-from sidecar.delivery.types import TIMERS
 from sidecar.process.answers import Answers
 from sidecar.state import changelog
 from sidecar.state.restore import Restore
@@ -49,9 +49,10 @@ def send_two_batches_of_one_number(real, self, lane, task):
     return task.is_running
 
 
-@plant(model.WRONG_TIMER, Transaction, "_inlet_lanes")
-def commit_timers_without_the_groups_generation(real, self):
-    return [lane for lane in self._lanes if lane.partition.inlet != TIMERS]
+@plant(model.WRONG_TIMER, Transaction, "_commit", first_seed=249)
+def commit_timers_without_the_groups_generation(real, self, now):
+    commits, own = real(self, now).commits, {lane.partition.inlet for lane in self._lanes}
+    return CommitTransaction([each for each in commits if each.inlet in own])
 
 
 @plant(model.WRONG_TIMER, Answers, "acknowledge")

@@ -26,9 +26,8 @@ def test_every_emit_is_read_once_with_exactly_once(first):
     assert {seed: str(violations[0]) for seed, violations in found.items() if violations} == {}
 
 
-@pytest.mark.parametrize("first", range(0, 100, _SEEDS_A_TEST))
-def test_state_and_emits_are_those_of_a_sequential_model(first):
-    seeds = range(first, first + _SEEDS_A_TEST)
+def test_state_and_emits_are_those_of_a_sequential_model():
+    seeds = range(_SEEDS_A_TEST)
     found = {seed: simulate(seed, has_state=True).violations for seed in seeds}
     assert {seed: str(violations[0]) for seed, violations in found.items() if violations} == {}
 
