@@ -14,7 +14,7 @@ from sidecar.records.errors import (
     UnreadableBatch,
 )
 from sidecar.records.layout import HEADER_OVERHEAD, NULL, RECORD_OVERHEAD, SAME
-from sidecar.records.reading import RecordQueue
+from sidecar.records.reading import RecordQueue, skips_offsets
 from sidecar.records.writing import encode_batch, resolve_emits, split_by_partition, split_by_size
 
 __all__ = [
@@ -34,6 +34,7 @@ __all__ = [
     "encode_batch",
     "pack_column",
     "resolve_emits",
+    "skips_offsets",
     "split_by_partition",
     "split_by_size",
     "split_column",

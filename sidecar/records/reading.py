@@ -220,6 +220,18 @@ class RecordQueue:
         return OpenBatch(header, body, header.record_count)
 
 
+def skips_offsets(data: bytes, fetch_offset: int) -> bool:
+    """Whether compaction has removed records from what was fetched."""
+    at, end = 0, loops.scan(data)[0]
+    while at < end:
+        header = BatchHeader.read(data, at)
+        if header.base_offset > fetch_offset or header.record_count <= header.last_offset_delta:
+            return True
+        fetch_offset = header.base_offset + header.record_count
+        at += LENGTH_END + header.length
+    return False
+
+
 @cache
 def _compression() -> ModuleType:
     """Loaded on demand, because a streamlet imports this package and never decompresses."""

@@ -4,17 +4,28 @@ import asyncio
 from collections.abc import Callable
 from itertools import chain
 
+import structlog
+
 from sidecar.delivery.policy import GRACE
-from sidecar.delivery.types import Failure, Reason
+from sidecar.delivery.types import Reason
 from sidecar.kafka.consumer.offsets import EARLIEST, LATEST
 from sidecar.kafka.consumer.reader import Fetched, OpenPartition
 from sidecar.kafka.protocol.errors import KafkaError, OpenTransaction
 from sidecar.kafka.reasons import failure_of
-from sidecar.records import BatchTooLarge, Columns, RecordQueue, UnreadableBatch, split_column
+from sidecar.records import (
+    BatchTooLarge,
+    Columns,
+    RecordQueue,
+    UnreadableBatch,
+    skips_offsets,
+    split_column,
+)
 from sidecar.state import changelog
 from sidecar.state.sources import Source, Unfit
 from sidecar.state.store import Checkpoint, Store, StorePartition, partition_name
 from sidecar.state.time_index import Indexer
+
+logger = structlog.get_logger()
 
 # A few milliseconds of the event loop.
 _SLICE_RECORDS, _SLICE_BYTES = 2000, 1024 * 1024
@@ -59,11 +70,12 @@ class Restore:
         self._shared, self._on_delay = shared, on_delay
         self.cached = StorePartition(store, partition_name(source.name, number))
         # Why it is not moving.
-        self.delay: Failure | None = None
+        self.delay = source.too_slow.get(number)
         self.has_caught_up = asyncio.Event()
         self._end: int | None = None
         self._open: OpenPartition | None = None
         self._held_bytes = 0
+        self._is_from_the_start = self._is_inexact = False
 
     @property
     def remaining(self) -> int | None:
@@ -83,8 +95,9 @@ class Restore:
     async def run(self, end: int) -> None:
         """Up to the end that was found. A table is followed from there, for ever."""
         source, at = self.source, self.cached.checkpoint
-        if at is None or not source.can_go_on_from(at, end, self._asked_at):
+        if at is None or at.topic_id != source.topic_id or at.position.offset > end:
             start = await source.reader.offset(self._number, EARLIEST)
+            self._is_from_the_start = True
             self.cached.clear()
             self.cached.write((), at := Checkpoint(source.topic_id, start, self._asked_at))
         self._end, self._indexer = end, Indexer(self.cached)
@@ -102,12 +115,6 @@ class Restore:
             self._shared.count -= 1
             self._hold(0)
 
-    def note_sync(self, now: float) -> None:
-        """Now and then, or an idle partition's cache would come to look too old to be kept."""
-        at, interval = self.cached.checkpoint, self.source.tombstone_seconds / 100
-        if at and self.remaining == 0 and not self.delay and now - at.synced_at > interval:
-            self.cached.write((), at._replace(synced_at=now))
-
     async def _read(self, partition: OpenPartition, at: Checkpoint, end: int) -> None:
         shared, follows = self._shared, not self.source.is_changelog
         queue = RecordQueue(at.position.offset, shared.decompress_max_bytes)
@@ -115,30 +122,65 @@ class Restore:
         while True:
             if queue.position >= end and not self.has_caught_up.is_set():
                 self.cached.write((), at := at._replace(synced_at=self._asked_at))
+                if self.source.too_slow.pop(self._number, None):
+                    self.delay = None
+                self._is_from_the_start = self._is_inexact = False
                 self.has_caught_up.set()
                 if not follows:
                     return
             while not answer and shared.held_bytes > _MAX_HELD_BYTES:
                 await asyncio.sleep(_WAIT_FOR_ROOM)
-            answer = answer or partition.fetch(queue.fetch_offset, shared.fetch_bytes)
+            answer = answer or self._fetch(partition, queue.fetch_offset)
             data, aborted = await self._wait_for(answer, partition, queue.fetch_offset)
             if data is None:
                 raise LogChanged
+            is_overdue = shared.wall_clock() - at.synced_at >= self.source.tombstone_seconds
+            if is_overdue and not self._is_inexact and skips_offsets(data, queue.fetch_offset):
+                self._may_have_missed_deletions()
             if shared.held_bytes <= _MAX_HELD_BYTES:
                 queue.append(data, aborted)
+            fetched_at, fetched_end = self._fetched_at, partition.end
             answer = data = None
             is_more = (follows or queue.fetch_offset < end) and not queue.broken
             if is_more and shared.count <= _READ_AHEAD_UP_TO:
-                answer = partition.fetch(queue.fetch_offset, shared.fetch_bytes)
+                answer = self._fetch(partition, queue.fetch_offset)
             while queue:
                 self._hold(queue.held_bytes + queue.opened_bytes)
                 async with shared.turn:
                     records = queue.take(_SLICE_RECORDS, _SLICE_BYTES)
-                    at = self.cached.checkpoint or at
                     at = at._replace(position=partition.position(queue.position))
+                    if self.has_caught_up.is_set() and queue.position == fetched_end:
+                        at = at._replace(synced_at=fetched_at)
                     self._apply(records, at)
                     await asyncio.sleep(0)
             self._hold(0)
+
+    def _fetch(self, partition: OpenPartition, offset: int) -> asyncio.Future[Fetched]:
+        self._fetched_at = self._shared.wall_clock()
+        return partition.fetch(offset, self._shared.fetch_bytes)
+
+    def _may_have_missed_deletions(self) -> None:
+        """Compaction has overtaken a cache that has been behind for longer than those are kept.
+
+        So it starts again. Twice in a row, the topic is too large for its setting.
+        """
+        source = self.source
+        if not (self._is_from_the_start and self._number in source.too_slow):
+            if self._is_from_the_start:
+                source.too_slow[self._number] = None
+            raise LogChanged
+        message = (
+            "reading it takes longer than its delete.retention.ms "
+            f"({source.tombstone_seconds:g} s), so deletions may be missed. Raise that setting"
+        )
+        if source.is_changelog:
+            self.cached.clear()
+            unfit = Unfit(Reason.CHANGELOG_UNUSABLE, self._where + message)
+            source.too_slow[self._number] = unfit.failure
+            raise unfit
+        # A table is another's topic, and every consumer of it runs this risk.
+        logger.warning(f"table {source.name}: {message}", partition=self._number)
+        self._is_inexact = True
 
     def _hold(self, nbytes: int) -> None:
         self._shared.held_bytes += nbytes - self._held_bytes
@@ -176,7 +218,8 @@ class Restore:
         self.source.records_read += len(records)
 
     def _delayed(self, error: KafkaError | None) -> None:
-        self.delay = None if error is None else failure_of(error, self._where)
+        standing = self.source.too_slow.get(self._number)
+        self.delay = standing if error is None else failure_of(error, self._where)
         self._on_delay()
 
     @property

@@ -14,7 +14,6 @@ from sidecar.kafka.consumer.config import ConsumerConfig
 from sidecar.kafka.consumer.reader import Reader
 from sidecar.kafka.protocol import errors
 from sidecar.kafka.protocol.errors import KafkaError
-from sidecar.state.store import Checkpoint
 
 logger = structlog.get_logger()
 
@@ -37,6 +36,9 @@ class Source:
         self.reader = Reader(client, config)
         self.topic = self.reader.topic
         self.records_read = 0
+        # The partitions whose last read from the start took longer than deletions are kept.
+        # After a second such read each has a failure, which stands while it is read again.
+        self.too_slow: dict[int, Failure | None] = {}
         self._client = client
         # An old broker gives no id, so only this process can trust what it has cached.
         self._stand_in_id = client.environment.random.randbytes(16)
@@ -55,11 +57,6 @@ class Source:
         """For how long compaction keeps a deletion, at least."""
         milliseconds = self._settings.get("delete.retention.ms", "")
         return int(milliseconds) / 1000 if milliseconds.isdigit() else _USUAL_TOMBSTONE_SECONDS
-
-    def can_go_on_from(self, at: Checkpoint, end: int, now: float) -> bool:
-        """A cache that has been away for too long may have missed deletions that are now gone."""
-        is_recent = now - at.synced_at < self.tombstone_seconds or at.position.offset == end
-        return at.topic_id == self.topic_id and at.position.offset <= end and is_recent
 
     async def check_settings(self, *, refresh: bool = False) -> None:
         """Raises `Unfit`, or `KafkaError` if they cannot be read just now."""

@@ -323,10 +323,6 @@ class KafkaStores:
         if self._store is None:
             return
         with suppress(StoreError):
-            if all(consumer.is_in_session for consumer in self._consumers.values()):
-                running = (x for x in self._tasks.values() if x.state and x.state.is_sound)
-                for restore in (each for task in running for each in task.restores):
-                    restore.note_sync(self._clocks.wall())
             self._clear_unused(self._store)
 
     def _clear_unused(self, store: Store) -> None:

@@ -44,6 +44,18 @@ def test_rare_orders_of_events_with_exactly_once(seed):
     assert simulate(seed, is_exactly_once=True).violations == []
 
 
+_RARE_SEEDS_WITH_STATE = {
+    "markers come in another order than their records": 8789,
+    "compaction overtakes the read of a table": 11979,
+    "compaction overtakes the read of the changelog": 14977,
+}
+
+
+@pytest.mark.parametrize("seed", _RARE_SEEDS_WITH_STATE.values(), ids=_RARE_SEEDS_WITH_STATE)
+def test_rare_orders_of_events_with_state(seed):
+    assert simulate(seed, has_state=True).violations == []
+
+
 def test_the_kernel_and_its_twin_make_the_same_history():
     if "compiled" not in KERNELS:
         skip_or_fail("the kernel is not built: run `python setup.py build_ext --inplace`")

@@ -135,11 +135,6 @@ class Consumer:
     def has_started(self, partition: int) -> bool:
         return partition in self._owned
 
-    @property
-    def is_in_session(self) -> bool:
-        """If not, others may be working on its partitions."""
-        return asyncio.get_running_loop().time() < self._member.session_ends_at
-
     async def read_stable(self, epochs: Mapping[int, int]) -> dict[int, Position]:
         """Where the group has those that are still ours, once no transaction can change that."""
         wanted = [number for number in epochs if self._owned.get(number) == epochs[number]]

@@ -86,6 +86,8 @@ class _Recorder(Recorder):
         self.reports, self.changelogs = defaultdict(list), defaultdict(dict)
         # By (topic, partition, producer id).
         self._open = defaultdict(list)
+        # By (partition, key). Two producers' markers may come in another order than their records.
+        self._last_offsets = defaultdict(int)
 
     def is_in_a_transaction(self):
         return bool(self._open) or super().is_in_a_transaction()
@@ -109,10 +111,11 @@ class _Recorder(Recorder):
             if topic == "audit":
                 report = model.Report(*marshal.loads(row.value))
                 self.reports[int(row.key)].append((row.offset, report, at))
-            elif row.value is None:
-                self.changelogs[number].pop(row.key, None)
-            else:
+            elif row.offset >= self._last_offsets[number, row.key]:
+                self._last_offsets[number, row.key] = row.offset
                 self.changelogs[number][row.key] = row.value
+                if row.value is None:
+                    del self.changelogs[number][row.key]
 
 
 class StatefulWorld(World):

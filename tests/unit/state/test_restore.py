@@ -56,8 +56,86 @@ async def test_a_disk_that_has_missed_a_deletion_which_is_now_gone_is_not_truste
     assert stage.told.split()[-1] == ("a=1" if topic == "rows" else "a=0!")
 
 
+async def hold_up_a_restore(stage, topic, prefix, value):
+    """It has read `a` when its deletion is compacted away, and then waits for the rest."""
+    log = stage.cluster.partition(topic).log
+    stage.put(topic, [(prefix + b"a", value), (prefix + b"old", value)])
+    for number in range(3):
+        stage.put(topic, [(prefix + b"%d" % number, value.ljust(600_000))])
+    stage.put(topic, [(prefix + b"a", None), (prefix + b"old", value)])
+    stage.put(topic, [(prefix + b"last", value)])
+    stage.cluster.weather.read_time = lambda name, number: 0.9 if name == topic else 0
+    sidecar = stage.start()
+    stage.ask("a?")
+    await until(lambda: sidecar.store and sidecar.store.records_read.get(topic))
+    log.compact(deletions_before_ms=10**9)
+    return sidecar
+
+
+CACHED = [("changelog", b"state/count/", FOR_EVER + b"7"), ("rows", b"", b"!")]
+
+
+@pytest.mark.parametrize(("topic", "prefix", "value"), CACHED, ids=["changelog", "rows"])
 @simulated
-async def test_a_disk_that_has_been_in_use_is_trusted_however_long_it_was_idle():
+async def test_a_restore_that_compaction_overtakes_starts_again(topic, prefix, value):
+    stage = StatefulStage(topic_settings={"delete.retention.ms": 1000})
+    sidecar = await hold_up_a_restore(stage, topic, prefix, value)
+    await asyncio.sleep(1)
+    stage.cluster.weather.read_time = lambda *place: 0
+    await until(stage.is_caught_up)
+    assert stage.told == "a=0"
+    await sidecar.terminate()
+
+
+@simulated
+async def test_a_changelog_that_is_never_read_while_deletions_last_stalls_until_they_do():
+    stage = StatefulStage(topic_settings={"delete.retention.ms": 1000})
+    sidecar = await hold_up_a_restore(stage, *CACHED[0])
+    assert "delete.retention.ms (1 s)" in await stall_of(sidecar, Reason.CHANGELOG_UNUSABLE)
+    stage.cluster.state.topics["changelog"].settings = {"delete.retention.ms": 60_000}
+    await until(stage.is_caught_up)
+    assert stage.told == "a=0"
+    await sidecar.terminate()
+
+
+@simulated
+async def test_a_table_that_keeps_no_deletions_is_read_twice_and_then_followed():
+    stage = StatefulStage(topic_settings={"delete.retention.ms": 0})
+    stage.put("rows", [(b"a", b"old")])
+    stage.put("rows", [(b"a", b"!")])
+    stage.put("rows", [(b"b", b"!")])
+    stage.cluster.partition("rows").log.compact(deletions_before_ms=10**9)
+    sidecar = stage.start()
+    await until(sidecar.is_running)
+    stage.put("rows", [(b"c", b"!")])
+    await until(lambda: sidecar.store.records_read["rows"] == 3)
+    stage.ask("a? c?")
+    await until(stage.is_caught_up)
+    assert (stage.told, sidecar.store.records_read["rows"]) == ("a=0! c=0!", 3)
+    await sidecar.terminate()
+
+
+@simulated
+async def test_a_table_that_compaction_overtakes_while_it_is_followed_is_read_again():
+    stage = StatefulStage(topic_settings={"delete.retention.ms": 3000})
+    stage.put("rows", [(b"a", b"!")])
+    sidecar = stage.start()
+    await until(sidecar.is_running)
+    stage.cluster.weather.read_time = lambda name, number: 60 if name == "rows" else 0
+    stage.put("rows", [(b"a", None)])
+    stage.put("rows", [(b"b", b"!")])
+    await asyncio.sleep(4)
+    stage.cluster.partition("rows").log.compact(deletions_before_ms=10**9)
+    stage.cluster.weather.read_time = lambda *place: 0
+    await until(lambda: sidecar.store.records_read["rows"] == 2 and sidecar.is_running())
+    stage.ask("a? b?")
+    await until(stage.is_caught_up)
+    assert stage.told == "a=0 b=0!"
+    await sidecar.terminate()
+
+
+@simulated
+async def test_a_disk_is_trusted_however_old_it_is_if_nothing_has_been_compacted_since():
     stage, disk = StatefulStage(topic_settings={"delete.retention.ms": 60_000}), Disk()
     sidecar = stage.start(disk)
     stage.ask("a+ b+")
