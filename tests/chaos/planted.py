@@ -13,8 +13,8 @@ from sidecar.kafka.log import KafkaLog
 def commit_before_write():
     write = KafkaLog.write
 
-    def write_without_waiting(self, emits, delayed, ended):
-        write(self, emits, lambda failure: None, lambda refused: None)
+    def write_without_waiting(self, emits, delayed, ended, number):
+        write(self, emits, lambda failure: None, lambda refused: None, number)
         return asyncio.get_running_loop().call_soon(ended, None).cancel
 
     KafkaLog.write = write_without_waiting
