@@ -7,7 +7,7 @@ from itertools import chain
 import structlog
 
 from sidecar.delivery.policy import GRACE
-from sidecar.delivery.types import Reason
+from sidecar.delivery.types import Failure, Reason
 from sidecar.kafka.consumer.offsets import EARLIEST, LATEST
 from sidecar.kafka.consumer.reader import Fetched, OpenPartition
 from sidecar.kafka.protocol.errors import KafkaError, OpenTransaction
@@ -35,10 +35,16 @@ _FETCH_BYTES, _LEAST_FETCH_BYTES, _MOST_FETCH_BYTES = 8 * 1024 * 1024, 32 * 1024
 _MAX_HELD_BYTES, _WAIT_FOR_ROOM = 16 * 1024 * 1024, 0.02
 # With more partitions than this, some other one always has a fetch under way.
 _READ_AHEAD_UP_TO = 4
+# One from an old cache and one that is held up may be overtaken. A third shows a wrong setting.
+_MOST_READS = 3
+_TOO_SLOW = (
+    "reading it takes longer than its delete.retention.ms, so deletions may be missed. "
+    "Raise that setting"
+)
 
 
 class LogChanged(Exception):
-    """The partition is not the one that was being read, so its cache must go."""
+    """The cache cannot be brought up to date from the partition, so it must go."""
 
 
 class Restores:
@@ -70,12 +76,11 @@ class Restore:
         self._shared, self._on_delay = shared, on_delay
         self.cached = StorePartition(store, partition_name(source.name, number))
         # Why it is not moving.
-        self.delay = source.too_slow.get(number)
+        self.delay = self._too_slow()
         self.has_caught_up = asyncio.Event()
         self._end: int | None = None
         self._open: OpenPartition | None = None
         self._held_bytes = 0
-        self._is_from_the_start = self._is_inexact = False
 
     @property
     def remaining(self) -> int | None:
@@ -97,9 +102,9 @@ class Restore:
         source, at = self.source, self.cached.checkpoint
         if at is None or at.topic_id != source.topic_id or at.position.offset > end:
             start = await source.reader.offset(self._number, EARLIEST)
-            self._is_from_the_start = True
             self.cached.clear()
-            self.cached.write((), at := Checkpoint(source.topic_id, start, self._asked_at))
+            at = Checkpoint(source.topic_id, start, self._asked_at, source.tombstone_seconds)
+            self.cached.write((), at)
         self._end, self._indexer = end, Indexer(self.cached)
         self._shared.count += 1
         try:
@@ -121,22 +126,19 @@ class Restore:
         answer = None
         while True:
             if queue.position >= end and not self.has_caught_up.is_set():
-                self.cached.write((), at := at._replace(synced_at=self._asked_at))
-                if self.source.too_slow.pop(self._number, None):
-                    self.delay = None
-                self._is_from_the_start = self._is_inexact = False
+                self.cached.write((), at := self._synced(at, self._asked_at))
                 self.has_caught_up.set()
                 if not follows:
+                    del self.source.overtaken[self._number]
+                    self.delay = None
                     return
             while not answer and shared.held_bytes > _MAX_HELD_BYTES:
                 await asyncio.sleep(_WAIT_FOR_ROOM)
             answer = answer or self._fetch(partition, queue.fetch_offset)
             data, aborted = await self._wait_for(answer, partition, queue.fetch_offset)
             if data is None:
-                raise LogChanged
-            is_overdue = shared.wall_clock() - at.synced_at >= self.source.tombstone_seconds
-            if is_overdue and not self._is_inexact and skips_offsets(data, queue.fetch_offset):
-                self._may_have_missed_deletions()
+                raise LogChanged("the partition no longer has the store's position")
+            self._check_for_missed_deletions(at, data, queue.fetch_offset)
             if shared.held_bytes <= _MAX_HELD_BYTES:
                 queue.append(data, aborted)
             fetched_at, fetched_end = self._fetched_at, partition.end
@@ -149,8 +151,10 @@ class Restore:
                 async with shared.turn:
                     records = queue.take(_SLICE_RECORDS, _SLICE_BYTES)
                     at = at._replace(position=partition.position(queue.position))
-                    if self.has_caught_up.is_set() and queue.position == fetched_end:
-                        at = at._replace(synced_at=fetched_at)
+                    if follows and queue.position == fetched_end:
+                        at = self._synced(at, fetched_at)
+                        if self.source.overtaken[self._number] < _MOST_READS:
+                            del self.source.overtaken[self._number]
                     self._apply(records, at)
                     await asyncio.sleep(0)
             self._hold(0)
@@ -159,28 +163,31 @@ class Restore:
         self._fetched_at = self._shared.wall_clock()
         return partition.fetch(offset, self._shared.fetch_bytes)
 
-    def _may_have_missed_deletions(self) -> None:
-        """Compaction has overtaken a cache that has been behind for longer than those are kept.
+    def _synced(self, at: Checkpoint, when: float) -> Checkpoint:
+        return at._replace(synced_at=when, tombstone_seconds=self.source.tombstone_seconds)
 
-        So it starts again. Twice in a row, the topic is too large for its setting.
-        """
-        source = self.source
-        if not (self._is_from_the_start and self._number in source.too_slow):
-            if self._is_from_the_start:
-                source.too_slow[self._number] = None
-            raise LogChanged
-        message = (
-            "reading it takes longer than its delete.retention.ms "
-            f"({source.tombstone_seconds:g} s), so deletions may be missed. Raise that setting"
-        )
-        if source.is_changelog:
+    def _check_for_missed_deletions(self, at: Checkpoint, data: bytes, offset: int) -> None:
+        """Compaction may have overtaken a cache that is behind for longer than it keeps those."""
+        source, behind = self.source, self._shared.wall_clock() - at.synced_at
+        is_recent = behind < min(at.tombstone_seconds, source.tombstone_seconds)
+        if is_recent or not skips_offsets(data, offset):
+            return
+        source.overtaken[self._number] += 1
+        if source.overtaken[self._number] < _MOST_READS:
+            raise LogChanged("compaction has overtaken the store, and deletions may be gone")
+        if failure := self._too_slow():
             self.cached.clear()
-            unfit = Unfit(Reason.CHANGELOG_UNUSABLE, self._where + message)
-            source.too_slow[self._number] = unfit.failure
-            raise unfit
-        # A table is another's topic, and every consumer of it runs this risk.
-        logger.warning(f"table {source.name}: {message}", partition=self._number)
-        self._is_inexact = True
+            raise Unfit(failure.reason, failure.message)
+        # A table is another's topic, and every consumer of it runs this risk. So it is read as it
+        # comes, until its settings change.
+        if source.overtaken[self._number] == _MOST_READS:
+            logger.warning(f"table {source.name}: {_TOO_SLOW}", partition=self._number)
+
+    def _too_slow(self) -> Failure | None:
+        """It stands while the changelog is read again, or it would be too brief to show."""
+        if self.source.is_changelog and self.source.overtaken[self._number] >= _MOST_READS:
+            return Failure(Reason.CHANGELOG_UNUSABLE, self._where + _TOO_SLOW)
+        return None
 
     def _hold(self, nbytes: int) -> None:
         self._shared.held_bytes += nbytes - self._held_bytes
@@ -218,8 +225,7 @@ class Restore:
         self.source.records_read += len(records)
 
     def _delayed(self, error: KafkaError | None) -> None:
-        standing = self.source.too_slow.get(self._number)
-        self.delay = standing if error is None else failure_of(error, self._where)
+        self.delay = self._too_slow() if error is None else failure_of(error, self._where)
         self._on_delay()
 
     @property

@@ -1,6 +1,7 @@
 """The topics that the store caches, and whether they are fit for that."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import structlog
@@ -36,9 +37,8 @@ class Source:
         self.reader = Reader(client, config)
         self.topic = self.reader.topic
         self.records_read = 0
-        # The partitions whose last read from the start took longer than deletions are kept.
-        # After a second such read each has a failure, which stands while it is read again.
-        self.too_slow: dict[int, Failure | None] = {}
+        # By partition: how often compaction has overtaken its read since that reached the end.
+        self.overtaken: Counter[int] = Counter()
         self._client = client
         # An old broker gives no id, so only this process can trust what it has cached.
         self._stand_in_id = client.environment.random.randbytes(16)
@@ -74,7 +74,7 @@ class Source:
             )
 
     async def _read_settings(self) -> None:
-        topic_id, name = self.topic_id, self.topic.name
+        topic_id, name, before = self.topic_id, self.topic.name, self._settings
         try:
             self._settings = await self._client.ask_any(
                 self.reader.client_id,
@@ -85,7 +85,13 @@ class Source:
             if not (is_unsupported or errors.code_of(error) in errors.NOT_AUTHORIZED):
                 raise
             self._settings, self._is_refused = {}, True
-            logger.warning("cannot check that a topic is compacted", topic=name, error=str(error))
+            doubt = "cannot check that a topic is compacted, and keeps deletions for a day"
+            logger.warning(doubt, topic=name, error=str(error))
+        if self._settings != before:
+            self.overtaken.clear()
+            policy = self._settings.get("cleanup.policy", "compact")
+            if not self.is_changelog and "compact" not in policy:
+                logger.warning("a table is not compacted, so a new pod may lack rows", topic=name)
         self._settings_of = topic_id
 
 

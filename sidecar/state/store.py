@@ -15,7 +15,7 @@ from sidecar.state.engine import Engine, StoreError
 
 # It changes with the layout of the keys. A partition of another is read again.
 _LAYOUT = 1
-_CHECKPOINT = struct.Struct(">Bqid")
+_CHECKPOINT = struct.Struct(">Bqidd")
 _CHECKPOINTS, _DATA = b"c", b"d"
 _MOST_PARTITIONS = 1_000_000
 
@@ -26,6 +26,8 @@ class Checkpoint(NamedTuple):
     position: Position
     # When, by the wall clock, the partition was last known to be at its end, or was empty.
     synced_at: float
+    # The topic's `delete.retention.ms` then. Raising it brings back no deletion that has gone.
+    tombstone_seconds: float
 
 
 class Store:
@@ -87,9 +89,9 @@ class StorePartition:
         self._has_keys = stored is not None
         self.checkpoint: Checkpoint | None = None
         if stored and stored[0] == _LAYOUT:
-            _, offset, epoch, synced_at = _CHECKPOINT.unpack_from(stored)
+            _, offset, epoch, *times = _CHECKPOINT.unpack_from(stored)
             topic_id = stored[_CHECKPOINT.size :]
-            self.checkpoint = Checkpoint(topic_id, Position(offset, epoch), synced_at)
+            self.checkpoint = Checkpoint(topic_id, Position(offset, epoch), *times)
 
     def clear(self) -> None:
         if self._has_keys:
@@ -98,6 +100,6 @@ class StorePartition:
 
     def write(self, entries: Iterable[tuple[bytes, bytes | None]], at: Checkpoint) -> None:
         """The keys begin with `prefix`."""
-        stored = _CHECKPOINT.pack(_LAYOUT, *at.position, at.synced_at) + at.topic_id
-        self.store.write(chain(entries, [(self._checkpoint_key, stored)]))
+        stored = _CHECKPOINT.pack(_LAYOUT, *at.position, at.synced_at, at.tombstone_seconds)
+        self.store.write(chain(entries, [(self._checkpoint_key, stored + at.topic_id)]))
         self._has_keys, self.checkpoint = True, at

@@ -192,7 +192,9 @@ class KafkaStores:
     async def _run_restore(self, task: _Task, restore: Restore, end: int) -> None:
         try:
             await restore.run(end)
-        except LogChanged:
+        except LogChanged as cause:
+            where = {"topic": restore.source.topic.name, "partition": task.number}
+            logger.warning("reading a partition again from its start", cause=str(cause), **where)
             task.interrupt(None)
             restore.cached.clear()
 

@@ -39,9 +39,12 @@ async def test_a_kept_disk_reads_only_the_tail_and_an_empty_one_everything():
     assert [each.store.records_read["changelog"] for each in (kept, empty)] == [1, 4]
 
 
+@pytest.mark.parametrize("retention_since", [60_000, 86_400_000])
 @pytest.mark.parametrize("topic", ["changelog", "rows"])
 @simulated
-async def test_a_disk_that_has_missed_a_deletion_which_is_now_gone_is_not_trusted(topic):
+async def test_a_disk_that_has_missed_a_deletion_which_is_now_gone_is_not_trusted(
+    topic, retention_since
+):
     stage, disk = StatefulStage(topic_settings={"delete.retention.ms": 60_000}), Disk()
     stage.put("rows", [(b"a", b"!")])
     await run_through(stage, "a+", disk)
@@ -52,6 +55,7 @@ async def test_a_disk_that_has_missed_a_deletion_which_is_now_gone_is_not_truste
         await run_through(stage, "a-")
     await asyncio.sleep(61)
     stage.cluster.partition(topic).log.compact(deletions_before_ms=10**9)
+    stage.cluster.state.topics[topic].settings = {"delete.retention.ms": retention_since}
     await run_through(stage, "a?", disk)
     assert stage.told.split()[-1] == ("a=1" if topic == "rows" else "a=0!")
 
@@ -91,7 +95,7 @@ async def test_a_restore_that_compaction_overtakes_starts_again(topic, prefix, v
 async def test_a_changelog_that_is_never_read_while_deletions_last_stalls_until_they_do():
     stage = StatefulStage(topic_settings={"delete.retention.ms": 1000})
     sidecar = await hold_up_a_restore(stage, *CACHED[0])
-    assert "delete.retention.ms (1 s)" in await stall_of(sidecar, Reason.CHANGELOG_UNUSABLE)
+    assert "delete.retention.ms" in await stall_of(sidecar, Reason.CHANGELOG_UNUSABLE)
     stage.cluster.state.topics["changelog"].settings = {"delete.retention.ms": 60_000}
     await until(stage.is_caught_up)
     assert stage.told == "a=0"
@@ -99,7 +103,7 @@ async def test_a_changelog_that_is_never_read_while_deletions_last_stalls_until_
 
 
 @simulated
-async def test_a_table_that_keeps_no_deletions_is_read_twice_and_then_followed():
+async def test_a_table_that_keeps_no_deletions_is_read_all_the_same():
     stage = StatefulStage(topic_settings={"delete.retention.ms": 0})
     stage.put("rows", [(b"a", b"old")])
     stage.put("rows", [(b"a", b"!")])
@@ -113,6 +117,36 @@ async def test_a_table_that_keeps_no_deletions_is_read_twice_and_then_followed()
     await until(stage.is_caught_up)
     assert (stage.told, sidecar.store.records_read["rows"]) == ("a=0! c=0!", 3)
     await sidecar.terminate()
+
+
+@simulated
+async def test_such_a_table_is_not_read_for_ever_though_it_is_busy():
+    stage = StatefulStage(topic_settings={"delete.retention.ms": 0})
+    stage.cluster.weather.read_time = lambda name, number: 0.9 if name == "rows" else 0
+
+    def write_and_compact():
+        for key in (b"a", b"a", b"b"):
+            stage.put("rows", [(key, b"!")])
+        stage.cluster.partition("rows").log.compact(deletions_before_ms=10**9)
+
+    write_and_compact()
+    sidecar = stage.start()
+    for step in range(40):
+        await asyncio.sleep(0.5)
+        write_and_compact()
+        assert step < 20 or sidecar.is_running()
+    await sidecar.terminate()
+
+
+@simulated
+async def test_a_table_that_is_not_compacted_is_warned_of_once(capsys):
+    stage = StatefulStage()
+    stage.cluster.state.topics["rows"].is_compacted = False
+    sidecar = stage.start()
+    await asyncio.sleep(60)
+    assert sidecar.is_running()
+    await sidecar.terminate()
+    assert capsys.readouterr().out.count("a table is not compacted") == 1
 
 
 @simulated
