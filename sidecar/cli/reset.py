@@ -26,7 +26,7 @@ _STATE_STAYS = (
     "  - a replayed record is applied to the present state again, so it counts twice",
     "  - a record that is passed over is never applied, and timers stay set",
     "  - the sidecars accept the changelog as it is, even if it was replaced or cut short",
-    "To start with empty state, first delete the changelog and run flow topics apply.",
+    "State is empty only if the changelog has been deleted and made again by flow topics apply.",
 )
 
 

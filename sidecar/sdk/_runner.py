@@ -1,6 +1,8 @@
 """A streamlet's hooks, and how its code is to be called. The server and the harness share this."""
 
+import inspect
 from collections.abc import Awaitable
+from typing import Any
 
 from sidecar.sdk import _unused_emits
 from sidecar.sdk._method import Method
@@ -26,12 +28,16 @@ class Runner:
         # By the name of the timer that a batch is for, which is "" for an inlet's.
         self.methods = {"": Method(streamlet, method, outlets)}
         self.is_by_record = self.methods[""].is_by_record
+        on_timer: Any = getattr(streamlet, "on_timer", None)
         for timer in members(type(streamlet), Timer):
-            if not callable(getattr(streamlet, "on_timer", None)):
+            try:
+                # Now, since the first timer may be days away.
+                inspect.signature(on_timer).bind(timer, None)
+            except TypeError:
                 raise TypeError(
                     f"{type(streamlet).__name__} declares the timer {timer.name!r}, "
                     "so it must define on_timer(self, timer, record)"
-                )
+                ) from None
             self.methods[timer.name] = Method(streamlet, "on_timer", outlets, timer)
         if not isinstance(self._declared_concurrency, IntegerParameter):
             self._checked_count("concurrency", self._declared_concurrency)

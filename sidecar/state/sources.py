@@ -10,7 +10,7 @@ from sidecar.delivery.types import Failure, Reason
 from sidecar.kafka import admin
 from sidecar.kafka.client.client import KafkaClient
 from sidecar.kafka.client.metadata import Topic
-from sidecar.kafka.consumer.commit_metadata import StateCommit
+from sidecar.kafka.consumer.commit_metadata import NEW_START, StateCommit
 from sidecar.kafka.consumer.config import ConsumerConfig
 from sidecar.kafka.consumer.reader import Reader
 from sidecar.kafka.protocol import errors
@@ -110,7 +110,8 @@ def check_counts(topics: Sequence[Topic], first: Source, commits: Iterable[State
     if first.is_changelog:
         remedy = f"To start afresh, stop the streamlet, delete and create {anchor.name} again,"
     for commit in commits:
-        if count and commit.topic_id == anchor.id and commit.partitions != count:
+        is_of_it = commit != NEW_START and commit.topic_id == anchor.id
+        if count and is_of_it and commit.partitions != count:
             raise Unfit(
                 Reason.PARTITION_COUNT,
                 f"{anchor.name} was written for {commit.partitions} partitions and now has "

@@ -18,7 +18,7 @@ from sidecar.config.settings import Settings
 from sidecar.delivery.types import Emits, Failure, Reason
 from sidecar.kafka import settings as configs
 from sidecar.kafka.client.backoff import MAX_RETRY_BACKOFF, next_backoff
-from sidecar.kafka.consumer.commit_metadata import StateCommit
+from sidecar.kafka.consumer.commit_metadata import NEW_START, StateCommit
 from sidecar.kafka.log import KafkaLog
 from sidecar.kafka.protocol.errors import KafkaError, Starting
 from sidecar.kafka.reasons import failure_of
@@ -73,7 +73,7 @@ class KafkaStores:
         self._declared = settings.store.declared
         self._ttls_ms = {state.name: state.ttl_ms for state in self._declared.states}
         self._continues_on_loss = settings.on_data_loss == "continue"
-        self._consumers = log.consumers
+        self._consumers, self._group_name = log.consumers, settings.inlets[0].group
         self._client = client = log.client_of(settings.inlets[0])
         self._clocks = Clocks(client.environment.wall_clock, clock)
         self._restores = Restores(settings.decompress_max_bytes, self._clocks.wall)
@@ -237,7 +237,7 @@ class KafkaStores:
             raise Starting(f"{topic.name} has a new leader")
         what = f"ends at offset {end}, and the last commit had written up to {commit.end}"
         if commit.topic_id != topic.id:
-            what = "is not the one that the last commit had written to"
+            what = "is of another topic than at the last commit, as if it was created again"
         message = f"state is lost: partition {task.number} of the changelog {topic.name} {what}"
         if not self._continues_on_loss:
             way_out = "set FLOW_ON_DATA_LOSS=continue, or stop the group and run `flow reset`"
@@ -252,6 +252,15 @@ class KafkaStores:
         own = first.cached if first.source.is_changelog else None
         end = own.checkpoint.position.offset if own and own.checkpoint else 0
         topic = first.source.topic
+        if own and self._commit_of(number) == NEW_START and store.keys(own.prefix, own.prefix, 1):
+            raise Unfit(
+                Reason.CHANGELOG_UNUSABLE,
+                f"partition {number} of the changelog {topic.name} has state, and the group "
+                f"{self._group_name} had no offsets, so records would be applied twice or not at "
+                "all. If the group's name has changed, as it may with a new inlet, give the old "
+                "one in FLOW_INLET_<PORT>_GROUP. Otherwise stop the pods, and say with "
+                "`flow reset` where each inlet goes on",
+            )
         self._set_commit(number, StateCommit(topic.id, len(topic.leaders), end))
         tables = {each.source.name: each.cached for each in task.restores if each.source.name}
 
@@ -273,7 +282,7 @@ class KafkaStores:
 
     def _commit_of(self, number: int) -> StateCommit | None:
         commits = (each.state_commits.get(number) for each in self._consumers.values())
-        return max(filter(None, commits), key=lambda commit: commit.end, default=None)
+        return max(filter(None, commits), key=lambda x: (x.end, x.partitions), default=None)
 
     def _set_commit(self, number: int, commit: StateCommit) -> None:
         for consumer in self._consumers.values():

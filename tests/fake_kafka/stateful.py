@@ -108,6 +108,11 @@ class StatefulStage(Stage):
         rows = [Row(log.end + n, int(now() * 1000), *each) for n, each in enumerate(records)]
         log.append([batch_of(rows[at : at + 500]) for at in range(0, len(rows), 500)])
 
+    def put_state(self, records, number=0):
+        """With an offset, as an operator would commit it, to go with the state."""
+        self.put("changelog", records, number)
+        self.group.offsets["in", number] = 0, -1, ""
+
     def ask(self, text, number=0, topic="in"):
         """Such as `a+ b-`."""
         self.put(topic, [(word[:-1].encode(), word[-1].encode()) for word in text.split()], number)

@@ -19,6 +19,7 @@ async def test_its_states_expiries_deletions_and_timers_are_restored():
         size = LENGTH_END + BatchHeader.read(data).length
         log.append([data[:size]])
         data = data[size:]
+    stage.group.offsets["in", 0] = 0, -1, ""
     sidecar = stage.start()
     stage.put("in", [(key, b"?") for key in (b"a", b"gone", b"\xff/\x00", b"brief")])
     await asyncio.sleep(70 - now())

@@ -25,6 +25,10 @@ class StateCommit(NamedTuple):
     end: int
 
 
+# In the commit of a start that was chosen for want of an offset. No state goes with that.
+NEW_START = StateCommit(None, 0, 0)
+
+
 class CommitMetadata(NamedTuple):
     # How many partitions `auto.offset.reset=latest` applies to.
     initial_partitions: int | None

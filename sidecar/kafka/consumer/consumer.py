@@ -17,7 +17,7 @@ from sidecar.kafka.client.coordinator import Coordinator
 from sidecar.kafka.client.metadata import NO_NODE
 from sidecar.kafka.client.quotas import ClientId
 from sidecar.kafka.consumer import offsets, skips
-from sidecar.kafka.consumer.commit_metadata import CommitMetadata, Skips, StateCommit
+from sidecar.kafka.consumer.commit_metadata import NEW_START, CommitMetadata, Skips, StateCommit
 from sidecar.kafka.consumer.config import ConsumerConfig
 from sidecar.kafka.consumer.fetcher import Fetcher
 from sidecar.kafka.consumer.listener import ConsumerListener
@@ -242,6 +242,8 @@ class Consumer:
         missing = [number for number in wanted if number not in usable]
         if led := [number for number in missing if self.topic.leader(number).node != NO_NODE]:
             chosen = await self._reset.choose(led, self._listener)
+            if self._config.is_copartitioned:
+                self.state_commits = dict.fromkeys(chosen, NEW_START) | self.state_commits
             with self._stable.plain_commit(generation):
                 await self._commit(generation, chosen, {})
             self._own(chosen, {})

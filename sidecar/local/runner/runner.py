@@ -164,8 +164,8 @@ class Runner:
         if code != REFUSED:
             raise CommandError(f"the sidecar of {replica.label} refused its settings; see its log")
         problem = (
-            f"the sidecar of {replica.label} refused it; see its log. If its ports or parameters "
-            "have changed, write its descriptor again with flow descriptor, and run again"
+            f"the sidecar of {replica.label} refused it; see its log. If what it declares has "
+            "changed, write its descriptor again with flow descriptor, and run again"
         )
         if not self._watchers:
             raise CommandError(problem)

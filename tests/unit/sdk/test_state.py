@@ -308,8 +308,9 @@ def test_bad_declarations(harness):
             State("s", ttl=ttl)
     with pytest.raises(TypeError, match="into must be"):
         State("s", into=int)
-    with pytest.raises(TypeError, match="timer 'quiet', so it must define on_timer"):
-        harness(on_timer=None)
+    for on_timer in (None, lambda self, record: None):
+        with pytest.raises(TypeError, match="timer 'quiet', so it must define on_timer"):
+            harness(on_timer=on_timer)
     with pytest.raises(DescriptorError, match="'quiet' is used more than once"):
         harness(total=State("quiet"))
 

@@ -69,6 +69,7 @@ async def hold_up_a_restore(stage, topic, prefix, value):
     stage.put(topic, [(prefix + b"a", None), (prefix + b"old", value)])
     stage.put(topic, [(prefix + b"last", value)])
     stage.cluster.weather.read_time = lambda name, number: 0.9 if name == topic else 0
+    stage.group.offsets["in", 0] = 0, -1, ""
     sidecar = stage.start()
     stage.ask("a?")
     await until(lambda: sidecar.store and sidecar.store.records_read.get(topic))
@@ -231,6 +232,21 @@ async def test_a_new_changelog_and_a_reset_start_afresh_whatever_is_on_the_disk(
     assert stage.told == "a=1 a=1 a=2"
 
 
+@simulated
+async def test_state_with_a_group_that_had_no_offsets_stalls_until_they_are_given():
+    stage = StatefulStage()
+    await run_through(stage, "a+")
+    offset = stage.group.offsets.pop(("in", 0))[0]
+    for _ in range(2):
+        sidecar = stage.start()
+        assert "had no offsets" in await stall_of(sidecar, Reason.CHANGELOG_UNUSABLE)
+        assert sidecar.runtime.not_ready()
+        await sidecar.terminate()
+    stage.group.offsets["in", 0] = offset, -1, ""
+    await run_through(stage, "a+")
+    assert stage.told == "a=1 a=2"
+
+
 @pytest.mark.parametrize("topic", ["more", "rows", "changelog"])
 @simulated
 async def test_unequal_partition_counts_stall_until_they_are_equal(topic):
@@ -281,7 +297,7 @@ async def test_partitions_that_are_added_everywhere_stall_even_a_new_sidecar():
 @simulated
 async def test_a_record_that_is_not_of_this_format_stalls_and_is_named(key, value, said):
     stage = StatefulStage()
-    stage.put("changelog", [(b"state/count/b", FOR_EVER + b"1"), (key, value)])
+    stage.put_state([(b"state/count/b", FOR_EVER + b"1"), (key, value)])
     stage.ask("a+")
     sidecar = stage.start()
     assert f"the record at offset 1 {said}" in await stall_of(sidecar, Reason.CHANGELOG_UNUSABLE)
@@ -304,7 +320,7 @@ async def test_a_changelog_may_be_set_to_delete_only_if_it_never_does(retention,
 @simulated
 async def test_a_partition_that_is_restoring_shows_its_progress_and_holds_up_no_other():
     stage = StatefulStage(2)
-    stage.put("changelog", [(b"state/count/%d" % n, FOR_EVER + b"7") for n in range(100_000)], 1)
+    stage.put_state([(b"state/count/%d" % n, FOR_EVER + b"7") for n in range(100_000)], 1)
     stage.cluster.weather.latency = lambda connection: 0.001
     stage.cluster.weather.read_time = lambda *place: 0.9 if place == ("changelog", 1) else 0
     sidecar = stage.start()
@@ -322,8 +338,7 @@ async def test_many_partitions_with_large_batches_are_restored_in_bounded_memory
     monkeypatch.setattr(restore, "_MAX_HELD_BYTES", 100_000)
     stage, held = StatefulStage(20), []
     for number in range(20):
-        stage.put(
-            "changelog",
+        stage.put_state(
             [(b"state/count/%d" % n, FOR_EVER + bytes(90)) for n in range(1000)],
             number,
         )

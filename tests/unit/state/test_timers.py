@@ -102,7 +102,7 @@ class WatchedDisk(Disk):
 @simulated
 async def test_a_timer_that_is_no_longer_declared_is_kept_and_costs_nothing():
     stage, disk = StatefulStage(), WatchedDisk()
-    stage.put("changelog", [(b"timer/old/%d" % n, struct.pack(">Bq", 1, 5000)) for n in range(50)])
+    stage.put_state([(b"timer/old/%d" % n, struct.pack(">Bq", 1, 5000)) for n in range(50)])
     sidecar = stage.start(disk)
     await until(sidecar.is_running)
     disk.seen.clear()
