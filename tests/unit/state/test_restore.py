@@ -4,6 +4,7 @@ import asyncio
 import struct
 
 import pytest
+from structlog.testing import capture_logs
 
 from sidecar.delivery.types import Reason
 from sidecar.kafka.consumer.commit_metadata import CommitMetadata
@@ -140,14 +141,15 @@ async def test_such_a_table_is_not_read_for_ever_though_it_is_busy():
 
 
 @simulated
-async def test_a_table_that_is_not_compacted_is_warned_of_once(capsys):
+async def test_a_table_that_is_not_compacted_is_warned_of_once():
     stage = StatefulStage()
     stage.cluster.state.topics["rows"].is_compacted = False
-    sidecar = stage.start()
-    await asyncio.sleep(60)
+    with capture_logs() as lines:
+        sidecar = stage.start()
+        await asyncio.sleep(60)
     assert sidecar.is_running()
     await sidecar.terminate()
-    assert capsys.readouterr().out.count("a table is not compacted") == 1
+    assert sum("a table is not compacted" in line["event"] for line in lines) == 1
 
 
 @simulated
