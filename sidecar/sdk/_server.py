@@ -26,6 +26,7 @@ log = logging.getLogger("sidecar.sdk")
 
 # Leaves the stop hook a third of the 30 s that Kubernetes allows by default.
 _SIGNAL_GRACE_SECONDS = 20.0
+_SIGNAL_CHECK_SECONDS = 1.0
 _NOT_COMPILED = (
     "the SDK in %s has no compiled code, and handles records at less than half its speed. "
     "If that is a checkout, import the installed package instead. Otherwise install a C compiler "
@@ -80,7 +81,9 @@ class Server:
 
     def wait(self) -> None:
         """Block until the server has stopped."""
-        self._stopped.wait()
+        # A signal that another thread takes does not end a wait, and is handled only after it.
+        while not self._stopped.wait(_SIGNAL_CHECK_SECONDS):
+            pass
 
 
 def serve(
