@@ -28,7 +28,7 @@ def open_registry(url: str | None) -> "Registry | None":
     """The one that the option or the environment names, if either does. It is not yet asked."""
     if url is None and not os.environ.get(f"{PREFIX}URL"):
         return None
-    require_extra("avro")
+    require_extra("registry")
     from sidecar.registry.client import Registry
 
     try:

@@ -36,12 +36,12 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JS
 # What each extra brings.
 _EXTRAS = {
     "local": ("confluent_kafka",),
-    "avro": ("confluent_kafka", "fastavro", "httpx2"),
+    "registry": ("confluent_kafka", "httpx2"),
     "contracts": (
-        "avro",
         "confluent_kafka",
         "fastavro",
         "graphql",
+        "grpc_tools",
         "jinja2",
         "jsonschema",
         "open_data_contract_standard",
