@@ -13,10 +13,11 @@ def read_descriptors(
     formats: Collection[str],
     report: Report,
     used: Collection[str | None] | None = None,
-) -> dict[str, Descriptor]:
-    """Those that are valid, by name. One that merely lacks the opt-in to its format is kept.
+) -> tuple[dict[str, Descriptor], dict[str, Path]]:
+    """Those that are valid, and their files, by name.
 
-    With `used`, no other descriptor needs that opt-in.
+    One that merely lacks the opt-in to its format is kept. With `used`, no other descriptor needs
+    that opt-in.
     """
     descriptors: dict[str, Descriptor] = {}
     files: dict[str, Path] = {}
@@ -27,19 +28,22 @@ def read_descriptors(
             for problem in error.problems:
                 report.refuse_file(file, problem)
             continue
-        for port in (*descriptor.inlets, *descriptor.outlets, *descriptor.tables):
+        ports = (*descriptor.inlets, *descriptor.outlets, *descriptor.tables)
+        needed = {*formats, *(port.contract.format for port in ports)}
+        wanted = [name for name in KNOWN_FORMATS if name in needed]
+        for port in ports:
             if port.contract.format not in formats and (used is None or descriptor.name in used):
                 report.refuse_file(
                     file,
                     f"{file}: port {port.name!r}: format {port.contract.format!r} is not accepted; "
-                    "opt in with blueprint.formats = [json, avro]",
+                    f"opt in with blueprint.formats = [{', '.join(wanted)}]",
                 )
         first = files.setdefault(descriptor.name, file)
         if first == file:
             descriptors[descriptor.name] = descriptor
         else:
             report.refuse_file(file, f"{file}: {first} describes {descriptor.name!r} too")
-    return descriptors
+    return descriptors, files
 
 
 def _files(folder: Path, report: Report) -> list[Path]:

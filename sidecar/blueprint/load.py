@@ -38,7 +38,7 @@ def load_pipeline(
     sources = read_sources(blueprint, confs, report)
     formats = sources.formats if sources else KNOWN_FORMATS
     used = set(sources.descriptor_names.values()) if sources and shared_descriptors else None
-    available = read_descriptors(folder, formats, report, used)
+    available, files = read_descriptors(folder, formats, report, used)
     if sources is None:
         raise BlueprintError(report.problems)
 
@@ -56,6 +56,7 @@ def load_pipeline(
         formats=sources.formats,
         streamlets=streamlets,
         topics=topics,
+        descriptor_files=files,
     )
     check_changelog_names(pipeline, sources, report)
     pipeline = copartition(with_compacted_tables(pipeline, sources, report), sources, report)
@@ -90,7 +91,7 @@ def load_topics_to_create(
     sources = read_sources(blueprint, confs, unheard)
     wanted = sources.descriptor_names if sources else {}
     folder = descriptors or blueprint.parent / "descriptors"
-    available = read_descriptors(folder, KNOWN_FORMATS, unheard)
+    available, _ = read_descriptors(folder, KNOWN_FORMATS, unheard)
     running = {name: available[each] for name, each in wanted.items() if each in available}
     if any(each.needs_store for each in running.values()):
         pipeline = load_pipeline(blueprint, descriptors, confs, shared_descriptors=True)

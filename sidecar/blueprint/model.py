@@ -120,6 +120,8 @@ class Pipeline:
     topics: Mapping[str, Topic]
     # Worth telling the user, but no reason to refuse.
     notes: tuple[str, ...] = ()
+    # By the descriptor's name.
+    descriptor_files: Mapping[str, Path] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def topics_and_changelogs(self) -> list[Topic]:

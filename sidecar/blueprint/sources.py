@@ -15,7 +15,7 @@ from sidecar.text.files import UnreadableFile
 from sidecar.text.hocon import read_hocon
 from sidecar.text.names import nearest
 
-KNOWN_FORMATS = ("json", "avro")
+KNOWN_FORMATS = ("json", "avro", "protobuf", "bytes")
 
 _BLUEPRINT_KEYS = ("name", "formats", "guarantee", "streamlets", "topics")
 _CONF_KEYS = ("topics", "streamlets")
@@ -150,7 +150,9 @@ def _formats(head: Block) -> frozenset[str]:
         head.refuse("formats", "needs at least one format")
     for name in formats or ():
         if name not in KNOWN_FORMATS:
-            head.refuse("formats", f"{name!r} is not a format; there are json and avro")
+            head.refuse(
+                "formats", f"{name!r} is not a format; there are {', '.join(KNOWN_FORMATS)}"
+            )
     return frozenset(formats or DEFAULT_FORMATS)
 
 

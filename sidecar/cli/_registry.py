@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sidecar.cli._support import fail, require_extra, warn
+from sidecar.ops.decoding import Decoder
 from sidecar.ops.message import Message
 from sidecar.registry.errors import RegistryError
 from sidecar.registry.settings import PREFIX, RegistrySettings
@@ -39,9 +40,8 @@ def open_registry(url: str | None) -> "Registry | None":
 
 def value_decoder(url: str | None) -> Callable[[Message], Message]:
     """It adds `decoded` to the messages that it can read, and warns about the others."""
-    registry = open_registry(url)
-    if registry is None:
-        return lambda message: message
-    from sidecar.ops.decoding import Decoder
+    if (registry := open_registry(url)) is None:
+        return Decoder(None, warn).decode
+    from sidecar.registry.schemas import Schemas
 
-    return Decoder(registry, warn).decode
+    return Decoder(Schemas(registry), warn).decode

@@ -1,18 +1,17 @@
-"""Showing values that are in a schema registry's wire format."""
+"""Showing values that name a schema in a registry."""
 
-import base64
-import datetime
-import json
+import contextlib
 import math
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 from sidecar.ops.message import Decoded, Message
-from sidecar.registry import wire
-from sidecar.registry.client import Registry
-from sidecar.registry.errors import AvroError, NotFound, RegistryError
-from sidecar.registry.schemas import Schemas
+from sidecar.registry import values, wire
+from sidecar.registry.errors import BadValue, NotFound, RegistryError
+
+if TYPE_CHECKING:
+    from sidecar.registry.schemas import Schemas
 
 _ASK_AGAIN_AFTER = 30.0
 
@@ -20,51 +19,51 @@ _ASK_AGAIN_AFTER = 30.0
 class Decoder:
     """A value that cannot be decoded is left as it is: it may be the one that is looked for."""
 
-    def __init__(self, registry: Registry, warn: Callable[[str], None]) -> None:
-        self._schemas = Schemas(registry)
+    def __init__(self, schemas: "Schemas | None", warn: Callable[[str], None]) -> None:
+        self._schemas = schemas
         self._warn = warn
         self._warned: set[str] = set()
         # When asking last failed, for an id, or under None for the registry as a whole.
-        self._failed: dict[int | None, float] = {}
+        self._failed: dict[wire.SchemaId | None, float] = {}
 
     def decode(self, message: Message) -> Message:
-        if message.value is None or not wire.is_framed(message.value):
+        if message.value is None:
             return message
-        schema_id = wire.schema_id_of(message.value)
-        failed = max(self._failed.get(key, -math.inf) for key in (schema_id, None))
-        if time.monotonic() < failed + _ASK_AGAIN_AFTER and not self._schemas.knows(schema_id):
-            return message
+        decoded = _without_registry(message.value, message.headers)
+        if decoded is None and self._schemas:
+            decoded = self._by_schema(self._schemas, message.value, message.headers)
+        return message._replace(decoded=decoded) if decoded else message
+
+    def _by_schema(self, schemas: "Schemas", value: bytes, headers: wire.Headers) -> Decoded | None:
+        schema_id = None
         try:
-            value = _as_json(self._read(schema_id, message.value[wire.HEAD_BYTES :]))
-            return message._replace(decoded=Decoded(schema_id, value))
+            if (schema_id := wire.frame(value, headers).schema_id) is None:
+                return None
+            failed = max(self._failed.get(key, -math.inf) for key in (schema_id, None))
+            if time.monotonic() < failed + _ASK_AGAIN_AFTER and not schemas.knows(schema_id):
+                return None
+            named, record = values.read_any(schemas.written, value, headers)
+            return Decoded(named or schema_id, values.as_json(record))
         except RegistryError as error:
             self._failed[schema_id if isinstance(error, NotFound) else None] = time.monotonic()
             problem = str(error)
-        except AvroError as error:
-            problem = f"a value of schema {schema_id} {error.problem}"
-        except (ValueError, RecursionError):
-            problem = f"a value of schema {schema_id} is not JSON that can be shown"
+        except (BadValue, RecursionError) as error:
+            subject = "a value" if schema_id is None else f"a value of schema {schema_id}"
+            problem = f"{subject} {getattr(error, 'problem', 'is nested too deeply to show')}"
         if problem not in self._warned:
             self._warned.add(problem)
             self._warn(f"not decoded: {problem}")
-        return message
-
-    def _read(self, schema_id: int, body: bytes) -> Any:
-        if self._schemas.written(schema_id).kind == "JSON":
-            return json.loads(body)
-        return self._schemas.avro(schema_id).read(body)
+        return None
 
 
-def _as_json(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _as_json(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_as_json(item) for item in value]
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    if isinstance(value, float):
-        return value if math.isfinite(value) else json.dumps(value)
-    # What is left to turn into text is a decimal or a UUID.
-    return value if value is None or isinstance(value, str | int) else str(value)
+def _without_registry(value: bytes, headers: wire.Headers) -> Decoded | None:
+    """Only a JSON object or array, since a byte of Avro can pass for a JSON number."""
+    with contextlib.suppress(BadValue, RecursionError):
+        schema_id, body, _ = wire.json_frame(value, headers)
+        if (
+            schema_id is not None
+            and wire.looks_like_json(body)
+            and not wire.is_avro_as_json(headers)
+        ):
+            return Decoded(schema_id, values.as_json(values.read_json(body)))
+    return None

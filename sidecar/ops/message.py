@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 class Decoded(NamedTuple):
     """A value that was read by its schema in a registry, as JSON can hold it."""
 
-    schema_id: int
+    schema_id: int | str
     value: Any
 
 

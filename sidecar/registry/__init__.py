@@ -1,4 +1,4 @@
-"""Talking to a schema registry, and Avro values in its wire format. Not a public interface.
+"""Talking to a schema registry, and values in its wire format. Not a public interface.
 
-`client`, `apicurio`, `avro` and `schemas` need the avro extra, so nothing here imports them.
+Most modules need an extra, so nothing here imports them.
 """

@@ -20,6 +20,8 @@ _FIELDS_SHOWN = 5
 class AvroSchema:
     """It does not change once made, so threads can share one. A bad schema is a ValueError."""
 
+    kind = "AVRO"
+
     def __init__(self, document: Any) -> None:
         self.document = document
         self.named: dict[str, Any] = {}
@@ -77,6 +79,34 @@ class AvroSchema:
             raise AvroError("has bytes after the end of the schema that it names")
         # fastavro gives every record the very list or dict that is the default.
         return copy.deepcopy(datum) if reader and reader._shares_defaults else datum
+
+    def binary_of(self, text: bytes) -> bytes:
+        """The body for one in Avro's JSON encoding."""
+        try:
+            return self.write(_from_json(json.loads(text), self.parsed, self.named))
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            raise AvroError("is not in Avro's JSON encoding of the schema it names") from None
+
+
+def _from_json(value: Any, kind: Any, named: dict[str, Any]) -> Any:
+    """fastavro's JSON reader forgets which branch of a union was written."""
+    if isinstance(kind, list):
+        if value is None:
+            return None
+        [(name, inner)] = value.items()
+        branches = {
+            one if isinstance(one, str) else one.get("name", one["type"]): one for one in kind
+        }
+        datum = _from_json(inner, branches[name], named)
+        return (name, datum) if name in named else datum
+    kind = named.get(kind, {"type": kind}) if isinstance(kind, str) else kind
+    if "fields" in kind:
+        return {f["name"]: _from_json(value[f["name"]], f["type"], named) for f in kind["fields"]}
+    if "items" in kind:
+        return [_from_json(item, kind["items"], named) for item in value]
+    if "values" in kind:
+        return {key: _from_json(item, kind["values"], named) for key, item in value.items()}
+    return value.encode("latin-1") if kind["type"] in ("bytes", "fixed") else value
 
 
 def standing_alone(text: str, referenced: Iterable[str]) -> Any:

@@ -2,16 +2,17 @@
 
 import contextlib
 import json
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient
 
 from sidecar.registry.connection import connect
-from sidecar.registry.errors import NotFound, RegistryError
+from sidecar.registry.errors import NotFound, Refused, RegistryError
 from sidecar.registry.settings import RegistrySettings
 
-_REFERENCES_MAX = 200
+REFERENCES_MAX = 200
 
 
 class Reference(NamedTuple):
@@ -43,13 +44,22 @@ class Registry:
     def __init__(self, settings: RegistrySettings) -> None:
         self.settings = settings
 
-    def by_id(self, schema_id: int) -> Source:
+    def by_id(self, schema_id: int | str) -> Source:
+        """Text is a GUID."""
         with connect(self.settings, f"fetch schema {schema_id}") as client:
+            if isinstance(schema_id, str):
+                return _source(client.get_schema_by_guid(schema_id))
             return _source(client.get_schema(schema_id))
 
     def by_version(self, subject: str, version: int) -> Source:
+        """Even if it is soft-deleted, since other schemas may still refer to it."""
         with connect(self.settings, f"fetch version {version} of {subject}") as client:
-            return _source(client.get_version(subject, version).schema)
+            return _source(client.get_version(subject, version, deleted=True).schema)
+
+    def id_of(self, subject: str, version: int) -> int:
+        with connect(self.settings, f"fetch version {version} of {subject}") as client:
+            found: Any = client.get_version(subject, version)
+            return int(found.schema_id)
 
     def referenced(self, source: Source) -> dict[Reference, Source]:
         """All that it refers to, directly or not, each after what it refers to itself."""
@@ -60,8 +70,8 @@ class Registry:
             for reference in referrer.references:
                 if reference not in seen:
                     seen.add(reference)
-                    if len(seen) > _REFERENCES_MAX:
-                        raise RegistryError(f"a schema refers to over {_REFERENCES_MAX} others")
+                    if len(seen) > REFERENCES_MAX:
+                        raise RegistryError(f"a schema refers to over {REFERENCES_MAX} others")
                     other = self.by_version(reference.subject, reference.version)
                     visit(other)
                     found[reference] = other
@@ -86,6 +96,27 @@ class Registry:
             # Not every registry's answer gives the version.
             return _find(client, subject, source)
 
+    def register_under(self, subject: str, source: Source, mode: str) -> Registered:
+        """It leaves the subject in that mode, unless the schema is refused."""
+        if not self.versions(subject):
+            # Apicurio keeps no mode for a subject that it does not have yet.
+            found = self.register(subject, source)
+            if self.mode(subject) != mode:
+                self.set_mode(subject, mode)
+            return found
+        known, before = self.find(subject, source), self.mode(subject)
+        if before == mode:
+            return known or self.register(subject, source)
+        self.set_mode(subject, mode)
+        try:
+            return known or self.register(subject, source)
+        except Refused as refusal:
+            try:
+                self.set_mode(subject, before)
+            except RegistryError:
+                raise Refused(f"{refusal}; its mode stays {mode}, and was {before}") from None
+            raise
+
     def accepts(self, subject: str, source: Source) -> bool:
         """Whether it fits the subject's latest version, under the subject's present mode."""
         with connect(self.settings, f"check {subject}") as client:
@@ -107,6 +138,30 @@ class Registry:
                     client.delete_config(subject)
             else:
                 client.set_compatibility(subject, mode)
+
+
+def with_imports(
+    subject: str,
+    main: str,
+    files: Mapping[str, tuple[str, Iterable[str]]],
+    place: Callable[[str, Source], Registered],
+) -> Source:
+    """The Protobuf file `main`. Each that it imports is a subject, which `place` provides.
+
+    `files` has the text and the imports of each, but not of those that registries have built in.
+    """
+    placed: dict[str, Reference] = {}
+
+    def source_of(name: str) -> Source:
+        text, imports = files[name]
+        own = [other for other in imports if other in files]
+        for other in own:
+            if other not in placed:
+                its = f"{subject}-{other.replace('/', '.')}"
+                placed[other] = Reference(other, its, place(its, source_of(other)).version)
+        return Source("PROTOBUF", text, tuple(placed[other] for other in own))
+
+    return source_of(main)
 
 
 def _find(client: SchemaRegistryClient, subject: str, source: Source) -> Registered:

@@ -16,8 +16,8 @@ class NotFound(Refused):
     """The registry has no such subject, version or schema."""
 
 
-class AvroError(ValueError):
-    """A value is not Avro, or does not fit its schema. The message quotes none of its data."""
+class BadValue(ValueError):
+    """A value is not in its format, or does not fit its schema. The message quotes none of it."""
 
     def __init__(self, problem: str) -> None:
         super().__init__(problem)
@@ -26,3 +26,11 @@ class AvroError(ValueError):
 
     def __str__(self) -> str:
         return f"the value {self.problem}"
+
+
+class AvroError(BadValue):
+    """A value is not Avro, or does not fit its schema. The message quotes none of its data."""
+
+
+def needs_extra(what: str, extra: str) -> str:
+    return f"{what} needs the {extra} extra: in the checkout, run pip install '.[{extra}]'"

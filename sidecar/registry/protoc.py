@@ -46,8 +46,13 @@ def is_importable(name: str) -> bool:
     )
 
 
-def compile_files(texts: Mapping[str, str], main: str) -> FileDescriptorSet:
-    """`main`, last, and all that it imports. `texts` are by the names they are imported under."""
+def compile_files(
+    texts: Mapping[str, str], main: str, compiled: FileDescriptorSet | None = None
+) -> FileDescriptorSet:
+    """`main`, last, and all that it imports. `texts` are by the names they are imported under.
+
+    They may also import the files of `compiled`.
+    """
     if bad := next((name for name in texts if not is_importable(name)), None):
         raise ProtoError([Complaint(main, 1, f"{bad!r} is not a relative path without '..'")])
     with tempfile.TemporaryDirectory(prefix="flow-protoc-") as temporary:
@@ -55,7 +60,11 @@ def compile_files(texts: Mapping[str, str], main: str) -> FileDescriptorSet:
         for name, text in texts.items():
             (folder / "files" / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / "files" / name).write_text(text, encoding="utf-8")
-        (folder / "built-in").write_bytes(_built_in_imports(texts).SerializeToString())
+        ready = {file.name: file for file in _built_in_imports(texts).file}
+        ready |= {file.name: file for file in (compiled.file if compiled else ())}
+        (folder / "built-in").write_bytes(
+            FileDescriptorSet(file=ready.values()).SerializeToString()
+        )
         options = ["--descriptor_set_in=built-in", "--include_imports", "--include_source_info"]
         # In a process of its own, since it reports on stderr and can crash on a hostile file.
         command = [sys.executable, "-P", "-m", "grpc_tools.protoc", "-Ifiles", *options]

@@ -1,23 +1,26 @@
 """Schemas by id and ids by schema, each asked of the registry once."""
 
+import contextlib
+import importlib.util
 import threading
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from sidecar.registry.avro import AvroSchema, standing_alone
-from sidecar.registry.client import Registry, Source
-from sidecar.registry.errors import AvroError, RegistryError
+from sidecar.registry import apicurio
+from sidecar.registry.client import Registered, Registry, Source, with_imports
+from sidecar.registry.errors import RegistryError, needs_extra
+from sidecar.registry.protobuf import ProtobufSchema
 from sidecar.registry.settings import PREFIX
+from sidecar.registry.values import Written
+from sidecar.registry.wire import SchemaId
+
+if TYPE_CHECKING:
+    from sidecar.registry.values import WriterSchema
 
 _Answer = TypeVar("_Answer")
 
-
-class Written(NamedTuple):
-    """What an id stands for. `avro` is set if that is its kind."""
-
-    kind: str
-    avro: AvroSchema | None = None
+_LIBRARIES = {"AVRO": "fastavro", "PROTOBUF": "grpc_tools"}
 
 
 class Schemas:
@@ -29,43 +32,71 @@ class Schemas:
         self._asked: dict[Hashable, Future[Any]] = {}
         self._lock = threading.Lock()
 
-    def knows(self, key: int | tuple[str, AvroSchema]) -> bool:
+    def knows(self, key: "SchemaId | tuple[str, WriterSchema]") -> bool:
         """Whether `written(key)` or `id_of(*key)` would answer without waiting."""
         return key in self._known
 
-    def written(self, schema_id: int) -> Written:
+    def written(self, schema_id: SchemaId) -> Written:
         return self._once(schema_id, lambda: self._fetch(schema_id))
 
-    def avro(self, schema_id: int) -> AvroSchema:
-        kind, schema = self.written(schema_id)
-        if schema is None:
-            raise AvroError(f"names schema {schema_id}, which is {kind}, not Avro")
-        return schema
+    def id_of(self, subject: str, schema: "WriterSchema") -> int:
+        return self._once((subject, schema), lambda: self._identify(subject, schema).id)
 
-    def id_of(self, subject: str, schema: AvroSchema) -> int:
-        return self._once((subject, schema), lambda: self._register(subject, schema))
-
-    def _fetch(self, schema_id: int) -> Written:
-        source = self._registry.by_id(schema_id)
-        if source.kind != "AVRO":
-            return Written(source.kind)
-        referenced = [other.text for other in self._registry.referenced(source).values()]
+    def _fetch(self, schema_id: SchemaId) -> Written:
+        referenced = None
+        if isinstance(schema_id, str) and " " in schema_id:
+            source, referenced = apicurio.fetch(self._registry.settings, schema_id)
+        else:
+            source = self._registry.by_id(schema_id)
         try:
-            return Written(source.kind, AvroSchema(standing_alone(source.text, referenced)))
+            return Written(source.kind, self._parse(source, referenced))
         except (ValueError, RecursionError) as error:
             raise RegistryError(f"the registry's schema {schema_id} is unusable: {error}") from None
 
-    def _register(self, subject: str, schema: AvroSchema) -> int:
-        source = Source.of_json("AVRO", schema.document)
+    def _parse(self, source: Source, referenced: dict[str, Source] | None = None) -> Any:
+        """None for JSON, which is read without its schema."""
+        if source.kind not in _LIBRARIES:
+            return None
+        if importlib.util.find_spec(_LIBRARIES[source.kind]) is None:
+            raise RegistryError(needs_extra(f"reading {source.kind}", source.kind.lower()))
+        if referenced is None:
+            found = self._registry.referenced(source)
+            referenced = {reference.name: other for reference, other in found.items()}
+        texts = {name: other.text for name, other in referenced.items()}
+        if source.kind == "PROTOBUF":
+            return ProtobufSchema.of_texts(source.text, texts)
+        from sidecar.registry.avro import AvroSchema, standing_alone
+
+        return AvroSchema(standing_alone(source.text, texts.values()))
+
+    def _identify(self, subject: str, schema: "WriterSchema") -> Registered:
+        if not isinstance(schema, ProtobufSchema):
+            return self._place(subject, Source.of_json(schema.kind, schema.document))
+        if found := self._find_by_meaning(subject, schema):
+            return found
+        source = with_imports(subject, schema.file.name, schema.texts(), self._place)
+        return self._place(subject, source)
+
+    def _find_by_meaning(self, subject: str, schema: ProtobufSchema) -> Registered | None:
+        """To a registry, a published `.proto` file and its descriptor can be two schemas."""
+        wanted = schema.declarations()
+        for version in reversed(self._registry.versions(subject)):
+            source = self._registry.by_version(subject, version)
+            with contextlib.suppress(ValueError, RecursionError):
+                if source.kind == schema.kind and self._parse(source).declarations() == wanted:
+                    return Registered(self._registry.id_of(subject, version), version)
+        return None
+
+    def _place(self, subject: str, source: Source) -> Registered:
         # Looking first lets a streamlet run with credentials that can only read.
         if found := self._registry.find(subject, source):
-            return found.id
+            return found
         if not self._registry.settings.auto_register:
             raise RegistryError(
                 f"the outlet's schema is not a version of {subject}, and {PREFIX}AUTO_REGISTER is "
                 "false; run flow contract publish --registry"
             )
-        return self._registry.register(subject, source).id
+        return self._registry.register(subject, source)
 
     def _once(self, key: Hashable, ask: Callable[[], _Answer]) -> _Answer:
         """Threads that want the same thing share one request, and so one wait if it fails."""

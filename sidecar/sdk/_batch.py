@@ -52,6 +52,13 @@ class Batch(_Fields):
             self._records = WatchedRecords(self._in_order)
         return self._records
 
+    def _may_name_schemas(self) -> bool:
+        """Whether a header might name a value's schema. If so, the records are built."""
+        if self._delivery is not None and not self._delivery.may_name_schemas:
+            return False
+        self._build_records()
+        return True
+
     def __iter__(self) -> Iterator[Record]:
         return iter(self.records)
 

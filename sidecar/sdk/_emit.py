@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING, Any, Literal
 from sidecar.records import Row
 from sidecar.sdk._batch import Batch
 from sidecar.sdk._compiled import COMPILED, short_cuts
-from sidecar.sdk._record import NULL, Header, Record, from_row, header_list, headers_as_delivered
+from sidecar.sdk._record import (
+    NULL,
+    Header,
+    Record,
+    from_row,
+    header_list,
+    headers_as_delivered,
+    schema_headers,
+)
 from sidecar.sdk._unused_emits import dropped
 
 
@@ -108,6 +116,10 @@ def changes_to(
     timestamp_ms: int | None = None,
 ) -> Changes:
     """Only a delivered record has parts that can be kept. Any other's are all spelled out."""
+    if value is not KEEP and (stale := schema_headers(record)) and record and value != record.value:
+        # They name the schema of the old value, and a reader would believe them.
+        headers = checked_headers(record.headers if headers is None else headers)
+        headers = without_inherited(headers, stale)
     if record is None or record._delivery is None:
         built = _BLANK if record is None else record
         key = built.key if key is KEEP else key
@@ -121,12 +133,21 @@ def changes_to(
     return (
         key if key is KEEP or key is None or type(key) is bytes else checked_bytes("key", key),
         value if value is KEEP or value is None else checked_bytes("value", value),
-        KEEP if headers is None else _checked_headers(headers),
+        KEEP if headers is None else checked_headers(headers),
         KEEP if timestamp_ms is None else _checked_timestamp(timestamp_ms),
     )
 
 
 _BLANK = Record()
+
+
+def without_inherited(headers: list[Header], inherited: list[Header]) -> list[Header]:
+    """By identity, since an equal header that the streamlet made itself is meant."""
+    return [
+        header
+        for header in headers
+        if not any(header[0] == name and header[1] is value for name, value in inherited)
+    ]
 
 
 def filled_in(
@@ -164,7 +185,7 @@ def checked_bytes(part: str, data: object) -> bytes:
     raise TypeError(f"a {part} must be bytes, not {kind.__name__}{cure.get(kind, '')}")
 
 
-def _checked_headers(headers: Iterable[Any]) -> list[Header]:
+def checked_headers(headers: Iterable[Any]) -> list[Header]:
     checked = header_list(headers)
     for header in checked:
         if (

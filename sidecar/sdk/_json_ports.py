@@ -5,14 +5,21 @@ import json as standard
 from datetime import date, time
 from decimal import Decimal
 from enum import Enum
-from typing import Any, Generic, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 from uuid import UUID
 
+from sidecar.registry import wire
 from sidecar.registry.errors import AvroError
+from sidecar.registry.values import read_json
+from sidecar.sdk import _schemas as schemas
 from sidecar.sdk import json
 from sidecar.sdk._classes import is_model, is_record_class, to_object
 from sidecar.sdk._ports import Inlet, Outlet
 from sidecar.sdk._record import Record, value_of
+from sidecar.sdk._registry_ports import RegistryOutlet
+
+if TYPE_CHECKING:
+    from sidecar.registry.json_schema import JsonSchema
 
 T = TypeVar("T")
 
@@ -51,11 +58,46 @@ class JsonOutlet(Outlet):
         return value
 
 
+class JsonSchemaOutlet(RegistryOutlet):
+    """A JSON outlet that checks each value against `schema`, and puts the schema's id before it."""
+
+    format = "json"
+    _schema: "JsonSchema"
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        schema_name: str,
+        schema: schemas.SchemaSource,
+        subject: str | None = None,
+    ) -> None:
+        super().__init__(name, schema_name=schema_name, subject=subject)
+        self._schema = schemas.load_json_schema(schema)
+
+    def _body(self, value: object) -> bytes:
+        if not (isinstance(value, dict | list) or _is_instance(value)):
+            kinds = "a dict, a list, a dataclass or a pydantic model"
+            raise TypeError(f"port {self.name!r} writes {kinds}, not {type(value).__name__}")
+        self._schema.check(read_json(body := to_json(value)))
+        return body
+
+    def _passed_on(self, value: bytes, headers: wire.Headers) -> bytes:
+        record = read_json(value)
+        if wire.json_frame(value, headers).schema_id is not None:
+            return value
+        self._schema.check(record)
+        return self._with_head(value)
+
+    def _declared_schema(self) -> object:
+        return self._schema.document
+
+
 def from_json(value: bytes, into: Any) -> Any:
     if into is None:
         return json.loads(value)
     if is_model(into):
-        return into.model_validate_json(value)
+        return into.model_validate_json(wire.json_body(value))
     if not isinstance(fields := json.loads(value), dict):
         raise ValueError(f"the value is not a JSON object, which {into.__name__} needs")
     try:

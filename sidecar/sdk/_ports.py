@@ -41,6 +41,10 @@ class Port:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, schema_name={self.schema_name!r})"
 
+    def _declared_schema(self) -> object:
+        """As JSON values, for `flow verify --contracts`. None if the port has none of its own."""
+        return None
+
 
 class Inlet(Port):
     """Where records come from. `record.inlet` and `batch.inlet` are its `name`."""
@@ -96,11 +100,14 @@ class Outlet(Port):
         count = batch.columns.count
         chosen = range(count) if indexes is None else _checked_indexes(indexes, count)
         new_keys = _checked_column("key", keys, len(chosen))
-        if values is not None:
-            values = [each if type(each) is bytes else self._encoded(each) for each in values]
+        values = self._forwarded(batch, chosen, values)
         new_values = _checked_column("value", values, len(chosen))
         changes: list[Changes] = []
-        if batch._delivery is None or batch._delivery.headers_were_read:
+        if (
+            batch._delivery is None
+            or (values is not None and batch._may_name_schemas())
+            or batch._delivery.headers_were_read
+        ):
             records = [batch._in_order[index] for index in chosen]
             changes = list(map(changes_to, records, new_keys, new_values))
         elif keys is not None or values is not None:
@@ -110,6 +117,26 @@ class Outlet(Port):
     def _encoded(self, value: object) -> object:
         """A format's chance to make bytes of a value that is not."""
         return value
+
+    def _forwarded(
+        self, batch: Batch, chosen: Sequence[int], values: Iterable[object] | None
+    ) -> Iterable[object] | None:
+        """The same for `forward`, where None keeps the values of the chosen records."""
+        if values is None:
+            return None
+        return [each if type(each) is bytes else self._encoded(each) for each in values]
+
+
+class BytesInlet(Inlet):
+    """For values in any other format. The streamlet reads `record.value` itself."""
+
+    format = "bytes"
+
+
+class BytesOutlet(Outlet):
+    """Writes the bytes that it is given."""
+
+    format = "bytes"
 
 
 def _checked_indexes(indexes: Iterable[int], count: int) -> Sequence[int]:

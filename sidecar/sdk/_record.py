@@ -9,9 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from sidecar.records import Columns, Row, split_column
 from sidecar.records.layout import read_int32s, read_int64s
+from sidecar.registry.wire import SCHEMA_HEADERS
 from sidecar.sdk._compiled import COMPILED, short_cuts
 
 Header = tuple[str, bytes]
+
+_SCHEMA_HEADERS = tuple(name.encode() for name in SCHEMA_HEADERS)
 
 
 class _Null(bytes):
@@ -44,6 +47,9 @@ class Delivery:
         self._decoded: list[tuple[Header, ...]] | None = None
         # Until a record's headers are read, none of them can have been changed.
         self.headers_were_read = False
+        # One search for the batch spares each record of most topics a look at its headers.
+        names = columns.header_keys
+        self.may_name_schemas = bool(names) and any(name in names for name in _SCHEMA_HEADERS)
 
     def headers(self, index: int) -> tuple[Header, ...]:
         self.headers_were_read = True
@@ -157,6 +163,22 @@ def headers_as_delivered(record: Record) -> bool:
     return len(delivered) == len(record._headers) and all(map(is_, delivered, record._headers))
 
 
+def is_schema_header(header: Header) -> bool:
+    return header[0].startswith(SCHEMA_HEADERS)
+
+
+def schema_headers(record: object) -> list[Header]:
+    """Those that say how its value was written. For a delivered record, as they came."""
+    if not isinstance(record, Record):
+        return []
+    if (delivery := record._delivery) is None:
+        # They have not been checked yet.
+        return [each for each in record.headers if str(each[0]).startswith(SCHEMA_HEADERS)]
+    if not delivery.may_name_schemas:
+        return []
+    return list(filter(is_schema_header, delivery.headers(record._index)))
+
+
 def value_of(record: Record | bytes | None) -> bytes | None:
     if isinstance(record, Record):
         return None if record.tombstone else record.value
@@ -184,6 +206,10 @@ class _SharingColumns(list[Record]):
 def delivered_records(columns: Columns, delivery: Delivery) -> list[Record]:
     if COMPILED:
         short_cuts.add_records(sharing := _SharingColumns(), Record, delivery, columns)
+        if delivery.may_name_schemas:
+            # The compiled `emit` keeps headers that nobody has read, whatever the value becomes.
+            for each in sharing:
+                _ = each.headers
         return sharing
     parts = (
         read_int64s(columns.offsets),

@@ -1,7 +1,10 @@
 """JSON on bytes, which is what a record holds."""
 
+import contextlib
 import json
 from typing import Any
+
+from sidecar.registry import wire
 
 __all__ = ["dumps", "loads"]
 
@@ -10,7 +13,10 @@ _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def loads(data: bytes | str) -> Any:
-    """The same results and errors as the standard library's `json.loads`."""
+    """The same results and errors as the standard library's `json.loads`.
+
+    It also reads the JSON behind a schema registry's prefix.
+    """
     if type(data) is bytes:
         # Nearly every value is bare UTF-8. Not looking for other encodings, or for white space
         # around the value, saves a third of the time on a small one.
@@ -21,6 +27,13 @@ def loads(data: bytes | str) -> Any:
                 return value
         except ValueError:
             pass
+    if isinstance(data, bytes) and wire.is_framed(data):
+        body = wire.json_body(data)
+        if len(body) < 2 or 0 in body:
+            # UTF-16 and UTF-32 can start with the byte 0 too.
+            with contextlib.suppress(ValueError):
+                return json.loads(data)
+        return json.loads(body.decode())
     return json.loads(data)
 
 

@@ -1,5 +1,6 @@
 """Run a streamlet in a test, with no Kafka and no network."""
 
+import json
 import math
 import os
 import sys
@@ -8,21 +9,27 @@ from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
+from google.protobuf.message import Message
+
 from sidecar.protocol import packed
 from sidecar.records import Columns, Row, resolve_emits
-from sidecar.sdk import _avro, _avro_schemas
+from sidecar.registry import protobuf, wire
+from sidecar.registry.errors import RegistryError
+from sidecar.registry.values import identify, read_protobuf
+from sidecar.sdk import _avro, _schemas
 from sidecar.sdk._answer import Limits
 from sidecar.sdk._batch import Batch
 from sidecar.sdk._batch_run import BatchRun, Outcome
 from sidecar.sdk._batch_state import BatchState
 from sidecar.sdk._emit import changes_to, checked_bytes, filled_in
 from sidecar.sdk._harness_store import Store
-from sidecar.sdk._json_ports import to_json
+from sidecar.sdk._json_ports import from_json, to_json
 from sidecar.sdk._memory import Known
 from sidecar.sdk._parameters import Parameter, resolve
 from sidecar.sdk._ports import Inlet
+from sidecar.sdk._protobuf import ProtobufOutlet
 from sidecar.sdk._raised import Raised
-from sidecar.sdk._record import Record, from_row, to_row
+from sidecar.sdk._record import Record, from_row, schema_headers, to_row, value_of
 from sidecar.sdk._record_run import RecordRun
 from sidecar.sdk._runner import Runner
 from sidecar.sdk._state import (
@@ -73,7 +80,7 @@ class BatchFailed(Exception):
 class Harness:
     """Starts and configures a streamlet as the server would. `close`, or `with`, stops it.
 
-    Avro ports use a registry in memory. `schemas` adds those of recorded values, by their ids.
+    Ports use a registry in memory. `schemas` adds those of recorded values, by their ids.
     States, timers and tables are kept in memory, by a clock that starts at `now`.
     """
 
@@ -82,10 +89,10 @@ class Harness:
         streamlet: Streamlet,
         parameters: Mapping[str, object] | None = None,
         *,
-        schemas: Mapping[int, _avro_schemas.SchemaSource] | None = None,
+        schemas: Mapping[Any, _schemas.SchemaSource | type[Message]] | None = None,
         now: datetime = _START,
     ) -> None:
-        self._registry = _avro_schemas.StandIn(schemas or {})
+        self._registry = _schemas.StandIn(schemas or {})
         self._runner = Runner(streamlet)
         self._store = Store(self._runner.descriptor, time_ms("now", now))
         self._next_offsets: dict[tuple[str, int], int] = {}
@@ -203,22 +210,43 @@ class Harness:
         value: object,
         *,
         inlet: Inlet | str | None = None,
-        schema: _avro_schemas.SchemaSource | None = None,
+        schema: _schemas.SchemaSource | None = None,
     ) -> bytes:
-        """An Avro value for `run`, written with `schema`, or by default with the inlet's own."""
+        """A value for `run`, as a registry's serializer writes it.
+
+        A Protobuf message is written as what it is. Avro is written with `schema`, or by default
+        with the inlet's own.
+        """
         name = self._inlet_name(inlet)
         port = next(port for port in self._runner.streamlet.inlets() if port.name == name)
-        own = port._schema if isinstance(port, _avro.AvroInlet) else None
-        writer = own if schema is None else _avro_schemas.load(schema)
-        if writer is None:
-            raise ValueError(f"inlet {name!r} has no Avro schema, so give one as schema=")
         with self._registry.in_use():
-            return _avro.encode(value, port.schema_name, writer)
+            if isinstance(value, Message):
+                return ProtobufOutlet(name, schema_name=name, message=type(value)).encode(value)
+            if port.format == "protobuf":
+                raise TypeError(f"inlet {name!r} takes a message, not {type(value).__name__}")
+            if schema is None and (own := port._declared_schema()) is not None:
+                schema = json.dumps(own)
+            if schema is None:
+                raise ValueError(f"inlet {name!r} has no Avro schema, so give one as schema=")
+            return _avro.AvroOutlet(name, schema_name=name, schema=schema).encode(value)
 
     def decode(self, record: Record | bytes, *, into: type | None = None) -> Any:
-        """What an Avro outlet wrote, as a dict or as `into`. None for a tombstone."""
+        """What an outlet wrote: a Protobuf message, a dict, or an `into`. None for a tombstone."""
+        if (value := value_of(record)) is None:
+            return None
+        headers, lookup = schema_headers(record), self._registry.written
+        if _schemas.is_message_class(into):
+            return protobuf.parse(into.DESCRIPTOR, wire.protobuf_frame(value, headers).body)
+        try:
+            kind = identify(lookup, value, headers)[1]
+        except RegistryError:
+            if not wire.looks_like_json(wire.json_body(value)):
+                raise
+            kind = "JSON"
+        if kind == "PROTOBUF":
+            return read_protobuf(lookup, value, headers)
         with self._registry.in_use():
-            return _avro.decode(record, None, into)
+            return from_json(value, into) if kind == "JSON" else _avro.decode(record, None, into)
 
     def _nothing_written(self) -> _Written:
         if self._closed:

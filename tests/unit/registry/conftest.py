@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from sidecar.sdk import _avro_schemas
+from sidecar.sdk import _schemas
 from tests.support.contracts import Project
 from tests.support.registry import FakeRegistry
 
@@ -11,7 +11,7 @@ from tests.support.registry import FakeRegistry
 def as_a_new_process(monkeypatch):
     for name in [name for name in os.environ if name.startswith("FLOW_REGISTRY_")]:
         monkeypatch.delenv(name)
-    monkeypatch.setattr(_avro_schemas, "_real", None)
+    monkeypatch.setattr(_schemas, "_real", None)
 
 
 @pytest.fixture
