@@ -38,6 +38,7 @@ _EXTRAS = {
     "local": ("confluent_kafka",),
     "registry": ("confluent_kafka", "httpx2"),
     "contracts": (
+        "avro",
         "confluent_kafka",
         "fastavro",
         "graphql",

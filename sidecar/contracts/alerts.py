@@ -9,7 +9,7 @@ from sidecar.contracts.commitments import Commitment, in_largest_unit
 from sidecar.contracts.errors import ContractError
 from sidecar.contracts.model import Contract
 from sidecar.contracts.odcs.reading import checked_port
-from sidecar.contracts.odcs.writing import to_yaml
+from sidecar.text.yaml_text import to_yaml
 
 _ON_POD = "on (job, instance)"
 _PLACE = "pipeline, streamlet, inlet"
@@ -54,6 +54,8 @@ def alert_rules(
         wanted = "reader" if commitment.name == commitments.RETENTION else "writer"
         if commitment.amount is None:
             notes.append(f"no rule for {commitment.name}: no metric of the sidecar measures it")
+        elif commitment is not contract.commitment(commitment.name):
+            notes.append(f"no rule for {commitment}: a stricter one has the rule")
         elif not (watched.readers if wanted == "reader" else watched.writers):
             notes.append(f"no rule for {commitment.name}: name a {wanted} with --{wanted}")
         else:

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 
 from sidecar.contracts.errors import ContractError
+from sidecar.contracts.expectations import as_time
 from sidecar.text.names import slip_for
 
 RETENTION = "retention"
@@ -26,6 +27,9 @@ _PROPERTIES = {
     )
     for spelling in spellings
 }
+_LATER_IS_MORE = ("endofsupport", "es", "endoflife", "el")
+_SHORTER_IS_MORE = ("frequency", "fy", "timetonotify", "tn", "timetorepair", "tr")
+_PERCENT = ("%", "percent", "percentage", "pct")
 _DAY = 86_400
 _UNITS = {
     spelling: seconds
@@ -54,8 +58,8 @@ class Commitment:
     """One SLA property. `value` is for people, with its unit.
 
     `amount` is seconds for retention, latency, freshness and timeToDetect, a fraction of 1 for
-    availability, and None for any other property. For freshness, `element` can name the field
-    that holds a record's time.
+    availability, and None for any other property. `element` names what it is measured on, such as
+    the field that holds a record's time.
     """
 
     name: str
@@ -64,22 +68,38 @@ class Commitment:
     description: str = ""
     element: str = ""
 
+    @property
+    def strength(self) -> float | None:
+        """Of two with one name, the greater promises more. None if that cannot be told."""
+        if self.amount is not None:
+            return self.amount if self.name in (RETENTION, AVAILABILITY) else -self.amount
+        if self.name.casefold() in _LATER_IS_MORE:
+            return as_time(self.value)
+        seconds = _duration(self.value) if self.name.casefold() in _SHORTER_IS_MORE else 0
+        return -seconds if seconds else None
+
     def __str__(self) -> str:
         return f"{self.name}: {self.value}"
 
 
-def parse_commitment(
-    name: str, value: str, unit: str, description: str, element: str
-) -> Commitment:
-    text = f"{value} {unit}".strip()
-    known = _PROPERTIES.get(name.casefold())
+def with_unit(value: str, unit: str) -> str:
+    """A value may carry its unit already, as `99.5%` and `P30D` do."""
+    own = match[2].lower() if (match := _AMOUNT.fullmatch(value)) else ""
+    is_repeated = own in _UNITS and _UNITS[own] == _UNITS.get(unit.lower())
+    if is_repeated or {own, unit.lower()} <= {*_PERCENT} or _ISO_DURATION.fullmatch(value):
+        return value
+    return f"{value} {unit}".strip()
+
+
+def measure(name: str, text: str) -> tuple[str, float | None]:
+    """The property's name as we spell it, and its amount."""
+    known = _PROPERTIES.get(re.sub("[-_ ]", "", name).casefold())
+    # Nothing would hold anyone to a misspelt commitment.
+    if known is None and (meant := slip_for(name, _PROPERTIES.values())):
+        raise ContractError(f"nothing checks the property {name!r}; did you mean {meant}?")
     if known is None:
-        # Nothing would hold anyone to a misspelt commitment.
-        if meant := slip_for(name, _PROPERTIES.values()):
-            raise ContractError(f"nothing checks the property {name!r}; did you mean {meant}?")
-        return Commitment(name, text, None, description, element)
-    amount = _fraction(text) if known == AVAILABILITY else _seconds(known, text)
-    return Commitment(known, text, amount, description, element)
+        return name, None
+    return known, _fraction(text) if known == AVAILABILITY else _seconds(known, text)
 
 
 def in_largest_unit(seconds: float) -> tuple[int, str]:
@@ -95,14 +115,10 @@ def in_largest_unit(seconds: float) -> tuple[int, str]:
 def _seconds(name: str, text: str) -> float:
     if name == RETENTION and text.casefold() in (UNLIMITED, "forever"):
         return math.inf
-    seconds = 0.0
-    if iso := _ISO_DURATION.fullmatch(text):
-        seconds = sum(int(count) * _UNITS[unit] for unit, count in iso.groupdict("0").items())
-    elif match := _AMOUNT.fullmatch(text):
-        if match[2] == "M" or (match[2] == "m" and name == RETENTION):
-            raise ContractError(f"{name}: write the unit {match[2]!r} as minutes or months")
-        seconds = float(match[1]) * _UNITS.get(match[2].lower(), 0)
-    if not 0.001 <= seconds <= _LONGEST:
+    match = _AMOUNT.fullmatch(text)
+    if match and (match[2] == "M" or (match[2] == "m" and name == RETENTION)):
+        raise ContractError(f"{name}: write the unit {match[2]!r} as minutes or months")
+    if not 0.001 <= (seconds := _duration(text)) <= _LONGEST:
         raise ContractError(
             f"{name}: {text!r} is not a length of time; give a value above 0 and a unit "
             "(ms, s, min, h, d, w, months or y)"
@@ -110,9 +126,16 @@ def _seconds(name: str, text: str) -> float:
     return seconds
 
 
+def _duration(text: str) -> float:
+    if iso := _ISO_DURATION.fullmatch(text):
+        return sum(int(count) * _UNITS[unit] for unit, count in iso.groupdict("0").items())
+    match = _AMOUNT.fullmatch(text)
+    return float(match[1]) * _UNITS.get(match[2].lower(), 0) if match else 0
+
+
 def _fraction(text: str) -> float:
     match = _AMOUNT.fullmatch(text)
-    if match and match[2].lower() in ("", "%", "percent"):
+    if match and match[2].lower() in ("", *_PERCENT):
         percent = float(match[1])
         # A bare 0.99 could mean either of two things.
         if (0 if match[2] else 1) < percent <= 100:

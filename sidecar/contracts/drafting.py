@@ -13,13 +13,14 @@ from sidecar.contracts import commitments
 from sidecar.contracts.compatibility import Mode
 from sidecar.contracts.errors import ContractError
 from sidecar.contracts.expectations import misfit
-from sidecar.contracts.model import is_within, open_schema
+from sidecar.contracts.model import is_within
 from sidecar.contracts.naming import Version, split_schema_name
-from sidecar.contracts.odcs.writing import new_document, to_yaml
-from sidecar.contracts.schemas import Schema
+from sidecar.contracts.odcs.writing import new_document
+from sidecar.contracts.schemas import Schema, load_schema
 from sidecar.contracts.upstream import Upstream, duration_setting, port_named
 from sidecar.contracts.verification import format_problem, retention_of
 from sidecar.text.names import did_you_mean
+from sidecar.text.yaml_text import to_yaml
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def draft_contract(
     streamlet, port = (*found.producers, *found.consumers)[0]
     carried = port_named(pipeline.streamlets[streamlet], port).contract
     dataset, major = split_schema_name(carried.schema_name)
-    schema = open_schema(schema_path)
+    schema = load_schema(schema_path)
     if problem := format_problem(carried.format, schema):
         raise ContractError(f"the topic {found.id} {problem}")
     path = output or Path(os.path.relpath(_common_folder(schema)), f"{dataset}.odcs.yaml")
@@ -126,7 +127,7 @@ def _beside(schema: Schema, folder: Path, overwrite: bool, notes: list[str]) -> 
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_bytes(file.read_bytes())
     notes.append(f"copied the schema to {copies[schema.files[0]]}; the contract follows that copy")
-    return open_schema(copies[schema.files[0]], folder)
+    return load_schema(copies[schema.files[0]], root=folder)
 
 
 def _retention(topic: Topic, notes: list[str]) -> Iterator[dict[str, Any]]:

@@ -1,32 +1,38 @@
-"""What changed between two contracts, and which version that takes."""
+"""What changed between two contracts, and which version that takes, for `check` and `publish`."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from sidecar.contracts.compatibility import Bump, Comparison, Finding, Mode, Verdict, compare
+from sidecar.contracts.compatibility import Bump, Comparison, Direction, Finding, Mode, compare
 from sidecar.contracts.errors import ContractError
+from sidecar.contracts.listing import document_edits, schema_edits
 from sidecar.contracts.model import Contract
 from sidecar.contracts.naming import Version
-from sidecar.contracts.schemas import Schema, SchemaError
+from sidecar.contracts.promises import Edit, promise_edits
+from sidecar.contracts.schemas import Schema
 
-
-@dataclass(frozen=True)
-class Step:
-    """How a new schema compares with one published version."""
-
-    earlier: Contract
-    comparison: Comparison
+Side = Contract | Schema
 
 
 @dataclass(frozen=True)
 class Change:
-    """The result of `check_change`. There is a next version if the old side is a contract."""
+    """`steps` has the comparison with each version. `differences` is with the first, the latest."""
 
-    comparison: Comparison
+    steps: list[tuple[Side, Comparison]]
     mode: Mode
     differences: list[str]
-    next_version: Version | None
-    next_schema_name: str | None
+    published: Sequence[Contract]
+
+    @property
+    def comparison(self) -> Comparison:
+        """All the steps as one."""
+        (_, latest), *earlier = self.steps
+        findings = list(latest.findings)
+        for old, comparison in earlier:
+            seen = {(each.direction, each.path) for each in findings}
+            new = (x for x in comparison.findings if (x.direction, x.path) not in seen)
+            findings += (replace(each, reason=f"against {old}, {each.reason}") for each in new)
+        return Comparison(tuple(findings), latest.shape_changed)
 
     @property
     def allowed(self) -> bool:
@@ -34,131 +40,122 @@ class Change:
 
     @property
     def bump(self) -> Bump:
-        return self.comparison.bump(self.mode)
+        bumps = [comparison.bump(self.mode) for _, comparison in self.steps]
+        return Bump.MAJOR if Bump.MAJOR in bumps else bumps[0]
+
+    @property
+    def upgrade_first(self) -> tuple[str, ...]:
+        return tuple(sorted({who for _, each in self.steps if (who := each.upgrade_first)}))
+
+    @property
+    def next_version(self) -> Version | None:
+        """There is one if the old side is a contract."""
+        if not isinstance(old := self.steps[0][0], Contract):
+            return None
+        return (
+            self.published[-1] if self.published and self.bump is Bump.MAJOR else old
+        ).version.after(self.bump)
+
+    @property
+    def next_schema_name(self) -> str | None:
+        old, version = self.steps[0][0], self.next_version
+        return f"{old.dataset}.v{version.major}" if version and isinstance(old, Contract) else None
 
 
 def check_change(
-    old: Contract | Schema, new: Contract | Schema, mode: Mode | None, strict: bool
+    old: Side, new: Side, mode: Mode | None, strict: bool, published: Sequence[Contract] = ()
 ) -> Change:
-    before, after = (side.schema if isinstance(side, Contract) else side for side in (old, new))
-    contracts = [side for side in (old, new) if isinstance(side, Contract)]
-    mode = mode or (contracts[0].mode | contracts[-1].mode if contracts else Mode.FULL)
-    comparison = _compare(before, after, strict)
-    differences = list(_field_changes(before, after))
-    if len(contracts) == 2:
-        differences += _promise_changes(*contracts)
-    if not isinstance(old, Contract):
-        return Change(comparison, mode, differences, None, None)
-    version = old.version.after(comparison.bump(mode))
-    return Change(comparison, mode, differences, version, f"{old.dataset}.v{version.major}")
-
-
-def compare_with_major(major: Sequence[Contract], schema: Schema, strict: bool) -> list[Step]:
-    """Against every version, latest first: two harmless steps can add up to a breaking one."""
-    return [Step(old, _compare(old.schema, schema, strict)) for old in reversed(major)]
-
-
-def _binding(mode: Mode, steps: Sequence[Step]) -> Mode:
-    """Readers rely on the published mode, so one edit cannot both loosen it and use that."""
-    return mode | steps[0].earlier.mode
-
-
-def smallest_version(published: Sequence[Contract], steps: Sequence[Step], mode: Mode) -> Version:
-    mode = _binding(mode, steps)
-    if any(step.comparison.bump(mode) is Bump.MAJOR for step in steps):
-        return published[-1].version.after(Bump.MAJOR)
-    return steps[0].earlier.version.after(steps[0].comparison.bump(mode))
-
-
-def require_room(new: Contract, published: Sequence[Contract], steps: Sequence[Step]) -> None:
-    """Refuse a version number that is too small for the change."""
-    if not steps:
-        return
-    needed = smallest_version(published, steps, new.mode)
-    latest = steps[0].earlier
-    for step in steps:
-        if step.comparison.bump(_binding(new.mode, steps)) is Bump.MAJOR:
-            raise ContractError(_needs_major(new, latest, step, needed))
-    if new.version < latest.version:
-        raise ContractError(
-            f"{new} is refused: {latest.version} is already published, and history only grows; "
-            f"use {needed} or later"
-        )
-    if new.version < needed:
-        raise ContractError(
-            f"{new} is refused: the schema's shape differs from {latest.version}, and a patch "
-            f"changes no shape; use {needed}"
-        )
-
-
-def _needs_major(new: Contract, latest: Contract, step: Step, needed: Version) -> Iterator[str]:
-    verdict = step.comparison.verdict
-    one_way = verdict in (Verdict.BACKWARD_COMPATIBLE, Verdict.FORWARD_COMPATIBLE)
-    mode = f"the mode {new.mode}"
-    if step.comparison.allowed_by(new.mode):
-        mode = f"the mode {latest.mode} of the published {latest.version}"
-    what = f"only {verdict}, which {mode} forbids" if one_way else verdict
-    yield f"{new} is refused: against {step.earlier.version} the change is {what}"
-    for finding in step.comparison.findings:
-        yield from finding_lines(finding)
-    yield f"publish it as {needed}, under the new schema name {new.dataset}.v{needed.major}"
-
-
-def finding_lines(finding: Finding) -> Iterator[str]:
-    doubt = "" if finding.proven else ", unproven"
-    yield f"  {finding.path} ({finding.direction}{doubt}): {finding.reason}"
-    if finding.example is not None:
-        way = finding.direction
-        yield f"    {way.writer} data that {way.reader} readers cannot take: {finding.example}"
+    """`published` is the dataset's history, if `old` is in a store."""
+    # Readers rely on the published mode, so one edit cannot both loosen it and use that.
+    modes = [side.mode for side in (old, new) if isinstance(side, Contract)] or [Mode.FULL]
+    comparison, edits = _compare(old, new, strict)
+    steps = [(old, comparison)]
+    # Two harmless steps of the schema can add up to a breaking one. Promises only grow, and an
+    # older release let them shrink, so only the latest ones count.
+    for each in reversed(published):
+        if (
+            isinstance(old, Contract)
+            and Version(old.version.major, 0, 0) <= each.version < old.version
+        ):
+            steps.append((each, compare(each.schema, _schema(new), strict)))
+    ordered = sorted(edits, key=lambda edit: -list(Bump).index(edit.bump))
+    differences = list(dict.fromkeys(edit.text for edit in ordered))
+    return Change(steps, mode or modes[0] | modes[-1], differences, published)
 
 
 def changes(old: Contract, new: Contract) -> list[str]:
-    """What differs, a line each, for people."""
-    found = list(_field_changes(old.schema, new.schema))
-    if not found and _compare(old.schema, new.schema).shape_changed:
-        found.append("changed the schema's constraints")
-    return found + _promise_changes(old, new)
+    """What differs, a line each, for people. What breaks comes first."""
+    return check_change(old, new, None, strict=False).differences
 
 
-def _compare(old: Schema, new: Schema, strict: bool = False) -> Comparison:
-    try:
-        return compare(old, new, strict=strict)
-    except SchemaError as error:
-        raise ContractError(error.problems) from None
+def require_room(new: Contract, change: Change) -> None:
+    """Refuse a version number that is too small for the change."""
+    latest, needed = change.steps[0][0], change.next_version
+    assert isinstance(latest, Contract) and needed
+    for earlier, comparison in change.steps:
+        if comparison.bump(change.mode) is Bump.MAJOR and isinstance(earlier, Contract):
+            mode = f"the mode {new.mode}"
+            if comparison.allowed_by(new.mode):
+                mode = f"the mode {latest.mode} of the published {latest.version}"
+            what = str(comparison.verdict)
+            what = f"only {what}, which {mode} forbids" if comparison.upgrade_first else what
+            lines = [f"{new} is refused: against {earlier.version} the change is {what}"]
+            remedy = f"publish it as {needed}, under the new schema name {change.next_schema_name}"
+            raise ContractError([*lines, *explain(change), remedy])
+    if new.version < latest.version:
+        cause = f"{latest.version} is already published, and history only grows"
+        raise ContractError(f"{new} is refused: {cause}; use {needed} or later")
+    if new.version < needed:
+        cause = f"it differs from {latest.version}, and a patch changes no shape or promise"
+        raise ContractError([f"{new} is refused: {cause}; use {needed}", *explain(change)])
 
 
-def _promise_changes(old: Contract, new: Contract) -> list[str]:
-    found = [
-        *_added_and_removed("expectation", old.expectations, new.expectations),
-        *_added_and_removed("commitment", old.commitments, new.commitments),
-    ]
-    for name, before, after in (
-        ("dataset", old.dataset, new.dataset),
-        ("owner", old.owner, new.owner),
-        ("mode", old.mode, new.mode),
-        ("topic", old.topic, new.topic),
-    ):
-        if before != after:
-            found.append(f"changed the {name} from {before or 'none'} to {after or 'none'}")
-    return found
+def explain(change: Change) -> Iterator[str]:
+    """The findings, with one line for any that goes both ways, and then the differences."""
+    ways: dict[tuple[str, str], list[Finding]] = {}
+    for finding in change.comparison.findings:
+        ways.setdefault((finding.path, finding.reason), []).append(finding)
+    for (path, reason), same in ways.items():
+        directions = " and ".join(dict.fromkeys(each.direction for each in same))
+        yield f"  {path} ({directions}{'' if same[0].proven else ', unproven'}): {reason}"
+        for way, example in ((each.direction, each.example) for each in same if each.example):
+            yield f"    {way.writer} data that {way.reader} readers cannot take: {example}"
+    if change.differences:
+        yield "changes:"
+        yield from (f"  {difference}" for difference in change.differences)
 
 
-def _field_changes(old: Schema, new: Schema) -> Iterator[str]:
-    before = {field.path: field for field in old.fields}
-    after = {field.path: field for field in new.fields}
-    for path, field in after.items():
-        need = "required" if field.required else "optional"
-        if path not in before:
-            yield f"added the {need} field {path}"
-            continue
-        if field.type != before[path].type:
-            yield f"changed {path} from {before[path].type} to {field.type}"
-        if field.required != before[path].required:
-            yield f"made {path} {need}"
-    yield from (f"removed the field {path}" for path in before if path not in after)
+def _schema(side: Side) -> Schema:
+    return side.schema if isinstance(side, Contract) else side
 
 
-def _added_and_removed(kind: str, old: Iterable[object], new: Iterable[object]) -> Iterator[str]:
-    before, after = list(map(str, old)), list(map(str, new))
-    yield from (f"removed the {kind} {text}" for text in before if text not in after)
-    yield from (f"added the {kind} {text}" for text in after if text not in before)
+def _compare(old: Side, new: Side, strict: bool) -> tuple[Comparison, list[Edit]]:
+    pairs, promises, edits = [("", old, new)], list[Edit](), list[Edit]()
+    if not (isinstance(old, Contract) and isinstance(new, Contract)):
+        for side in (side for side in (old, new) if isinstance(side, Contract)):
+            side.require_one_dataset()
+    else:
+        edits += document_edits(old, new)
+        if old.datasets or new.datasets:
+            before, after = ({x.entry: x for x in side.datasets or [side]} for side in (old, new))
+            pairs = [(f"{name}: ", before[name], after[name]) for name in before if name in after]
+            promises += [
+                Edit(x, f"removed the dataset {x}", Bump.MAJOR) for x in before if x not in after
+            ]
+            promises += [
+                Edit(x, f"added the dataset {x}", Bump.MINOR) for x in after if x not in before
+            ]
+    findings, is_reshaped = list[Finding](), False
+    for label, one, other in pairs:
+        found = compare(_schema(one), _schema(other), strict)
+        findings += (replace(each, path=label + each.path) for each in found.findings)
+        is_reshaped |= found.shape_changed
+        edits += (x._replace(text=label + x.text) for x in schema_edits(one, other, found))
+        if isinstance(one, Contract) and isinstance(other, Contract):
+            own = promise_edits(one, other)
+            promises += (x if x.place == "SLA" else x._replace(text=label + x.text) for x in own)
+    # Whoever relied on a promise is let down, whichever side upgrades first.
+    broken = dict.fromkeys(edit for edit in promises if edit.bump is Bump.MAJOR)
+    findings += (Finding(way, edit.place, edit.text) for edit in broken for way in Direction)
+    is_reshaped |= any(edit.bump is not Bump.PATCH for edit in promises)
+    return Comparison(tuple(findings), is_reshaped), promises + edits

@@ -3,34 +3,43 @@
 No message here quotes a record, because the gate's messages end up in headers and logs.
 """
 
+import dataclasses
 import functools
 import json
 import re
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass
-from decimal import Decimal
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
-from uuid import UUID
 
 from sidecar.contracts.errors import ContractError
 from sidecar.contracts.schemas import Schema
+from sidecar.contracts.schemas.json_validator import json_validator, json_violations
+from sidecar.contracts.schemas.keywords import BOUNDS, comparable, type_of
 from sidecar.contracts.schemas.patterns import python_pattern
+from sidecar.contracts.schemas.records import as_json
 from sidecar.text.names import did_you_mean
-
-Scalar = str | int | float | bool
 
 _STEP_END = re.compile(r"\.|\[\]|$")
 # Escapes and classes are matched only so that a dollar inside one is passed over.
 _DOLLAR = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|\$")
 # Stands for the value of a field whose parent is itself missing or null.
 _NO_PARENT = object()
+# As seconds this is the year 5138, and as milliseconds 1973.
+_SMALLEST_MILLISECONDS = 1e11
 
 
 @dataclass(frozen=True)
 class Expectation:
-    """One rule about one field. `str` gives it as a gate's `rules` parameter spells it."""
+    """One rule about one field. `str` gives it as a gate's `rules` parameter spells it.
+
+    A record that breaks an advisory one is reported, and is not bad.
+    """
 
     field: str
+    _: KW_ONLY
+    is_advisory: bool = False
 
     @property
     def rule(self) -> str:
@@ -45,7 +54,7 @@ class Expectation:
         return True
 
     def __str__(self) -> str:
-        return f"{self.field}: {self.rule}"
+        return f"{self.field}: {self.rule}{' (advisory)' * self.is_advisory}"
 
 
 @dataclass(frozen=True)
@@ -60,100 +69,107 @@ class Required(Expectation):
 
 @dataclass(frozen=True)
 class Unique(Expectation):
+    # The other fields of a key that has several.
+    together_with: tuple[str, ...] = ()
+
     @property
     def rule(self) -> str:
-        return "unique"
+        return f"unique with {', '.join(self.together_with)}" if self.together_with else "unique"
 
 
 @dataclass(frozen=True)
-class Range(Expectation):
-    minimum: float | None = None
-    maximum: float | None = None
-    exclude_minimum: bool = False
-    exclude_maximum: bool = False
+class Limit(Expectation):
+    """What a value must be, in JSON Schema's keywords. A bound that is text is a time."""
 
-    def __post_init__(self) -> None:
-        if self.minimum is None and self.maximum is None:
-            raise ContractError("a range needs a minimum or a maximum")
-        if self.minimum is not None and self.maximum is not None:
-            is_open = self.exclude_minimum or self.exclude_maximum
-            if self.minimum > self.maximum or (self.minimum == self.maximum and is_open):
-                raise ContractError(f"no number is in the {self.rule}")
+    text: str = dataclasses.field(compare=False)
+    given: dict[str, Any] = dataclasses.field(hash=False)
+    complaint: str = dataclasses.field(default="", compare=False)
 
     @property
     def rule(self) -> str:
-        low = f">{'' if self.exclude_minimum else '='} {self.minimum}"
-        high = f"<{'' if self.exclude_maximum else '='} {self.maximum}"
-        if self.minimum is None or self.maximum is None:
-            return f"range {high if self.minimum is None else low}"
-        if self.exclude_minimum or self.exclude_maximum:
-            return f"range {low}, {high}"
-        return f"range {self.minimum}..{self.maximum}"
+        return self.text
 
-    def fault(self, value: object) -> str | None:
-        if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
-            return "is not a number"
-        # Against a float bound, Decimal("0.1") would be less than 0.1.
-        number = float(value) if isinstance(value, Decimal) else value
-        low, high = self.minimum, self.maximum
-        above = low is None or (number > low if self.exclude_minimum else number >= low)
-        below = high is None or (number < high if self.exclude_maximum else number <= high)
-        return None if above and below else f"is outside the {self.rule}"
+    @functools.cached_property
+    def is_of_times(self) -> bool:
+        return any(isinstance(self.given.get(key), str) for key in BOUNDS)
 
-    def suits(self, json_type: str) -> bool:
-        return json_type in ("integer", "number")
+    @functools.cached_property
+    def keywords(self) -> dict[str, Any]:
+        if "pattern" in self.given:
+            # As in JSON Schema, `$` does not excuse a final line break.
+            pattern = python_pattern(self.given["pattern"])
+            pattern = _DOLLAR.sub(lambda token: r"\Z" if token[0] == "$" else token[0], pattern)
+            return {"type": "string", "pattern": pattern}
+        if self.given.keys() & BOUNDS:
+            bounds = {k: as_time(v) if self.is_of_times else v for k, v in self.given.items()}
+            return {"type": "number", **bounds}
+        return self.given
 
-
-@dataclass(frozen=True)
-class Pattern(Expectation):
-    pattern: str
-
-    def __post_init__(self) -> None:
-        try:
-            _compiled(self.pattern)
-        except (ValueError, re.error, RecursionError) as error:
-            raise ContractError(f"the pattern is not a regular expression: {error}") from None
-
-    @property
-    def rule(self) -> str:
-        return f"pattern {self.pattern}"
-
-    def fault(self, value: object) -> str | None:
-        if not isinstance(value, str | UUID):
-            return "is not text"
-        matches = _compiled(self.pattern).search(str(value))
-        return None if matches else f"does not match {self.pattern}"
-
-    def suits(self, json_type: str) -> bool:
-        return json_type == "string"
-
-
-@dataclass(frozen=True)
-class Allowed(Expectation):
-    values: tuple[Scalar, ...]
-
-    def __post_init__(self) -> None:
-        if not self.values:
-            raise ContractError("the list of allowed values is empty")
-
-    @property
-    def rule(self) -> str:
-        listed = ", ".join(json.dumps(value, ensure_ascii=False) for value in self.values)
-        return f"allowed {listed}"
-
-    def fault(self, value: object) -> str | None:
-        if value in self.values and _identity(value) in map(_identity, self.values):
-            return None
-        return "is not an allowed value"
-
-    def suits(self, json_type: str) -> bool:
-        types = {"string": (str,), "boolean": (bool,), "integer": (int,), "number": (int, float)}
-        whole = (int(v) if isinstance(v, float) and v.is_integer() else v for v in self.values)
-        return all(
-            isinstance(value, types.get(json_type, ()))
-            and isinstance(value, bool) == (json_type == "boolean")
-            for value in whole
+    @functools.cached_property
+    def _validator(self) -> Any:
+        own = self.keywords
+        return json_validator(
+            own | {"pattern": f"(?a){own['pattern']}"} if "pattern" in own else own
         )
+
+    def fault(self, value: object) -> str | None:
+        value = value if type(value) in (str, int, bool) else as_json(value)
+        # NaN is not below a minimum, and so would pass.
+        value = as_time(value) if self.is_of_times else value if value == value else None
+        for found in json_violations(self._validator, value):
+            if found.message.startswith(("must be number", "must be string")):
+                wanted = "text" if "pattern" in self.given else "a number"
+                return f"is not {'a time' if self.is_of_times else wanted}"
+            return self.complaint or found.message
+        return None
+
+    def suits(self, json_type: str) -> bool:
+        numbers = {"integer", "number"}
+        if "enum" in self.given:
+            return {*map(type_of, self.given["enum"])} <= (
+                numbers if json_type == "number" else {json_type}
+            )
+        wanted = self.keywords.get("type", json_type)
+        return (
+            wanted == json_type
+            or {wanted, json_type} == numbers
+            or (self.is_of_times and json_type == "string")
+        )
+
+
+def in_range(field: str, bounds: dict[str, Any]) -> Limit:
+    """`bounds` are by JSON Schema's keywords."""
+    signs = {"minimum": ">=", "exclusiveMinimum": ">", "maximum": "<=", "exclusiveMaximum": "<"}
+    given = {key: bounds[key] for key in signs if bounds.get(key) is not None}
+    text = ", ".join(f"{signs[key]} {bound}" for key, bound in given.items())
+    if given.keys() == {"minimum", "maximum"}:
+        text = f"{given['minimum']}..{given['maximum']}"
+    limit = Limit(field, f"range {text}", given, f"is outside the range {text}")
+    if not given:
+        raise ContractError("a range needs a minimum or a maximum")
+    (first, low), *_, (last, high) = [(key, limit.keywords[key]) for key in given] * 2
+    is_empty = low > high or (low == high and "exclusive" in first + last)
+    if signs[first][0] != signs[last][0] and is_empty:
+        raise ContractError(f"no number is in the range {text}")
+    return limit
+
+
+def matching(field: str, pattern: str) -> Limit:
+    limit = Limit(field, f"pattern {pattern}", {"pattern": pattern}, f"does not match {pattern}")
+    try:
+        limit.fault("")
+    except (ValueError, re.error, RecursionError) as error:
+        raise ContractError(f"the pattern is not a regular expression: {error}") from None
+    return limit
+
+
+def one_of(field: str, values: Iterable[object]) -> Limit:
+    if not (values := [value for value in values if value is not None]):
+        raise ContractError("the list of allowed values is empty")
+    if not all(isinstance(value, str | int | float) for value in values):
+        raise ContractError("an allowed value is text, a number, true or false")
+    listed = ", ".join(json.dumps(value, ensure_ascii=False) for value in values)
+    return Limit(field, f"allowed {listed}", {"enum": values}, "is not an allowed value")
 
 
 class Breach(NamedTuple):
@@ -161,6 +177,7 @@ class Breach(NamedTuple):
 
     check: str
     reason: str
+    is_advisory: bool = False
 
 
 class Evaluator:
@@ -168,31 +185,33 @@ class Evaluator:
 
     def __init__(self, expectations: Iterable[Expectation]) -> None:
         self._expectations = tuple(dict.fromkeys(expectations))
-        self._taken: set[tuple[str, Hashable]] = set()
+        self._taken: set[Hashable] = set()
 
     def judge(self, record: object, known: Iterable[Breach] = ()) -> list[Breach]:
         """The record's breaches, after those already `known`."""
         breaches = list(known)
-        claimed: set[tuple[str, Hashable]] = set()
+        claimed: set[Hashable] = set()
         for expectation in self._expectations:
             for place, value in values_at(record, expectation.field):
-                if fault := self._fault(expectation, value, claimed):
-                    breaches.append(Breach(str(expectation), f"{place}: {fault}"))
+                if fault := self._fault(expectation, value, record, claimed):
+                    reason = f"{place}: {fault}"
+                    breaches.append(Breach(str(expectation), reason, expectation.is_advisory))
                     break
         # A bad record claims nothing, or it would take its corrected repeat down with it.
-        if not breaches:
+        if all(breach.is_advisory for breach in breaches):
             self._taken |= claimed
         return breaches
 
     def _fault(
-        self, expectation: Expectation, value: object, claimed: set[tuple[str, Hashable]]
+        self, expectation: Expectation, value: object, record: object, claimed: set[Hashable]
     ) -> str | None:
         if value is None or value is _NO_PARENT:
             if isinstance(expectation, Required) and (value is None or not expectation.if_parent):
                 return "is required"
             return None
         if isinstance(expectation, Unique):
-            claim = (expectation.field, _identity(value))
+            others = (x for path in expectation.together_with for _, x in values_at(record, path))
+            claim = (expectation, comparable([value, *others]))
             if claim in self._taken or claim in claimed:
                 return "repeats an earlier value in the batch"
             claimed.add(claim)
@@ -222,22 +241,15 @@ def unknown_field(path: str, schema: Schema) -> str:
     return f"{path!r} is not a field of {schema.path.name}{hint}"
 
 
-@functools.cache
-def _compiled(pattern: str) -> re.Pattern[str]:
-    """As in JSON Schema, `\\d` is 0 to 9 and `$` does not excuse a final line break."""
-    strict = _DOLLAR.sub(
-        lambda token: r"\Z" if token[0] == "$" else token[0], python_pattern(pattern)
-    )
-    return re.compile(strict, re.ASCII)
-
-
-def _identity(value: Any) -> Hashable:
-    """Equal when JSON says so: 1 is 1.0, but is not true."""
-    if isinstance(value, dict):
-        return frozenset((key, _identity(item)) for key, item in value.items())
-    if isinstance(value, list | tuple):
-        return ("list", *map(_identity, value))
-    return (isinstance(value, bool), value)
+def as_time(value: object) -> float | None:
+    """Seconds since 1970, from ISO 8601 text (UTC if it names no zone) or from a number."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            moment = datetime.fromisoformat(value)
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    elif isinstance(value, int | float) and not isinstance(value, bool) and 0 < value < 1e14:
+        return value / 1000 if value >= _SMALLEST_MILLISECONDS else value
+    return None
 
 
 def values_at(node: Any, path: str, place: str = "") -> Iterator[tuple[str, object]]:

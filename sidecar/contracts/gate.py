@@ -8,11 +8,9 @@ from pathlib import Path
 from sidecar.contracts.checking import Checker
 from sidecar.contracts.errors import ContractError
 from sidecar.contracts.expectations import Breach, Expectation, misfit
-from sidecar.contracts.lookup import contract_at
-from sidecar.contracts.model import open_schema
 from sidecar.contracts.rules import parse_rules
-from sidecar.contracts.schemas import Schema, SchemaKind
-from sidecar.contracts.store import Store
+from sidecar.contracts.schemas import Schema, SchemaKind, load_schema
+from sidecar.contracts.store.store import Store, contract_at
 from sidecar.descriptor import Descriptor, DescriptorError
 from sidecar.sdk import (
     Batch,
@@ -86,14 +84,19 @@ def gate_rules(schema_name: str, values: Mapping[str, object], folder: Path) -> 
     """What a gate that starts in `folder` with these parameters enforces."""
     own = own_rules(values)
     contract_path, schema_path = given(values, "contract"), given(values, "schema")
-    schema = open_schema(folder / schema_path) if schema_path else None
+    schema = load_schema(folder / schema_path) if schema_path else None
     expectations = own
     if contract_path:
         path = folder / contract_path
         contract = Store(path).get(schema_name) if path.is_dir() else contract_at(path)
         if contract.schema_name != schema_name:
             raise ContractError(f"{path} is for {contract.schema_name}, not for {schema_name}")
-        schema, expectations = contract.schema, contract.expectations + own
+        # A rule that could not be read would let bad records through.
+        if contract.flaws and not contract.digest:
+            raise ContractError(contract.flaws)
+        contract.require_one_dataset()
+        binding = (each for each in contract.expectations if not each.is_advisory)
+        schema, expectations = contract.schema, (*binding, *own)
     if schema and schema.kind is not SchemaKind.JSON_SCHEMA:
         raise ContractError(f"a gate reads JSON, and {schema.path.name} is {schema.kind}")
     if schema and (problems := [problem for rule in own if (problem := misfit(rule, schema))]):
@@ -152,12 +155,12 @@ class _Gate(Streamlet):
         self._checker, self._fails = Checker(rules.schema, rules.expectations), fails
 
     def process(self, batch: Batch) -> Iterator[Emit | Forward]:
-        checker = self._checker
+        checker, decode = self._checker, self._checker.validator.decode
         evaluator = checker.new_batch()
         good = []
         for index, record in enumerate(batch):
             # A tombstone has no value to check, and holding it back would lose a deletion.
-            breaches = [] if record.tombstone else checker.check(record.value, evaluator)[1]
+            breaches = [] if record.tombstone else checker.check(record.value, evaluator, decode)[1]
             if not breaches:
                 good.append(index)
             elif self._fails:

@@ -72,18 +72,21 @@ def is_version(text: str) -> bool:
     return _VERSION.fullmatch(text) is not None
 
 
+def is_dataset(name: str) -> bool:
+    is_plain = len(name) <= _DATASET_MAX_LENGTH and _DATASET.fullmatch(name) is not None
+    return is_plain and not _SCHEMA_NAME.fullmatch(name)
+
+
 def checked_dataset(name: str) -> str:
-    if len(name) > _DATASET_MAX_LENGTH or not _DATASET.fullmatch(name):
-        raise ContractError(
-            f"{name!r} cannot name a dataset: use up to {_DATASET_MAX_LENGTH} letters, digits, "
-            "'-', '_' and single dots, starting with a letter or a digit"
-        )
-    if match := _SCHEMA_NAME.fullmatch(name):
-        raise ContractError(
-            f"{name!r} is a schema name: its dataset is {match[1]!r}, and the version gives the "
-            f".v{match[2]}"
-        )
-    return name
+    if is_dataset(name):
+        return name
+    if (match := _SCHEMA_NAME.fullmatch(name)) and is_dataset(match[1]):
+        cause = f"its dataset is {match[1]!r}, and the version gives the .v{match[2]}"
+        raise ContractError(f"{name!r} is a schema name: {cause}")
+    raise ContractError(
+        f"{name!r} cannot name a dataset: use up to {_DATASET_MAX_LENGTH} letters, digits, "
+        "'-', '_' and single dots, starting with a letter or a digit"
+    )
 
 
 def split_schema_name(schema_name: str) -> tuple[str, int]:

@@ -5,15 +5,7 @@ import math
 import re
 
 from sidecar.contracts.errors import ContractError
-from sidecar.contracts.expectations import (
-    Allowed,
-    Expectation,
-    Pattern,
-    Range,
-    Required,
-    Scalar,
-    Unique,
-)
+from sidecar.contracts.expectations import Expectation, Required, Unique, in_range, matching, one_of
 from sidecar.text.names import did_you_mean
 
 _NAMES = ("required", "unique", "range", "pattern", "allowed")
@@ -24,7 +16,8 @@ _SEMICOLON = re.compile(r";\s*(?=[^\s:;\"]+\s*:\s*[A-Za-z])")
 _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"')
 _COMMENT = re.compile(r"\s(#|//)(\s|$)")
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,29})(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?")
-_COMPARISON = re.compile(r"([<>])(=?)\s*(\S+)")
+_BOUNDS = {">=": "minimum", ">": "exclusiveMinimum", "<=": "maximum", "<": "exclusiveMaximum"}
+_COMPARISON = re.compile(r"([<>]=?)\s*(\S+)")
 _LISTED = re.compile(rf'\s*({_QUOTED.pattern}|[^",]*?)\s*(,|$)')
 
 
@@ -64,7 +57,7 @@ def _expectation(rule: str) -> Expectation:
     if name == "range":
         return _range(field, argument)
     if name == "allowed":
-        return Allowed(field, _listed(argument))
+        return one_of(field, _listed(argument))
     if name == "required" and argument in ("", "if parent"):
         return Required(field, if_parent=bool(argument))
     if argument:
@@ -72,7 +65,7 @@ def _expectation(rule: str) -> Expectation:
     return Unique(field)
 
 
-def _pattern(field: str, text: str) -> Pattern:
+def _pattern(field: str, text: str) -> Expectation:
     if not text:
         raise ContractError("give a regular expression, as in 'pattern ^[A-Z]{3}$'")
     if text.endswith(";") or (text[0] in "\"'/" and text[0] == text[-1]):
@@ -80,23 +73,17 @@ def _pattern(field: str, text: str) -> Pattern:
             "write the pattern with no quotes, slashes or semicolon around it; "
             f"if the last character is meant, write it as [{text[-1]}]"
         )
-    return Pattern(field, text)
+    return matching(field, text)
 
 
-def _range(field: str, text: str) -> Range:
+def _range(field: str, text: str) -> Expectation:
     if ".." in text:
-        low, _, high = (part.strip() for part in text.partition(".."))
-        return Range(field, _bound(low) if low else None, _bound(high) if high else None)
-    bounds: dict[str, float] = {}
-    excluded = set()
-    for part in text.split(","):
-        match = _COMPARISON.fullmatch(part.strip())
-        if match is None or match[1] in bounds:
-            raise ContractError("write a range as 0..100, 0.., ..100 or > 0, <= 100")
-        bounds[match[1]] = _bound(match[3])
-        if not match[2]:
-            excluded.add(match[1])
-    return Range(field, bounds.get(">"), bounds.get("<"), ">" in excluded, "<" in excluded)
+        ends = zip(("minimum", "maximum"), map(str.strip, text.split("..", 1)), strict=True)
+        return in_range(field, {key: _bound(end) for key, end in ends if end})
+    parts = [_COMPARISON.fullmatch(part.strip()) for part in text.split(",")]
+    if len({part[1][0] for part in parts if part}) != len(parts):
+        raise ContractError("write a range as 0..100, 0.., ..100 or > 0, <= 100")
+    return in_range(field, {_BOUNDS[part[1]]: _bound(part[2]) for part in parts if part})
 
 
 def _bound(text: str) -> float:
@@ -113,7 +100,7 @@ def _number(text: str) -> float | None:
     return number if math.isfinite(number) else None
 
 
-def _listed(text: str) -> tuple[Scalar, ...]:
+def _listed(text: str) -> list[object]:
     if text.startswith("[") and text.endswith("]"):
         text = text[1:-1].strip()
     values, position = [], 0
@@ -123,10 +110,10 @@ def _listed(text: str) -> tuple[Scalar, ...]:
             raise ContractError('separate the values with commas; quotes are straight ones (")')
         values.append(_scalar(match[1]))
         position = match.end()
-    return tuple(values)
+    return values
 
 
-def _scalar(text: str) -> Scalar:
+def _scalar(text: str) -> object:
     if text.startswith('"'):
         try:
             return str(json.loads(text))

@@ -5,12 +5,12 @@ import re
 from collections.abc import Collection
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from sidecar.descriptor.checks import DEFAULT_FORMATS, refusal_of_builtin, validate
 from sidecar.descriptor.model import Contract, Descriptor, Port, State, Timer
 from sidecar.descriptor.parameter import Parameter, ParameterType
 from sidecar.text.files import UnreadableFile, read_text
+from sidecar.text.json_text import parse_json
 from sidecar.text.names import nearest
 
 
@@ -75,59 +75,17 @@ def read_descriptor(
     if path.as_posix().startswith("builtin/") and not path.exists():
         raise DescriptorError([refusal_of_builtin(path.as_posix())])
     try:
-        document = _parse(read_text(path))
+        document = parse_json(read_text(path), str(path)).value
     except UnreadableFile as error:
         raise DescriptorError([str(error)]) from None
-    except ValueError as error:
-        raise DescriptorError([f"{path}: {error}"]) from None
+    if not isinstance(document, dict) or "streamlet" not in document:
+        expected = "expected a JSON object with a 'streamlet' field"
+        raise DescriptorError([f"{path}: not a descriptor: {expected}"])
     reader = _Reader()
     descriptor = reader.descriptor(document)
     if problems := reader.problems or validate(descriptor, formats):
         raise DescriptorError([f"{path}: {problem}" for problem in problems])
     return descriptor
-
-
-def _parse(text: str) -> dict[str, Any]:
-    if not text.strip():
-        raise ValueError("the file is empty")
-    try:
-        document = json.loads(text, object_pairs_hook=_without_repeats)
-    except json.JSONDecodeError as error:
-        where = f"line {error.lineno}, column {error.colno}"
-        raise ValueError(f"not valid JSON at {where}: {_syntax_cause(error)}") from None
-    except RecursionError:
-        raise ValueError("not a descriptor: it is nested too deeply") from None
-    if not isinstance(document, dict) or "streamlet" not in document:
-        raise ValueError("not a descriptor: expected a JSON object with a 'streamlet' field")
-    return document
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    for name, value in pairs:
-        if name in fields:
-            raise ValueError(f"the field {name!r} appears twice in one object")
-        fields[name] = value
-    return fields
-
-
-def _syntax_cause(error: json.JSONDecodeError) -> str:
-    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :].strip()
-    if not rest or error.msg.startswith("Unterminated"):
-        return "the file ends too early"
-    if rest.startswith(("//", "/*", "#")):
-        return "JSON has no comments"
-    if rest.startswith(("<<<<<<<", "=======", ">>>>>>>")):
-        return "a merge conflict is not resolved"
-    if rest.startswith("```"):
-        return "remove the Markdown fence (```) around it"
-    if rest[0] in "'‘’“”":
-        return 'text must be in straight double quotes (")'
-    if (before.endswith(",") and rest[0] in "]}") or "trailing comma" in error.msg:
-        return "a comma may not come before a closing bracket"
-    if error.msg == "Extra data":
-        return "more follows the descriptor, and a file holds only one"
-    return error.msg.removesuffix(" at")
 
 
 class _Reader:

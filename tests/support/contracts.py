@@ -43,7 +43,16 @@ def orders_schema(**fields):
     return schema
 
 
-def odcs(version="1.0.0", *, name="orders", url="orders.json", mode="FULL", properties=(), **more):
+def odcs(
+    version="1.0.0",
+    *,
+    name="orders",
+    url="orders.json",
+    mode="FULL",
+    properties=(),
+    topic=None,
+    **more,
+):
     return {
         "apiVersion": "v3.1.0",
         "kind": "DataContract",
@@ -55,6 +64,7 @@ def odcs(version="1.0.0", *, name="orders", url="orders.json", mode="FULL", prop
         "schema": [
             {
                 "name": name,
+                **({"physicalName": topic} if topic else {}),
                 "authoritativeDefinitions": [{"type": "implementation", "url": url}],
                 "properties": list(properties),
             }
@@ -62,6 +72,11 @@ def odcs(version="1.0.0", *, name="orders", url="orders.json", mode="FULL", prop
         "customProperties": [{"property": "compatibilityMode", "value": mode}],
         **more,
     }
+
+
+def inline(*properties, **options):
+    """A contract with no schema file. `options` are those of `odcs`."""
+    return odcs(**options) | {"schema": [{"name": "orders", "properties": list(properties)}]}
 
 
 def sla(**values):

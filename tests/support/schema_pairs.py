@@ -220,7 +220,9 @@ class AvroSchemas:
         pick, fields = self.random, record["fields"]
         field = pick.choice(fields)
         inner = field["type"][-1] if isinstance(field["type"], list) else field["type"]
-        if avro_kind(inner) == "record":
+        if avro_kind(inner) in ("record", "enum", "fixed") and pick.random() < 0.3:
+            inner.update(aliases=[inner["name"]] * pick.randint(0, 1), name=self.name())
+        elif avro_kind(inner) == "record":
             self.edit(inner)
         elif avro_kind(inner) == "enum":
             inner["symbols"] = pick.sample("ABC", pick.randint(1, 3))

@@ -86,11 +86,14 @@ def validate(
 ) -> None:
     """Check contracts and their schemas, or that nothing in a store has been edited."""
     with refusals():
-        from sidecar.contracts.lookup import validate_paths
+        from sidecar.cli.contract.lookup import validate_paths
 
         valid, problems = validate_paths(paths)
     for contract in valid:
-        warn(f"note: {contract.path}: nothing checks '{text}'" for text in contract.unchecked)
+        unchecked = (text for each in contract.datasets or [contract] for text in each.unchecked)
+        warn(f"note: {contract.path}: nothing checks '{text}'" for text in unchecked)
+        warn(f"note: {problem}" for problem in contract.flaws)
+        warn(f"note: before it can be published: {problem}" for problem in contract.lacks)
         _print(f"valid: {contract}")
     if problems:
         fail(problems)
@@ -115,12 +118,13 @@ def check(
     """Compare two contracts or schemas. Exits 1 if the mode forbids the change."""
     with refusals():
         from sidecar.cli.contract import views
+        from sidecar.cli.contract.lookup import find_sides
         from sidecar.contracts import Mode, Store
         from sidecar.contracts.evolution import check_change
-        from sidecar.contracts.lookup import find_contracts_or_schemas
 
-        before, after = find_contracts_or_schemas((old, new), Store(store))
-        change = check_change(before, after, Mode(mode) if mode else None, strict)
+        before, after, published = find_sides(old, new, Store(store))
+        change = check_change(before, after, Mode(mode) if mode else None, strict, published)
+        warn(f"note: {flaw}" for side in (before, after) for flaw in getattr(side, "flaws", ()))
         hit = impact_of_break(change, before, blueprint, descriptors, store, conf, cluster)
     if as_json:
         _print_json(views.change_json(change) | {"impact": hit and hit.to_json()})
@@ -165,10 +169,11 @@ def show(
     """Print a dataset's current contract."""
     with refusals():
         from sidecar.cli.contract import views
+        from sidecar.cli.contract.lookup import find_contract
         from sidecar.contracts import Store
-        from sidecar.contracts.lookup import find_contract
 
         found = find_contract(contract, Store(store))
+        found.require_one_dataset()
         if as_json:
             _print_json(views.contract_json(found))
         else:
@@ -198,8 +203,8 @@ def list_datasets(store: StoreOption = DEFAULT_STORE, as_json: JsonOption = Fals
     """Print every dataset, with the current version of each major."""
     with refusals():
         from sidecar.cli.contract import views
+        from sidecar.cli.contract.lookup import current_majors
         from sidecar.contracts import Store
-        from sidecar.contracts.lookup import current_majors
 
         current, problems = current_majors(Store(store))
     if as_json:
@@ -235,18 +240,22 @@ def test(
         raise typer.BadParameter("give a file or a topic, not both", param_hint="--file")
     with refusals():
         from sidecar.cli.contract import samples
-        from sidecar.contracts import Store, check_sample
-        from sidecar.contracts.lookup import find_contract
-        from sidecar.contracts.registry.values import topic_decoder
-        from sidecar.contracts.sampling import check_file
+        from sidecar.cli.contract.lookup import find_contract
+        from sidecar.cli.contract.sample_files import check_file
+        from sidecar.contracts import Store
+        from sidecar.contracts.sampling import check_records
 
         found = find_contract(contract, Store(store))
+        found.require_one_dataset()
+        warn(f"note: {flaw}" for flaw in found.flaws)
         if file:
             report = check_file(found, file)
         elif wanted := topic or found.topic:
-            decode = topic_decoder(found, open_registry(registry))
+            from sidecar.contracts.registry.values import topic_reader
+
+            read = topic_reader(found, open_registry(registry))
             latest = samples.latest(wanted, sample, blueprint, conf, kafka)
-            report = check_sample(found, latest, decode=decode)
+            report = check_records(found, latest, read)
         else:
             fail(f"{found} names no topic: give --topic or --file")
     if as_json:
@@ -272,8 +281,8 @@ def alerts(
 ) -> None:
     """Print Prometheus rules for a contract's SLA commitments."""
     with refusals():
+        from sidecar.cli.contract.lookup import find_contract
         from sidecar.contracts import Store, alert_rules
-        from sidecar.contracts.lookup import find_contract
 
         found = find_contract(contract, Store(store))
         rules = alert_rules(found, writers=writer or (), readers=reader or ())

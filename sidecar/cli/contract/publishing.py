@@ -28,12 +28,18 @@ def publish(
         str | None,
         typer.Option("--registry", metavar="URL", help="Also register its schema and mode here."),
     ] = None,
+    subject: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The registry's subject. By default, the schema name."),
+    ] = None,
 ) -> None:
     """Store a version for good, if it fits every earlier version of its major."""
+    if subject is not None and (url is None or not subject.strip()):
+        raise typer.BadParameter("it takes a name, and needs --registry", param_hint="--subject")
     with refusals():
         from sidecar.cli.contract.views import publication_lines
         from sidecar.contracts import Store
-        from sidecar.contracts.lookup import contract_at
+        from sidecar.contracts.store.store import contract_at
 
         contract, remote = contract_at(file), []
         # A variable that is set for reading must not be enough to write to a registry.
@@ -41,7 +47,7 @@ def publish(
             from sidecar.contracts.registry import publishing
 
             publication, said = publishing.publish(
-                Store(store), contract, registry, strict=strict, dry_run=dry_run
+                Store(store), contract, registry, strict=strict, dry_run=dry_run, subject=subject
             )
             remote.append(said)
         else:

@@ -6,7 +6,6 @@ from typing import Any
 
 from sidecar.cli._local import reporting
 from sidecar.contracts import Contract, Sample, SampleReport
-from sidecar.contracts.commitments import FRESHNESS
 from sidecar.ops.client import Client
 from sidecar.ops.reading import read
 from sidecar.ops.target import find_topic
@@ -25,7 +24,7 @@ def latest(
             for messages in read(opened, last_offsets(opened.offsets(), count)):
                 for message in messages:
                     place = f"partition {message.partition} offset {message.offset}"
-                    yield Sample(place, message.value, message.timestamp)
+                    yield Sample(place, message.value, message.timestamp, tuple(message.headers))
 
 
 def last_offsets(held: Mapping[int, range], count: int) -> dict[int, range]:
@@ -50,15 +49,16 @@ def report_lines(contract: Contract, report: SampleReport) -> Iterator[str]:
         if not result.failed:
             yield f"ok      {name}"
             continue
-        yield f"FAILED  {name} ({counted(result.failed, 'record')})"
+        label = "warning" if result.is_advisory else "FAILED"
+        yield f"{label:8}{name} ({counted(result.failed, 'record')})"
         for example in result.examples:
             yield f"          {example.place}: {example.reason}"
             yield f"            {example.excerpt}"
-    if promised := contract.commitment(FRESHNESS):
-        label = {True: "ok", False: "FAILED", None: "skipped"}[report.fresh]
+    for promised, seconds, is_kept in report.ages:
+        label = {True: "ok", False: "FAILED", None: "skipped"}[is_kept]
         found = "no record has a time"
-        if report.age is not None:
-            found = f"the newest record is {_rounded(report.age)} old"
+        if seconds is not None:
+            found = f"the newest record is {_rounded(seconds)} old"
         yield f"{label:8}{promised} ({found})"
     yield from (f"skipped {text}" for text in contract.unchecked)
     tombstones = f", {counted(report.tombstones, 'tombstone')}" if report.tombstones else ""
@@ -78,6 +78,7 @@ def report_json(contract: Contract, report: SampleReport) -> dict[str, Any]:
                 "check": name,
                 "checked": one.checked,
                 "failed": one.failed,
+                "advisory": one.is_advisory,
                 "examples": [example._asdict() for example in one.examples],
             }
             for name, one in report.checks.items()

@@ -8,8 +8,9 @@ from rich.table import Table
 from rich.text import Text
 
 from sidecar.contracts import Contract, Publication, Store, changes
-from sidecar.contracts.compatibility import Bump, Comparison
-from sidecar.contracts.evolution import Change, finding_lines
+from sidecar.contracts.compatibility import Bump
+from sidecar.contracts.evolution import Change, explain
+from sidecar.contracts.schemas import Field
 from sidecar.text.terminal import printable
 
 
@@ -26,11 +27,7 @@ def columns(rows: Iterable[Sequence[str]], indent: str = "") -> Iterator[str]:
 
 def change_lines(change: Change) -> Iterator[str]:
     yield f"verdict: {change.comparison.verdict}"
-    for finding in change.comparison.findings:
-        yield from finding_lines(finding)
-    if change.differences:
-        yield "changes:"
-        yield from (f"  {difference}" for difference in change.differences)
+    yield from explain(change)
     yield f"mode: {change.mode}, which {'allows' if change.allowed else 'forbids'} this change"
     needed = f"bump: {change.bump}"
     if change.next_version:
@@ -39,7 +36,7 @@ def change_lines(change: Change) -> Iterator[str]:
         needed += f", under the new schema name {change.next_schema_name}"
     yield needed
     if change.bump is not Bump.MAJOR:
-        yield from _upgrade_order(change.comparison)
+        yield from _upgrade_order(change.upgrade_first)
 
 
 def change_json(change: Change) -> dict[str, Any]:
@@ -61,17 +58,16 @@ def publication_lines(publication: Publication, dry_run: bool) -> Iterator[str]:
     yield f"{'would publish' if dry_run else 'published'}: {contract} as {contract.schema_name}"
     if publication.previous:
         yield from (f"  {difference}" for difference in changes(publication.previous, contract))
-    if len(publication.upgrade_first) > 1:
-        yield "readers and writers must upgrade together: it is one-way in both directions"
-    else:
-        yield from (f"{who} must upgrade first" for who in publication.upgrade_first)
+    yield from _upgrade_order(publication.upgrade_first)
     if contract.deprecation:
         yield f"it is {contract.status}, as all of {contract.schema_name} is"
 
 
-def _upgrade_order(comparison: Comparison) -> Iterator[str]:
-    if comparison.upgrade_first:
-        yield f"{comparison.upgrade_first} must upgrade first"
+def _upgrade_order(first: Sequence[str]) -> Iterator[str]:
+    if len(first) > 1:
+        yield "readers and writers must upgrade together: it is one-way in both directions"
+    else:
+        yield from (f"{who} must upgrade first" for who in first)
 
 
 def summary_json(contract: Contract) -> dict[str, Any]:
@@ -102,9 +98,14 @@ def contract_json(contract: Contract) -> dict[str, Any]:
         "schema": {"kind": contract.schema.kind, "file": str(contract.schema_path)},
         "fields": [
             {"path": f.path, "type": f.type, "required": f.required, "description": f.description}
-            for f in contract.schema.fields
+            | {"limits": f.limits}
+            for f in contract.fields
         ],
-        "expectations": [{"field": e.field, "rule": e.rule} for e in contract.expectations],
+        "calls": [{"name": call.path, "type": call.type} for call in contract.schema.calls],
+        "expectations": [
+            {"field": e.field, "rule": e.rule, "advisory": e.is_advisory}
+            for e in contract.expectations
+        ],
         "unchecked": contract.unchecked,
         "sla": [{"property": c.name, "value": c.value} for c in contract.commitments],
     }
@@ -128,10 +129,13 @@ def contract_lines(contract: Contract) -> Iterator[str]:
     yield from columns((name, value) for name, value in facts.items() if value)
     sections: dict[str, list[Sequence[str]]] = {
         "fields": [
-            (f.path, f.type, "required" if f.required else "optional", _one_line(f.description))
-            for f in contract.schema.fields
+            (f.path, f.type, "required" if f.required else "optional", _notes(f))
+            for f in contract.fields
         ],
-        "expectations": [(each.field, each.rule) for each in contract.expectations],
+        "calls": [(call.path, call.type, _notes(call)) for call in contract.schema.calls],
+        "expectations": [
+            (e.field, e.rule + " (advisory)" * e.is_advisory) for e in contract.expectations
+        ],
         "not checked": [(_one_line(text),) for text in contract.unchecked],
         "SLA": [(c.name, c.value, _one_line(c.description)) for c in contract.commitments],
     }
@@ -165,6 +169,10 @@ def list_lines(contracts: Iterable[Contract]) -> Iterator[str]:
         (c.schema_name, str(c.version), c.status, c.owner, c.mode, c.topic or "") for c in contracts
     ]
     return columns([("NAME", "VERSION", "STATUS", "OWNER", "MODE", "TOPIC"), *rows])
+
+
+def _notes(field: Field) -> str:
+    return _one_line("; ".join(filter(None, (*field.limits, field.description))))
 
 
 def _one_line(text: str) -> str:

@@ -1,8 +1,7 @@
 """Comparing Avro schemas.
 
-Apache Avro's checker gives the verdict. The walk here follows the same rules of resolution, to
-give each problem a path and an example, and adds what that checker ignores: logical types, and
-bytes that are read as text.
+The walk follows the specification's rules of resolution, and adds what they ignore: logical types,
+and bytes that are read as text. Apache Avro's checker gives no paths, and misses aliases in unions.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,14 +11,19 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from avro.compatibility import ReaderWriterCompatibilityChecker, SchemaCompatibilityType
-
 from sidecar.contracts.compatibility import avro_examples as examples
 from sidecar.contracts.compatibility.model import MAX_FINDINGS, Comparison, Direction, Finding
 from sidecar.contracts.compatibility.wording import listing
 from sidecar.contracts.schemas import Schema
-from sidecar.contracts.schemas.avro import LOGICAL_TYPES, parse_with_apache_avro
-from sidecar.contracts.schemas.avro_types import NAMED, AvroType, AvroTypes, branches, short_name
+from sidecar.contracts.schemas.avro import LOGICAL_TYPES
+from sidecar.contracts.schemas.avro_types import (
+    NAMED,
+    AvroType,
+    AvroTypes,
+    branches,
+    connect_name,
+    short_name,
+)
 
 _PROMOTIONS = {
     "int": ("long", "float", "double"),
@@ -28,17 +32,22 @@ _PROMOTIONS = {
     "string": ("bytes",),
     "bytes": ("string",),
 }
-_SHAPE = {"type", "name", "fields", "items", "values", "symbols", "size", "default", "aliases"} | {
+_SHAPE = {"type", "name", "fields", "items", "values", "symbols", "size", "default", "aliases"}
+_SHAPE |= {
     "logicalType",
     "precision",
     "scale",
+    "connect.name",
+    "connect.type",
+    "connect.parameters",
 }
 
 
 def compare(old: Schema, new: Schema, strict: bool) -> Comparison:
-    findings = (*_findings(Direction.BACKWARD, old, new), *_findings(Direction.FORWARD, new, old))
-    old_shape, new_shape = (_shape(AvroTypes(one.document).parsed) for one in (old, new))
-    return Comparison(findings, shape_changed=old_shape != new_shape)
+    before, after = AvroTypes(old.document), AvroTypes(new.document)
+    walks = _Walk(Direction.BACKWARD, before, after), _Walk(Direction.FORWARD, after, before)
+    findings = tuple(one for walk in walks for one in islice(walk.findings(), MAX_FINDINGS))
+    return Comparison(findings, shape_changed=_shape(before.parsed) != _shape(after.parsed))
 
 
 def _shape(schema: Any) -> Any:
@@ -47,23 +56,12 @@ def _shape(schema: Any) -> Any:
         return [_shape(one) for one in schema]
     if not isinstance(schema, dict):
         return schema
-    shape = {k: v if k == "default" else _shape(v) for k, v in schema.items() if k in _SHAPE}
+    shape = {
+        k: v if k in ("default", "connect.parameters") else _shape(v)
+        for k, v in schema.items()
+        if k in _SHAPE
+    }
     return shape["type"] if len(shape) == 1 else shape
-
-
-def _findings(direction: Direction, writer: Schema, reader: Schema) -> list[Finding]:
-    walk = _Walk(direction, AvroTypes(writer.document), AvroTypes(reader.document))
-    if found := list(islice(walk.findings(), MAX_FINDINGS)):
-        return found
-    checker = ReaderWriterCompatibilityChecker()  # type: ignore[no-untyped-call]
-    result = checker.get_compatibility(
-        parse_with_apache_avro(reader.document), parse_with_apache_avro(writer.document)
-    )
-    if result.compatibility is not SchemaCompatibilityType.incompatible:
-        return []
-    return [
-        Finding(direction, "$", f"Avro's checker reports: {', '.join(sorted(result.messages))}")
-    ]
 
 
 @dataclass(frozen=True)
@@ -126,14 +124,10 @@ class _Walk:
         elif writer["type"] == "record":
             yield from self._resolve_record(writer, match, at)
         elif writer["type"] in ("array", "map"):
-            key = "items" if writer["type"] == "array" else "values"
-            inside = (
-                at.inside("[]", lambda value: [value])
-                if key == "items"
-                else at.inside(".*", lambda value: {"key": value})
-            )
-            inner = self._writer.resolve(writer[key]), self._reader.resolve(match[key])
-            yield from self._resolve(*inner, inside)
+            inside = at.inside(".*", lambda value: {"key": value})
+            if writer["type"] == "array":
+                inside = at.inside("[]", lambda value: [value])
+            yield from self._resolve(self._writer.inner(writer), self._reader.inner(match), inside)
         elif writer["type"] == "enum":
             lost = [symbol for symbol in writer["symbols"] if symbol not in match["symbols"]]
             if lost and "default" not in match:
@@ -198,7 +192,8 @@ def _too_large(writer: AvroType, reader: AvroType) -> int | None:
 def _logical_type(one: AvroType, other: AvroType) -> Any:
     """An unknown logical type is to be ignored, but one that replaces another is a change."""
     known = str(one.get("logicalType")) in LOGICAL_TYPES
-    return one.get("logicalType") if known or "logicalType" in other else None
+    logical = one.get("logicalType") if known or "logicalType" in other else None
+    return logical or connect_name(one)
 
 
 def _matching_branch(writer: AvroType, reader: AvroType) -> AvroType | None:

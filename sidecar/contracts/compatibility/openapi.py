@@ -1,29 +1,49 @@
-"""Comparing OpenAPI documents. Nothing here can judge a change, so each one is `unproven`."""
+"""Comparing OpenAPI documents. Operations that come or go are judged. All else is `unproven`."""
 
-from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
+from sidecar.contracts.compatibility.differences import Difference, differences
 from sidecar.contracts.compatibility.model import MAX_FINDINGS, Comparison, Direction, Finding
-from sidecar.contracts.compatibility.wording import path_step
 from sidecar.contracts.schemas import Schema
-from sidecar.contracts.schemas.openapi import DATA, NAME_MAPS
+from sidecar.contracts.schemas.openapi import DATA, METHODS, NAME_MAPS, OTHER_FILES, operations
 
 _TEXTS = {"description", "summary", "title", "$comment"}
-_NOTES = {"example", "examples", "externalDocs"}
+_NOTES = {"example", "examples", "externalDocs", "tags"}
+# Operations name these without a `$ref`, so nothing says that one which is removed was unused.
+_SECURITY = ("components", "securitySchemes")
+# What comes or goes this deep in a section is a whole thing. If it is in use, that shows there.
+_DEPTHS = {"components": 3} | dict.fromkeys(
+    ("paths", "webhooks", "definitions", "parameters", "responses", OTHER_FILES), 2
+)
 
 
 def compare(old: Schema, new: Schema, strict: bool) -> Comparison:
     before, after = (_without_notes(one.document | {"info": None}) for one in (old, new))
-    changes = list(islice(_changes(before, after, "$"), MAX_FINDINGS))
+    changes, kept = list(differences(before, after)), operations(after)
+    reasons = [
+        (f"{method.upper()} {path}", "this operation was removed", True)
+        for section, path, method in operations(before)
+        if (section, path, method) not in kept
+    ]
+    reasons += [
+        (f"$.{one.path}", f"not proven: this was {one.verb}, and only operations are judged", False)
+        for one in changes
+        if not _comes_or_goes_whole(one)
+    ]
     findings = tuple(
-        Finding(
-            direction, path, f"not proven: this was {what}, and OpenAPI is not judged", None, False
-        )
+        Finding(direction, path, reason, proven=is_proven)
         for direction in Direction
-        for path, what in changes
+        for path, reason, is_proven in reasons[:MAX_FINDINGS]
     )
     return Comparison(findings, shape_changed=bool(changes))
+
+
+def _comes_or_goes_whole(change: Difference) -> bool:
+    section, *below = change.steps
+    is_operation = section in ("paths", "webhooks") and len(below) == 2 and below[1] in METHODS
+    if change.verb == "removed" and change.steps[:2] in (("components",), _SECURITY):
+        return False
+    return change.verb != "changed" and (is_operation or len(below) < _DEPTHS.get(section, 0))
 
 
 def _without_notes(value: Any, names: bool = False) -> Any:
@@ -38,17 +58,3 @@ def _without_notes(value: Any, names: bool = False) -> Any:
         for key, item in value.items()
         if key not in _NOTES and not (key in _TEXTS and isinstance(item, str))
     }
-
-
-def _changes(old: Any, new: Any, path: str) -> Iterator[tuple[str, str]]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        for key in old | new:
-            if key in old and key in new:
-                yield from _changes(old[key], new[key], path + path_step(key))
-            else:
-                yield path + path_step(key), "removed" if key in old else "added"
-    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        for index, (one, other) in enumerate(zip(old, new, strict=True)):
-            yield from _changes(one, other, f"{path}[{index}]")
-    elif old != new or isinstance(old, bool) != isinstance(new, bool):
-        yield path, "changed"

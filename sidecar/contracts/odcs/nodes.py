@@ -2,11 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Any
 
 from sidecar.contracts.errors import ContractError
 from sidecar.contracts.schemas import Document
+
+
+class Kind(Enum):
+    """Of a problem. Only a refusal stops a file from being read: see `Contract.flaws`."""
+
+    REFUSAL = auto()
+    FLAW = auto()
+    LACK = auto()
 
 
 @dataclass(frozen=True)
@@ -18,7 +27,7 @@ class Node:
 
     document: Document
     # Shared by all nodes of the document: each problem with its line.
-    found: list[tuple[int, str]]
+    found: list[tuple[int, Kind, str]]
     value: Any
     location: tuple[str | int, ...] = ()
 
@@ -26,12 +35,16 @@ class Node:
         if isinstance(self.value, list) and isinstance(step, int):
             value = self.value[step] if step < len(self.value) else None
         else:
-            value = self.value.get(step) if isinstance(self.value, dict) else None
-        return Node(self.document, self.found, value, (*self.location, step))
+            value = self.mapping.get(step)
+        return replace(self, value=value, location=(*self.location, step))
 
     def __iter__(self) -> Iterator["Node"]:
         count = len(self.value) if isinstance(self.value, list) else 0
         return (self[index] for index in range(count))
+
+    @property
+    def mapping(self) -> dict[Any, Any]:
+        return self.value if isinstance(self.value, dict) else {}
 
     @property
     def text(self) -> str:
@@ -40,18 +53,19 @@ class Node:
             return str(self.value).lower()
         return str(self.value).strip() if isinstance(self.value, str | int | float) else ""
 
-    def report(self, message: str) -> None:
-        self.found.append((self.document.line(*self.location), message))
+    def report(self, message: str, kind: Kind = Kind.FLAW) -> None:
+        self.found.append((self.document.line(*self.location), kind, message))
 
     @contextmanager
-    def reporting(self) -> Iterator[None]:
+    def reporting(self, kind: Kind = Kind.FLAW) -> Iterator[None]:
         """Report a `ContractError` here, and carry on."""
         try:
             yield
         except ContractError as error:
             for problem in error.problems:
-                self.report(problem)
+                self.report(problem, kind)
 
-    def problems(self) -> list[str]:
+    def problems(self, *kinds: Kind) -> tuple[str, ...]:
         ordered = sorted(dict.fromkeys(self.found), key=lambda problem: problem[0])
-        return [f"{self.document.source}, line {line}: {message}" for line, message in ordered]
+        source = self.document.source
+        return tuple(f"{source}, line {n}: {text}" for n, kind, text in ordered if kind in kinds)

@@ -2,71 +2,83 @@
 
 import os
 import re
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from sidecar.contracts.commitments import Commitment, parse_commitment
+from sidecar.contracts.commitments import Commitment, measure, with_unit
 from sidecar.contracts.compatibility import Mode
-from sidecar.contracts.errors import ContractError
-from sidecar.contracts.expectations import misfit, unknown_field
-from sidecar.contracts.freshness import time_field
+from sidecar.contracts.errors import ContractError, reading_files
+from sidecar.contracts.expectations import unknown_field
+from sidecar.contracts.freshness import age_limits
 from sidecar.contracts.model import Contract, Status
-from sidecar.contracts.naming import Version, checked_dataset
+from sidecar.contracts.naming import Version, checked_dataset, is_dataset
 from sidecar.contracts.odcs import standard
-from sidecar.contracts.odcs.nodes import Node
-from sidecar.contracts.odcs.quality import Quality, mistyped, read_quality
-from sidecar.contracts.schemas import Schema, read_document
-from sidecar.text.files import UnreadableFile
+from sidecar.contracts.odcs.dataset import Dataset
+from sidecar.contracts.odcs.nodes import Kind, Node
+from sidecar.contracts.schemas import read_document
 from sidecar.text.names import did_you_mean, nearest
 
 MODE_PROPERTY = "compatibilityMode"
 _NAME = r"[a-z0-9][a-z0-9-]*"
 _PORT = re.compile(rf"{_NAME}\.{_NAME}\.{_NAME}")
 _STREAMLET = re.compile(rf"{_NAME}\.{_NAME}")
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:|/")
+_UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 
 Choice = TypeVar("Choice", bound=StrEnum)
 
 
-def load_contract(path: str | os.PathLike[str]) -> Contract:
-    """Read and validate an ODCS file and its schema. Raises `ContractError` with every problem."""
-    root = _root(Path(path))
-    standard.check(root)
-    contract, quality = _read(root, Path(path))
-    problems = []
-    # A contract that names no schema file has already been reported, and stands in for one.
-    if contract.schema_path != contract.path:
-        try:
-            _check_fields(quality, contract.schema)
-            _check_logical_types(root["schema"][0], contract.schema)
-            with root["slaProperties"].reporting():
-                time_field(contract)
-        except ContractError as error:
-            problems = error.problems
-    if problems := root.problems() + problems:
-        raise ContractError(problems)
-    return contract
+def load_contract(path: str | os.PathLike[str], *, lenient: bool = False) -> Contract:
+    """Read and validate an ODCS file and its schema. Raises `ContractError` with every problem.
+
+    `orders.odcs.yaml#refunds` is one of the datasets of a file that has several. With `lenient`,
+    what breaks the standard and has no bearing on the schema is among the contract's `flaws`.
+    """
+    file, wanted = split_entry(Path(path))
+    root = _root(file)
+    standard.check(root, lenient)
+    datasets = [Dataset(entry, file) for entry in list(root["schema"]) or [root["schema"][0]]]
+    shared = _shared(root, file)
+    contracts = [dataset.contract(shared) for dataset in datasets]
+    problems = [problem for dataset in datasets for problem in dataset.check()]
+    if len(contracts) > 1:
+        root["schema"][1].report("a published contract has one entry in schema", Kind.LACK)
+    elif not problems and not root.problems(Kind.REFUSAL):
+        for limit in (each for each, field in age_limits(contracts[0]) if field is None):
+            problem = unknown_field(limit.element, contracts[0].schema)
+            root["slaProperties"].report(f"the element of {limit.name}: {problem}")
+    if problems or root.problems(Kind.REFUSAL):
+        raise ContractError([*root.problems(Kind.REFUSAL, Kind.FLAW), *problems])
+    flaws, lacks = root.problems(Kind.FLAW), root.problems(Kind.LACK)
+    contracts = [replace(each, flaws=flaws, lacks=lacks) for each in contracts]
+    if not wanted:
+        return replace(contracts[0], datasets=tuple(contracts) if len(contracts) > 1 else ())
+    named = {each.entry: each for each in contracts}
+    if wanted not in named:
+        raise ContractError(f"{file} has no dataset {wanted!r}; it has {', '.join(named)}")
+    return named[wanted]
 
 
 def load_published(path: Path) -> Contract:
     """Read a contract that was validated when it was published, and has not changed since."""
     root = _root(path)
-    contract, _ = _read(root, path)
-    if problems := root.problems():
+    contract = Dataset(root["schema"][0], path).contract(_shared(root, path))
+    if problems := root.problems(Kind.REFUSAL):
         raise ContractError(problems)
     return contract
 
 
+def split_entry(path: Path) -> tuple[Path, str]:
+    name, _, entry = path.name.rpartition("#")
+    return (path.with_name(name), entry) if name and not os.path.lexists(path) else (path, "")
+
+
 def is_contract_file(path: Path) -> bool:
     """Tells a contract from a bare schema, which can be YAML or JSON too."""
-    if path.suffix.lower() not in (".yaml", ".yml", ".json"):
-        return False
-    try:
-        value = read_document(path).value
-    except UnreadableFile as error:
-        raise ContractError(str(error)) from None
-    return _looks_like_odcs(value)
+    with reading_files():
+        is_document = path.suffix.lower() in (".yaml", ".yml", ".json")
+        return is_document and _looks_like_odcs(read_document(path).value)
 
 
 def checked_port(path: str) -> str:
@@ -80,10 +92,8 @@ def _looks_like_odcs(value: object) -> bool:
 
 
 def _root(path: Path) -> Node:
-    try:
+    with reading_files():
         document = read_document(path)
-    except UnreadableFile as error:
-        raise ContractError(str(error)) from None
     if not _looks_like_odcs(document.value):
         raise ContractError(
             f"{path}: is not a data contract: an ODCS file has apiVersion and kind: DataContract"
@@ -91,43 +101,49 @@ def _root(path: Path) -> Node:
     return Node(document, [], document.value)
 
 
-def _read(root: Node, path: Path) -> tuple[Contract, Quality]:
-    """Where there is a problem it is reported, and the contract holds a stand-in."""
-    if root["apiVersion"].text.startswith("v2"):
-        root["apiVersion"].report("only ODCS 3.x is supported")
-    name = root["name"] if root["name"].text else root["id"]
-    with name.reporting():
-        checked_dataset(name.text)
-    version = Version(0, 0, 0)
+def _shared(root: Node, path: Path) -> dict[str, Any]:
+    """What holds for all the file's datasets. Where there is a problem, it has a stand-in."""
+    numbers = [*map(int, re.findall("[0-9]{1,9}", root["version"].text)), 0, 0, 0]
     if root["version"].value is not None:
-        with root["version"].reporting():
-            version = Version.parse(root["version"].text)
-    topic = root["schema"][0]
-    quality = read_quality(topic)
-    custom = _custom_properties(root)
-    absent = root["customProperties"]["absent"]
-    contract = Contract(
-        dataset=name.text,
-        version=version,
-        status=_choice(root["status"], "status", Status.DRAFT),
-        owner=_owner(root),
-        mode=_choice(custom.get(MODE_PROPERTY, absent), MODE_PROPERTY, Mode.FULL),
-        description=root["description"]["purpose"].text or topic["description"].text,
-        topic=topic["physicalName"].text or None,
-        expectations=tuple(dict.fromkeys(found for _, found in quality.expectations)),
-        unchecked=tuple(quality.unchecked),
-        commitments=_commitments(root["slaProperties"]),
-        writers=_paths(custom.get("writers", absent), _PORT, "PIPELINE.STREAMLET.PORT"),
-        readers=_paths(custom.get("readers", absent), _PORT, "PIPELINE.STREAMLET.PORT"),
-        upstream=_paths(custom.get("upstream", absent), _STREAMLET, "PIPELINE.STREAMLET"),
-        path=path,
-        schema_path=_schema_path(root, path) or path,
-        document=root.value,
-    )
-    return contract, quality
+        with root["version"].reporting(Kind.LACK):
+            Version.parse(root["version"].text)
+    custom, absent = _custom_properties(root), root["customProperties"]["absent"]
+    owners, team = _owners(root["team"]), root["team"]["name"].text
+    if not owners and not team:
+        remedy = "give team.members an entry with a username and role: owner"
+        root["team"].report(f"there is no owner: {remedy}", Kind.LACK)
+    return {
+        "dataset": _dataset(root),
+        "version": Version(*numbers[:3]),
+        "status": _choice(root["status"], "status", Status.DRAFT, Kind.LACK),
+        "owner": owners[0] if owners else team,
+        "owners": owners,
+        "team": team,
+        "mode": _choice(custom.get(MODE_PROPERTY, absent), MODE_PROPERTY, Mode.FULL, Kind.FLAW),
+        "commitments": tuple(_commitment(root, entry) for entry in root["slaProperties"]),
+        "writers": _paths(custom.get("writers", absent), _PORT, "PIPELINE.STREAMLET.PORT"),
+        "readers": _paths(custom.get("readers", absent), _PORT, "PIPELINE.STREAMLET.PORT"),
+        "upstream": _paths(custom.get("upstream", absent), _STREAMLET, "PIPELINE.STREAMLET"),
+        "path": path,
+        "document": root.value,
+    }
 
 
-def _choice(node: Node, name: str, default: Choice) -> Choice:
+def _dataset(root: Node) -> str:
+    """The name is free text, so the id may be the one that a store can use."""
+    name = root["name"] if root["name"].text else root["id"]
+    if (
+        not is_dataset(name.text)
+        and is_dataset(root["id"].text)
+        and not _UUID.fullmatch(root["id"].text)
+    ):
+        return root["id"].text
+    with name.reporting(Kind.LACK):
+        checked_dataset(name.text)
+    return name.text
+
+
+def _choice(node: Node, name: str, default: Choice, kind: Kind) -> Choice:
     if node.value is None:
         return default
     choices = {choice.casefold(): choice for choice in type(default)}
@@ -135,7 +151,7 @@ def _choice(node: Node, name: str, default: Choice) -> Choice:
     text = node.text.casefold().removesuffix("_transitive")
     if text not in choices:
         hint = did_you_mean(text, choices.values()) or f"; use {', '.join(choices.values())}"
-        node.report(f"{name} cannot be {node.text!r}{hint}")
+        node.report(f"{name} cannot be {node.text!r}{hint}", kind)
     return choices.get(text, default)
 
 
@@ -154,30 +170,20 @@ def _custom_properties(root: Node) -> dict[str, Node]:
     return custom
 
 
-def _owner(root: Node) -> str:
-    team = root["team"]
+def _owners(team: Node) -> tuple[str, ...]:
     # In ODCS 3.0 the team is itself the list of members.
-    listed = team if isinstance(team.value, list) else team["members"]
-    members = [member for member in listed if member["username"].text]
-    present = [member for member in members if not member["dateOut"].text]
-    owners = [member for member in present if "owner" in member["role"].text.casefold()]
-    if owners:
-        return owners[0]["username"].text
-    if not team["name"].text:
-        team.report("there is no owner: give team.members an entry with a username and role: owner")
-    return team["name"].text
+    members = team if isinstance(team.value, list) else team["members"]
+    present = (member for member in members if not member["dateOut"].text)
+    owners = (x["username"].text for x in present if "owner" in x["role"].text.casefold())
+    return tuple(dict.fromkeys(filter(None, owners)))
 
 
-def _commitments(entries: Node) -> tuple[Commitment, ...]:
-    commitments: list[Commitment] = []
-    for entry in entries:
-        with entry.reporting():
-            keys = ("property", "value", "unit", "description", "element")
-            found = parse_commitment(*(entry[key].text for key in keys))
-            if found.amount and any(found.name == other.name for other in commitments):
-                raise ContractError(f"{found.name} is given twice")
-            commitments.append(found)
-    return tuple(commitments)
+def _commitment(root: Node, entry: Node) -> Commitment:
+    name, text = entry["property"].text, with_unit(entry["value"].text, entry["unit"].text)
+    amount, element = None, entry["element"].text or root["slaDefaultElement"].text
+    with entry.reporting():
+        name, amount = measure(name, text)
+    return Commitment(name, text, amount, entry["description"].text, element)
 
 
 def _paths(node: Node, shape: re.Pattern[str], spelled: str) -> tuple[str, ...]:
@@ -185,54 +191,5 @@ def _paths(node: Node, shape: re.Pattern[str], spelled: str) -> tuple[str, ...]:
     for entry in entries:
         if not shape.fullmatch(entry.text):
             entry.report(f"{entry.text!r} is not {spelled}")
-    return tuple(entry.text for entry in entries)
-
-
-def _schema_path(root: Node, path: Path) -> Path | None:
-    topics = list(root["schema"])
-    if len(topics) > 1:
-        topics[1].report("a contract describes one dataset, so schema has one entry")
-    definitions = root["schema"][0]["authoritativeDefinitions"]
-    urls = [entry["url"] for entry in definitions if entry["type"].text == "implementation"]
-    if len(urls) != 1 or not urls[0].text:
-        definitions.report(
-            "name one schema file: schema[0].authoritativeDefinitions needs one entry with "
-            "type: implementation and the file's path as its url"
-        )
-        return None
-    if _URL.match(urls[0].text) or "\0" in urls[0].text:
-        urls[0].report("give the schema file's path from the contract's folder; nothing is fetched")
-        return None
-    schema_path = path.parent / urls[0].text.replace("\\", "/")
-    if schema_path == path:
-        urls[0].report("the url names the contract itself, and not its schema")
-    elif not os.path.lexists(schema_path):
-        urls[0].report(f"there is no schema file {schema_path}; the url is relative to this file")
-        return None
-    return schema_path
-
-
-def _check_fields(quality: Quality, schema: Schema) -> None:
-    real = {field.path for field in schema.fields}
-    unknown: list[str] = []
-    for node, path in quality.fields:
-        # One wrong name is one problem, whatever lies below it.
-        if path not in real and not _is_below(path, unknown):
-            node.report(unknown_field(path, schema))
-            unknown.append(path)
-    for node, expectation in quality.expectations:
-        if not _is_below(expectation.field, unknown) and (problem := misfit(expectation, schema)):
-            node.report(problem)
-
-
-def _check_logical_types(topic: Node, schema: Schema) -> None:
-    for node, field in mistyped(topic, schema):
-        declared = node["logicalType"]
-        declared.report(
-            f"{field.path} has logicalType {declared.text}, but is {field.type} in "
-            f"{schema.path.name}; write logicalType: {field.json_type}"
-        )
-
-
-def _is_below(path: str, parents: list[str]) -> bool:
-    return any(f"{path}.".startswith((f"{parent}.", f"{parent}[")) for parent in parents)
+    # Alerts put these into queries.
+    return tuple(entry.text for entry in entries if shape.fullmatch(entry.text))

@@ -9,7 +9,8 @@ from typing import Any
 
 from jsonschema import Draft201909Validator, ValidationError
 
-from sidecar.contracts.odcs.nodes import Node
+from sidecar.contracts.odcs.nodes import Kind, Node
+from sidecar.contracts.schemas.keywords import BOUNDS
 from sidecar.text.names import did_you_mean
 
 _TYPES = {"string": "text", "object": "a mapping", "array": "a list", "boolean": "true or false"}
@@ -17,8 +18,16 @@ _MISPLACED = {
     "owner": "team.members, with the role owner",
     "quality": "schema[].properties[].quality",
     "compatibilityMode": "customProperties",
+    **dict.fromkeys((*BOUNDS, "pattern", "format", "minLength", "maxLength"), "logicalTypeOptions"),
 }
 _STUB = {"name": "stub", "logicalType": "boolean"}
+# The schema that we have is the newest. That of 3.0 allows any keys in these.
+_OPEN_IN_3_0 = {"quality", "servers", "team", "roles", "support", "price", "slaProperties"}
+_OPEN_IN_3_0 |= {"customProperties", "authoritativeDefinitions"}
+# A fault in these does not keep the rest from being understood.
+_TOLERABLE = _OPEN_IN_3_0 | {"apiVersion", "relationships", "enum", "logicalTypeOptions"}
+
+_Problems = Iterator[tuple[Node, str]]
 
 
 def schema_file() -> Path:
@@ -28,22 +37,32 @@ def schema_file() -> Path:
     return Path(spec.submodule_search_locations[0], "schema.json")
 
 
-def check(root: Node) -> None:
+def check(node: Node, is_lenient: bool, definition: str | None = None) -> None:
     """Report what the standard refuses. A number where it wants text becomes that text."""
-    _check(root, None)
-
-
-def _check(node: Node, definition: str | None) -> None:
     errors = _errors(node, definition)
     if numbers := list(_numbers_for_text(errors)):
         for error in numbers:
             *parents, key = error.absolute_path
             functools.reduce(Node.__getitem__, parents, node).value[key] = str(error.instance)
         errors = _errors(node, definition)
+    is_3_0 = str(node.document.value.get("apiVersion")).startswith("v3.0")
     for error in errors:
-        _report(functools.reduce(Node.__getitem__, error.absolute_path, node), error, errors)
+        at = functools.reduce(Node.__getitem__, error.absolute_path, node)
+        is_open = {*at.location} & (_TOLERABLE if is_lenient else _OPEN_IN_3_0 if is_3_0 else set())
+        if not (is_3_0 and _is_as_in_3_0(node, error)):
+            for place, problem in _problems(at, error, errors):
+                place.report(problem, Kind.FLAW if is_open else Kind.REFUSAL)
     for child, child_definition in _children(node, definition):
-        _check(child, child_definition)
+        check(child, is_lenient, child_definition)
+
+
+def _is_as_in_3_0(node: Node, error: ValidationError) -> bool:
+    """A quality entry had a `rule` of any name, and an exclusive bound was a flag."""
+    options, path = node["logicalTypeOptions"].mapping, list(error.absolute_path)
+    has_flag = any(isinstance(options.get(key), bool) for key in BOUNDS[2:])
+    if path[:1] == ["quality"] and len(path) > 1:
+        return "rule" in node["quality"][path[1]].mapping
+    return has_flag and isinstance(error.instance, bool) and path[:1] == ["logicalTypeOptions"]
 
 
 def _children(node: Node, definition: str | None) -> Iterator[tuple[Node, str]]:
@@ -111,7 +130,7 @@ def _numbers_for_text(errors: Iterable[ValidationError]) -> Iterator[ValidationE
         yield from _numbers_for_text(inner for inner in error.context if inner.relative_path)
 
 
-def _report(node: Node, error: ValidationError, errors: list[ValidationError]) -> None:
+def _problems(node: Node, error: ValidationError, errors: list[ValidationError]) -> _Problems:
     name = next((step for step in reversed(node.location) if isinstance(step, str)), "the file")
     subject = (
         f"an entry of {name}" if node.location and isinstance(node.location[-1], int) else name
@@ -119,40 +138,42 @@ def _report(node: Node, error: ValidationError, errors: list[ValidationError]) -
     wanted: Any = error.validator_value
     match error.validator:
         case "additionalProperties" | "unevaluatedProperties":
-            _report_unknown_keys(node, subject, error, errors)
+            yield from _unknown_keys(node, subject, error, errors)
         case "required":
             for key in wanted:
                 # The schema of 3.2.0 takes a property with no logicalType for a map.
                 if key not in node.value and (key != "map" or "logicalType" in node.value):
-                    node.report(f"{subject} has no {key}")
+                    yield node, f"{subject} has no {key}"
         case "type":
             kinds = [wanted] if isinstance(wanted, str) else wanted
             listed = " or ".join(_TYPES.get(kind, f"of type {kind}") for kind in kinds)
-            node.report(f"{subject} must be {listed}{', not empty' if node.value is None else ''}")
+            yield node, f"{subject} must be {listed}{', not empty' if node.value is None else ''}"
         case "enum":
             hint = did_you_mean(node.text, wanted) or f"; use one of {', '.join(wanted)}"
-            node.report(f"{subject} cannot be {node.text!r}{hint}")
+            yield node, f"{subject} cannot be {node.text!r}{hint}"
         case "oneOf" | "anyOf":
-            _report_alternatives(node, subject, error)
+            yield from _alternatives(node, subject, error)
         case _:
-            node.report(f"{subject}: {error.message[:200]}")
+            yield node, f"{subject}: {error.message[:200]}"
 
 
-def _report_alternatives(node: Node, subject: str, error: ValidationError) -> None:
+def _alternatives(node: Node, subject: str, error: ValidationError) -> _Problems:
     if any("mustBe" in str(branch.message) for branch in error.context) or not error.context:
-        node.report(f"{subject} needs exactly one comparison, such as mustBe: 0")
+        yield node, f"{subject} needs exactly one comparison, such as mustBe: 0"
         return
     # The branch of the right shape has something to say; the others only dislike the shape.
     inner = [e for e in error.context if e.validator != "type" or e.relative_path]
     for branch in inner:
-        _report(functools.reduce(Node.__getitem__, branch.relative_path, node), branch, inner)
+        yield from _problems(
+            functools.reduce(Node.__getitem__, branch.relative_path, node), branch, inner
+        )
     if not inner:
-        node.report(f"{subject} has a shape that ODCS does not allow")
+        yield node, f"{subject} has a shape that ODCS does not allow"
 
 
-def _report_unknown_keys(
+def _unknown_keys(
     node: Node, subject: str, error: ValidationError, errors: list[ValidationError]
-) -> None:
+) -> _Problems:
     schema: Any = error.schema
     if error.validator == "additionalProperties":
         known = set(schema.get("properties", ()))
@@ -171,7 +192,7 @@ def _report_unknown_keys(
             unknown = named
         known = set(_vocabulary())
     for key in unknown:
-        hint = did_you_mean(key, known - set(node.value))
-        if key in _MISPLACED:
+        hint = "" if key in known else did_you_mean(key, known - set(node.value))
+        if key in _MISPLACED and _MISPLACED[key] != subject:
             hint = f"; it goes in {_MISPLACED[key]}"
-        node[key].report(f"ODCS has no key {key!r} in {subject}{hint}")
+        yield node[key], f"ODCS has no key {key!r} in {subject}{hint}"

@@ -1,24 +1,19 @@
 """Writing ODCS files."""
 
-import math
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from sidecar.contracts.compatibility import Mode
-from sidecar.contracts.expectations import Expectation
+from sidecar.contracts.expectations import Expectation, Limit, Required, Unique
 from sidecar.contracts.naming import Version, checked_dataset
-from sidecar.contracts.odcs.quality import write_quality
+from sidecar.contracts.odcs.quality import ENGINE
 from sidecar.contracts.odcs.reading import MODE_PROPERTY
 from sidecar.contracts.schemas import Schema, SchemaKind
 
 API_VERSION = "v3.1.0"
 _FORMATS = {SchemaKind.AVRO: "avro", SchemaKind.PROTOBUF: "protobuf"}
-_FLOAT = "tag:yaml.org,2002:float"
 
 
 def new_document(
@@ -43,7 +38,7 @@ def new_document(
         "physicalType": "topic",
         "logicalType": "object",
         "authoritativeDefinitions": [{"type": "implementation", "url": url}],
-        "properties": write_quality(expectations, schema),
+        "properties": _properties(expectations, schema),
     }
     kafka = {"type": "kafka", "format": _FORMATS.get(schema.kind, "json")}
     properties = {MODE_PROPERTY: mode.value, **(custom or {})}
@@ -66,37 +61,65 @@ def new_document(
     return _without_empty(document)
 
 
-def to_yaml(document: Mapping[str, Any]) -> str:
-    """Text that reads back the same under YAML 1.1, under 1.2, and in our own reader."""
-    return yaml.dump(
-        dict(document), Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=math.inf
-    )
+def _properties(expectations: Iterable[Expectation], schema: Schema) -> list[dict[str, Any]]:
+    """The `properties` of the fields that have expectations. The schema file lists the rest."""
+    fields = {found.path: found for found in schema.fields}
+    top: dict[str, Any] = {"properties": []}
+    written = {"": top}
+
+    def entry_for(path: str) -> dict[str, Any]:
+        if path not in written:
+            json_type = fields[path].json_type if path in fields else "any"
+            entry = written[path] = {"logicalType": "string" if json_type == "any" else json_type}
+            parent_path = _parent(path, fields)
+            parent = entry_for(parent_path)
+            if path.endswith("[]"):
+                parent.update(logicalType="array", items=entry)
+            else:
+                written[path] = {"name": path[len(parent_path) :].removeprefix("."), **entry}
+                parent["logicalType"] = "object"
+                parent.setdefault("properties", []).append(written[path])
+        return written[path]
+
+    for expectation in expectations:
+        entry = entry_for(expectation.field)
+        if isinstance(expectation, Required) and expectation.if_parent:
+            entry["required"] = True
+        elif isinstance(expectation, Limit) and not expectation.complaint:
+            entry.setdefault("logicalTypeOptions", {}).update(expectation.given)
+        elif isinstance(expectation, Unique) and expectation.together_with:
+            for path in (expectation.field, *expectation.together_with):
+                entry_for(path)["primaryKey"] = True
+        else:
+            entry.setdefault("quality", []).append(_entry(expectation))
+        if expectation.rule.startswith("range") and entry["logicalType"] == "string":
+            is_of_times = isinstance(expectation, Limit) and expectation.is_of_times
+            entry["logicalType"] = "timestamp" if is_of_times else "number"
+    properties: list[dict[str, Any]] = top["properties"]
+    return properties
+
+
+def _parent(path: str, fields: Iterable[str]) -> str:
+    if path.endswith("[]"):
+        return path[:-2]
+    # A name may hold dots, so only a dot that follows a real field starts a new level.
+    parent = path
+    while parent := parent.rpartition(".")[0]:
+        if parent in fields or parent.endswith(("[]", "*")):
+            break
+    return parent
+
+
+def _entry(expectation: Expectation) -> dict[str, Any]:
+    if isinstance(expectation, Unique):
+        return {"metric": "duplicateValues", "mustBe": 0, "description": "Within a batch."}
+    if not isinstance(expectation, Limit):
+        return {"metric": "nullValues", "mustBe": 0}
+    if expectation.rule.startswith("range"):
+        return {"type": "custom", "engine": ENGINE, "implementation": expectation.given}
+    arguments = {key.replace("enum", "validValues"): x for key, x in expectation.given.items()}
+    return {"metric": "invalidValues", "arguments": arguments, "mustBe": 0}
 
 
 def _without_empty(mapping: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in mapping.items() if value}
-
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
-        super().increase_indent(flow, False)
-
-
-def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
-    # Only double quotes keep the line breaks other than \n from being folded away.
-    style = "|" if "\n" in text else None
-    if not text.replace("\n", "").isprintable():
-        style = '"'
-    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
-
-
-_Dumper.add_representer(str, _represent_text)
-# The reader's floats remember how they were spelled, and `1.10` must stay that.
-_Dumper.add_multi_representer(float, lambda dumper, n: dumper.represent_scalar(_FLOAT, str(n)))
-# PyYAML takes 1e3 and 09 for text, and would leave such text unquoted for others to misread.
-_Dumper.add_implicit_resolver(
-    _FLOAT, re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"), list("-+.0123456789")
-)

@@ -10,16 +10,17 @@ from typing import Any, NamedTuple
 
 from sidecar.contracts.compatibility import Mode, compare
 from sidecar.contracts.errors import ContractError
-from sidecar.contracts.model import Contract, open_schema
+from sidecar.contracts.model import Contract
 from sidecar.contracts.naming import Reference, Version
+from sidecar.contracts.odcs.dataset import Dataset
 from sidecar.contracts.odcs.nodes import Node
-from sidecar.contracts.odcs.quality import mistyped
 from sidecar.contracts.odcs.reading import MODE_PROPERTY, load_contract
-from sidecar.contracts.odcs.writing import new_document, to_yaml
-from sidecar.contracts.schemas import Schema, SchemaError, SchemaKind, read_document
+from sidecar.contracts.odcs.writing import new_document
+from sidecar.contracts.schemas import Schema, SchemaKind, load_schema, read_document
 from sidecar.contracts.store import Store
 from sidecar.registry.avro import standing_alone
 from sidecar.registry.client import Registry, Source
+from sidecar.text.yaml_text import to_yaml
 
 _SUFFIXES = {"AVRO": ".avsc", "JSON": ".json", "PROTOBUF": ".proto"}
 _DRAFT = "_draft.odcs.yaml"
@@ -49,15 +50,21 @@ def pull(
         raise ContractError(f"a registry does not say who owns {target}: give --owner")
     mode = mode or (history[-1].mode if history else _mode_of(registry, subject))
     with tempfile.TemporaryDirectory(prefix="flow-pull-") as temporary:
+        fetched, unreadable = [], {}
+        for number in numbers:
+            try:
+                fetched.append(_fetch(registry, subject, number, target.dataset, Path(temporary)))
+            except ContractError as error:
+                unreadable[number] = [x.replace(f"{temporary}/", "") for x in error.problems]
+        # A registry keeps what it once accepted, so an old version's fault must not block the rest.
+        problems = unreadable.pop(numbers[-1], [])
+        yield from (f"skipped: version {x} cannot be read: {unreadable[x][0]}" for x in unreadable)
         try:
-            fetched = [
-                _fetch(registry, subject, number, target.dataset, Path(temporary))
-                for number in numbers
-            ]
             yield from _store_new(store, target, fetched, history, owner, mode)
-        except (ContractError, SchemaError) as error:
-            problems = [problem.replace(f"{temporary}/", "") for problem in error.problems]
-            raise ContractError([f"cannot pull {subject}:", *problems]) from None
+        except ContractError as error:
+            problems += [problem.replace(f"{temporary}/", "") for problem in error.problems]
+    if problems:
+        raise ContractError([f"cannot pull {subject}:", *problems])
 
 
 def _target(name: str | None, subject: str) -> Reference:
@@ -86,7 +93,7 @@ def _fetch(registry: Registry, subject: str, number: int, dataset: str, root: Pa
             (folder / name).write_text(text, encoding="utf-8")
     except (ValueError, OSError, RecursionError) as error:
         raise ContractError(f"version {number}: {error}") from None
-    return _Fetched(number, open_schema(folder / main, folder))
+    return _Fetched(number, load_schema(folder / main, root=folder))
 
 
 def _files(registry: Registry, main: str, source: Source) -> dict[str, str]:
@@ -183,10 +190,14 @@ def _document(
     custom = document.get("customProperties", ())
     others = [each for each in custom if each.get("property") != MODE_PROPERTY]
     document["customProperties"] = [*fresh["customProperties"], *others]
-    for definition in document["schema"][0]["authoritativeDefinitions"]:
-        if definition.get("type") == "implementation":
-            definition["url"] = schema.path.name
-    topic = Node(read_document(latest.path), [], document["schema"][0])
-    for node, field in mistyped(topic, schema):
+    entry = (document.setdefault("schema", []) or fresh["schema"])[0]
+    kept = [x for x in entry.get("authoritativeDefinitions", ()) if x["type"] != "implementation"]
+    url = schema.path.name + f"#{latest.message}" * bool(latest.message)
+    entry["authoritativeDefinitions"] = [{"type": "implementation", "url": url}, *kept]
+    document["schema"] = [entry]
+    dataset_entry = Dataset(
+        Node(read_document(latest.path), [], entry), schema.path.with_name(_DRAFT)
+    )
+    for node, field in dataset_entry.mistyped(schema):
         node.value["logicalType"] = field.json_type
     return document

@@ -1,21 +1,32 @@
-"""A parsed Avro schema: its named types, and the records that fit it."""
+"""A parsed Avro schema: its named types, and its records as JSON."""
 
-import io
-from collections.abc import Iterator
-from decimal import Decimal
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import fastavro
-from fastavro.validation import validate
 
-from sidecar.contracts.schemas.documents import Location
-from sidecar.contracts.schemas.model import Violation, join_path
+from sidecar.contracts.schemas.fields import implied
+from sidecar.registry import wire
+from sidecar.registry.avro import AvroSchema
 
 # With references resolved, a type is an object with a "type"; a union's has its "branches".
 AvroType = dict[str, Any]
 
 NAMED = ("record", "enum", "fixed")
-_FRAME_BYTES = 5
+HIDDEN_DEFAULT = "hidden default"
+_DEFAULTS = {"default", HIDDEN_DEFAULT}
+_REAL = {"anyOf": [{"type": "number"}, implied(enum=["NaN", "Infinity", "-Infinity"])]}
+_PLAIN: dict[str, dict[str, Any]] = {
+    **{name: {"type": name} for name in ("null", "boolean", "string")},
+    **{
+        name: {"type": "integer", "allOf": [implied(minimum=-(2**bits), maximum=2**bits - 1)]}
+        for name, bits in (("int", 31), ("long", 63))
+    },
+    "float": _REAL,
+    "double": _REAL,
+    "bytes": {"type": "string", "allOf": [implied(pattern=r"^[\x00-\xff]*$")]},
+}
 
 
 class AvroTypes:
@@ -32,61 +43,94 @@ class AvroTypes:
         )
         return resolved | {"type": "record"} if resolved["type"] == "error" else resolved
 
+    def inner(self, container: AvroType) -> AvroType:
+        return self.resolve(container["items" if container["type"] == "array" else "values"])
+
     def describe(self, one: AvroType) -> str:
         kind = one["type"]
         if kind == "union":
             return " | ".join(map(self.describe, one["branches"]))
         if kind in ("array", "map"):
-            inner = self.resolve(one["items" if kind == "array" else "values"])
-            return f"{kind}<{self.describe(inner)}>"
+            return f"{kind}<{self.describe(self.inner(one))}>"
         if one.get("logicalType") == "decimal":
             return f"decimal({one.get('precision')}, {one.get('scale', 0)})"
-        if "logicalType" in one:
-            return f"{kind} ({one['logicalType']})"
+        if meaning := one.get("logicalType") or connect_name(one):
+            return f"{kind} ({meaning})"
         return f"{kind} {short_name(one)}" if kind in NAMED else str(kind)
 
+    @cached_property
+    def json_schema(self) -> dict[str, Any]:
+        named = {name: self._json_schema_of(self.resolve(name)) for name in self.named}
+        return {**self.reference(self.root), "$defs": named}
+
+    def reference(self, one: AvroType) -> dict[str, Any]:
+        """A part of `json_schema`."""
+        is_named = one["type"] in NAMED
+        return {"$ref": f"#/$defs/{one['name']}"} if is_named else self._json_schema_of(one)
+
+    def _json_schema_of(self, one: AvroType) -> dict[str, Any]:
+        kind, logical = one["type"], str(one.get("logicalType"))
+        own = dict(_PLAIN.get(kind, _PLAIN["bytes"]))
+        if kind == "union":
+            own = {"anyOf": list(map(self.reference, one["branches"]))}
+        elif kind == "array":
+            own = {"type": "array", "items": self.reference(self.inner(one))}
+        elif kind == "map":
+            own = {"type": "object", "additionalProperties": self.reference(self.inner(one))}
+        elif kind == "enum":
+            own = {"enum": one["symbols"]}
+        elif kind == "record":
+            own = self._record(one)
+        elif logical == "decimal":
+            own = {"anyOf": [{"type": "number"}, implied(type="string")]}
+        elif kind in ("int", "long") and logical.startswith(("date", "time", "local-time")):
+            # A decoder gives a time, which is ISO 8601 text in JSON.
+            own = {"anyOf": [own, implied(type="string", pattern=r"^\d+[-:]\d\d")]}
+        elif kind == "fixed" and logical != "uuid":
+            own["allOf"] = [*own["allOf"], implied(minLength=one["size"], maxLength=one["size"])]
+        title = {"title": short_name(one)} if kind in NAMED else {}
+        return own | title | _notes(one) | {"x-type": self.describe(one)}
+
+    def _record(self, one: AvroType) -> dict[str, Any]:
+        fields = [(field, self.resolve(field["type"])) for field in one["fields"]]
+        filled = [field for field, inner in fields if {"type": "null"} not in branches(inner)]
+        return {
+            "type": "object",
+            "properties": {f["name"]: self.reference(inner) | _notes(f) for f, inner in fields},
+            "required": [field["name"] for field in filled if not field.keys() & _DEFAULTS],
+            "x-filled": [field["name"] for field in filled],
+        }
+
+
+class AvroRecords:
+    def __init__(self, document: Any) -> None:
+        self._schema, self._types = AvroSchema(document), AvroTypes(document)
+
     def decode(self, value: bytes) -> Any:
-        bodies = [value[_FRAME_BYTES:]] if value[:1] == b"\0" and len(value) >= _FRAME_BYTES else []
-        for body in (*bodies, value):
-            stream = io.BytesIO(body)
-            try:
-                record = fastavro.schemaless_reader(stream, self.parsed, None)
-            except Exception:  # On bad bytes fastavro raises whatever its reading code ran into.
-                continue
-            if stream.tell() == len(body):
-                return record
+        for body in (value[wire.HEAD_BYTES :], value) if wire.is_framed(value) else (value,):
+            with suppress(ValueError):
+                return self._schema.read(body)
         raise ValueError("is not Avro written with this schema")
 
-    def violations(self, record: Any) -> list[Violation]:
-        return list(self._violations(self.root, record, ()))
-
-    def _violations(self, one: AvroType, value: Any, at: Location) -> Iterator[Violation]:
-        """Walks down only to name the path. Whether a single value fits is fastavro's to say."""
-        kind = one["type"]
-        if kind == "record" and isinstance(value, dict):
-            for field in one["fields"]:
-                name, inner = field["name"], self.resolve(field["type"])
-                if name in value:
-                    yield from self._violations(inner, value[name], (*at, name))
-                elif "default" not in field and not allows_null(inner):
-                    yield Violation(join_path((*at, name)), "is required")
-        elif kind == "array" and isinstance(value, list):
-            for index, item in enumerate(value):
-                yield from self._violations(self.resolve(one["items"]), item, (*at, index))
-        elif kind == "map" and isinstance(value, dict):
-            for key, item in value.items():
-                yield from self._violations(self.resolve(one["values"]), item, (*at, key))
-        elif kind == "union":
-            tries = [
-                (branch, list(self._violations(branch, value, at))) for branch in one["branches"]
-            ]
-            if all(found for _, found in tries):
-                likely = [found for branch, found in tries if branch["type"] != "null"]
-                wrong = Violation(join_path(at), f"must be {self.describe(one)}")
-                yield from likely[0] if len(likely) == 1 else [wrong]
-        elif kind in ("record", "array", "map") or not _fits(one, value):
-            wanted = f"one of {', '.join(one['symbols'])}" if kind == "enum" else self.describe(one)
-            yield Violation(join_path(at), f"must be {wanted}")
+    def from_json(self, value: Any, one: AvroType | None = None) -> Any:
+        """Avro's own JSON encoding wraps a union's value in its type's name. That is undone."""
+        types = self._types
+        options = branches(one := one or types.root)
+        if one["type"] == "union" and isinstance(value, dict) and len(value) == 1:
+            [(tag, inside)] = value.items()
+            for branch in options:
+                names = (branch["name"], short_name(branch)) if branch["type"] in NAMED else ()
+                if tag in (names or (branch["type"],)):
+                    return self.from_json(inside, branch)
+        for branch in options:
+            if branch["type"] == "array" and isinstance(value, list):
+                return [self.from_json(item, types.inner(branch)) for item in value]
+            if branch["type"] == "map" and isinstance(value, dict):
+                return {key: self.from_json(value[key], types.inner(branch)) for key in value}
+            if branch["type"] == "record" and isinstance(value, dict):
+                given = {f["name"]: f["type"] for f in branch["fields"] if f["name"] in value}
+                return value | {k: self.from_json(value[k], types.resolve(given[k])) for k in given}
+        return value
 
 
 def short_name(named: AvroType) -> str:
@@ -97,21 +141,15 @@ def branches(one: AvroType) -> list[AvroType]:
     return list(one.get("branches", ())) if one["type"] == "union" else [one]
 
 
-def allows_null(one: AvroType) -> bool:
-    return any(branch["type"] == "null" for branch in branches(one))
+def connect_name(one: AvroType) -> str | None:
+    """What Kafka Connect, and so Debezium, writes in the place of a logical type."""
+    if one["type"] in NAMED or "connect.name" not in one:
+        return None
+    parameters = one.get("connect.parameters")
+    scale = parameters.get("scale") if isinstance(parameters, dict) else None
+    return f"{one['connect.name']}{f', scale {scale}' if scale else ''}"
 
 
-def _fits(one: AvroType, value: Any) -> bool:
-    try:
-        if one["type"] in ("bytes", "fixed"):
-            value = from_json(one, value)
-        return validate(value, one, raise_errors=False)
-    except (ValueError, TypeError, ArithmeticError):
-        return False
-
-
-def from_json(one: AvroType, value: Any) -> Any:
-    """Bytes or a decimal from the text or number that stands for it in a JSON record."""
-    if one.get("logicalType") == "decimal" and type(value) in (str, int, float):
-        return Decimal(str(value))
-    return value.encode("latin-1") if isinstance(value, str) else value
+def _notes(one: AvroType) -> dict[str, Any]:
+    notes = {"description": str(one["doc"])} if one.get("doc") else {}
+    return notes | ({"default": one["default"]} if "default" in one else {})

@@ -5,9 +5,10 @@ from typing import Any
 import graphql
 from graphql.validation.validate import validate_sdl
 
-from sidecar.contracts.schemas.documents import MAX_VALUES
-from sidecar.contracts.schemas.model import MAX_FIELDS, Field, Schema, SchemaError, SchemaKind
+from sidecar.contracts.schemas.fields import describe
+from sidecar.contracts.schemas.model import Schema, SchemaError, SchemaKind
 from sidecar.contracts.schemas.sources import Sources
+from sidecar.text.json_text import MAX_VALUES
 
 _JSON_TYPES = {"Int": "integer", "Float": "number", "Boolean": "boolean"} | dict.fromkeys(
     ("String", "ID"), "string"
@@ -36,27 +37,17 @@ def load(sources: Sources) -> Schema:
     types = [one for key, one in schema.type_map.items() if not key.startswith("__")]
     if all(map(graphql.is_specified_scalar_type, types)):
         raise SchemaError(f"{name}: defines no type; is it a query, not a schema?")
-    fields = tuple(
-        Field(
-            f"{owner.name}.{key}",
-            str(field.type),
-            graphql.is_non_null_type(field.type),
-            field.description or "",
-            _json_type(graphql.get_nullable_type(field.type)),
-        )
+    fields = {
+        f"{owner.name}.{key}": field
         for owner in types
         for key, field in getattr(owner, "fields", {}).items()
-    )
-    description = schema.description or ""
-    return Schema(
-        SchemaKind.GRAPHQL,
-        sources.path,
-        sources.files,
-        fields[:MAX_FIELDS],
-        schema,
-        "",
-        description,
-    )
+    }
+    root = {
+        "description": schema.description or "",
+        "properties": {path: _json_schema(field) for path, field in fields.items()},
+        "required": [path for path in fields if graphql.is_non_null_type(fields[path].type)],
+    }
+    return describe(SchemaKind.GRAPHQL, sources.path, sources.files, schema, root)
 
 
 def _with_base_types(document: graphql.DocumentNode) -> graphql.DocumentNode:
@@ -71,9 +62,11 @@ def _with_base_types(document: graphql.DocumentNode) -> graphql.DocumentNode:
     return graphql.DocumentNode(definitions=tuple(nodes))
 
 
-def _json_type(one: Any) -> str:
-    if graphql.is_list_type(one):
-        return "array"
+def _json_schema(field: Any) -> dict[str, Any]:
+    one = graphql.get_nullable_type(field.type)
+    own: dict[str, Any] = {"type": "array" if graphql.is_list_type(one) else "object"}
     if graphql.is_scalar_type(one):
-        return _JSON_TYPES.get(one.name, "any")
-    return "string" if graphql.is_enum_type(one) else "object"
+        own = {"type": _JSON_TYPES.get(one.name, [])}
+    elif graphql.is_enum_type(one):
+        own = {"enum": list(one.values)}
+    return own | {"x-type": str(field.type), "description": field.description or ""}

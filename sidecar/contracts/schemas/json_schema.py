@@ -17,14 +17,14 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import specification_with
 
 from sidecar.contracts.schemas import json_slips, keywords
-from sidecar.contracts.schemas.documents import Location
-from sidecar.contracts.schemas.json_fields import json_fields
+from sidecar.contracts.schemas.fields import describe
 from sidecar.contracts.schemas.json_validator import closest_error
 from sidecar.contracts.schemas.keywords import Node
 from sidecar.contracts.schemas.model import Schema, SchemaError, SchemaKind, join_path
 from sidecar.contracts.schemas.patterns import python_pattern
 from sidecar.contracts.schemas.sources import Sources
 from sidecar.text.files import UnreadableFile
+from sidecar.text.json_text import Location
 from sidecar.text.names import did_you_mean
 
 MAX_OBJECTS = 20_000
@@ -51,14 +51,7 @@ _CHECKED_POINTER = re.compile(r"(/(\$defs|definitions|properties)/[^/]*)*")
 
 def load(sources: Sources) -> Schema:
     bundle = _Bundler(sources).bundle()
-    top = keywords.layers(bundle, bundle, skip=tuple(json_slips.KNOWN - {"$ref"}))
-    title, description = (
-        next((layer[key] for layer in top if key in layer), "") for key in ("title", "description")
-    )
-    fields = json_fields(bundle, bundle)
-    return Schema(
-        SchemaKind.JSON_SCHEMA, sources.path, sources.files, fields, bundle, title, description
-    )
+    return describe(SchemaKind.JSON_SCHEMA, sources.path, sources.files, bundle, bundle)
 
 
 @dataclass(frozen=True)
@@ -278,6 +271,9 @@ def _modernised(node: dict[str, Any], place: _Place) -> dict[str, Any]:
     for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
         if isinstance(node.get(flag), bool) and node.pop(flag):
             node[flag] = node.pop(bound)
+    # Kafka Connect's converter gives what a value means, such as a time's unit, as its title.
+    if str(node.get("title")).startswith(("io.debezium.", "org.apache.kafka.connect.")):
+        node.setdefault("format", node["title"])
     return node
 
 

@@ -16,11 +16,7 @@ _CONSTRAINTS = (
     | keywords.SCHEMA_MAP
     | {"$ref", "$dynamicRef", "$recursiveRef", "dependencies", "additionalItems"}
 )
-KNOWN = (
-    _CONSTRAINTS
-    | keywords.ANNOTATIONS
-    | {"$schema", "$id", "id", "$defs", "definitions", "$comment"}
-)
+_KNOWN = _CONSTRAINTS | keywords.ANNOTATIONS | {"id", "definitions"}
 _FIELD_TYPES = ("string", "integer", "number", "boolean", "array", "object")
 
 
@@ -51,7 +47,7 @@ def ignored_by_mistake(node: dict[str, Any]) -> tuple[str, str] | None:
 
 def _is_stray(key: str) -> bool:
     """Neither a keyword nor marked as an extension."""
-    return key not in KNOWN and not key.startswith(("x-", "$", "_"))
+    return key not in _KNOWN and not key.startswith(("x-", "$", "_"))
 
 
 @functools.lru_cache(maxsize=256)

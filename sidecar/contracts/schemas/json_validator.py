@@ -110,6 +110,8 @@ def _violations(error: Any) -> Iterator[Violation]:
     elif keyword == "type":
         wanted = expected if isinstance(expected, str) else " or ".join(expected)
         yield Violation(join_path(here), f"must be {wanted}, not {type_of(value)}")
+    elif keyword == "anyOf" and "x-type" in error.schema:
+        yield Violation(join_path(here), f"must be {error.schema['x-type']}")
     elif keyword == "dependentRequired":
         yield Violation(join_path(here), error.message)
     else:

@@ -16,18 +16,19 @@ _KINDS_BY_SUFFIX = {
     ".graphqls": SchemaKind.GRAPHQL,
     ".gql": SchemaKind.GRAPHQL,
 }
-_DOCUMENT_SUFFIXES = (".json", ".yaml", ".yml", ".jsonschema", ".schema", "")
+SUFFIXES = (*_KINDS_BY_SUFFIX, ".json", ".yaml", ".yml", ".jsonschema", ".schema")
 
 
 def load_schema(
-    path: Path | str, kind: SchemaKind | None = None, *, root: Path | None = None
+    path: Path | str, kind: SchemaKind | None = None, *, root: Path | None = None, message: str = ""
 ) -> Schema:
     """Read and validate a schema file, and the local files it refers to.
 
     The kind comes from the file's name and, for JSON and YAML, from its content. With `root`, a
-    reference or link that leads outside that folder is refused. Raises SchemaError.
+    reference or link that leads outside that folder is refused. `message` says which message of a
+    Protobuf file is the record. Raises SchemaError.
     """
-    return _load(Sources(Path(path), root), kind)
+    return _load(Sources(Path(path), root, message), kind)
 
 
 def parse_schema(value: Any, kind: SchemaKind | None = None, source: str = "schema") -> Schema:
@@ -57,7 +58,7 @@ def _kind(sources: Sources) -> SchemaKind:
     if suffix in _KINDS_BY_SUFFIX:
         return _KINDS_BY_SUFFIX[suffix]
     text = sources.text(sources.path)
-    if suffix not in _DOCUMENT_SUFFIXES and not text.lstrip().startswith(("{", "[")):
+    if suffix not in (*SUFFIXES, "") and not text.lstrip().startswith(("{", "[")):
         raise SchemaError(
             f"{sources.name(sources.path)}: cannot tell the schema's language; "
             "the name must end in .json, .yaml, .avsc, .proto or .graphql"

@@ -1,25 +1,16 @@
 """What every schema language has in common."""
 
-from collections import deque
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
-MAX_FILES = 200
-# Listing stops here, because shared definitions can multiply into millions of paths.
-MAX_FIELDS = 5_000
-
-_Type = TypeVar("_Type")
+from sidecar.contracts.errors import ContractError
 
 
-class SchemaError(ValueError):
+class SchemaError(ContractError):
     """A schema cannot be used. `problems` holds every reason found, each naming its file."""
-
-    def __init__(self, problems: str | Iterable[str]) -> None:
-        self.problems = [problems] if isinstance(problems, str) else list(problems)
-        super().__init__("\n".join(self.problems))
 
 
 class SchemaKind(StrEnum):
@@ -37,7 +28,7 @@ class Field:
     `path` reads `customer.name`, with `items[].sku` inside an array and `prices.*.amount` inside
     a map. `type` is for people, in the schema's own words. `json_type` is string, integer,
     number, boolean, object, array, or any. `required` means present and never null whenever the
-    field's parent is present.
+    field's parent is present. `limits` is all else that the schema says of it, as `maximum 10`.
     """
 
     path: str
@@ -45,6 +36,7 @@ class Field:
     required: bool
     description: str = ""
     json_type: str = "any"
+    limits: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -53,7 +45,8 @@ class Schema:
 
     `files` is `path` followed by every local file it refers to. `document` stands alone: one
     2020-12 schema for JSON Schema, the JSON for Avro and OpenAPI, a FileDescriptorSet for Protobuf
-    and a GraphQLSchema for GraphQL.
+    and a GraphQLSchema for GraphQL. `json_schema` describes a record in JSON Schema, whatever the
+    language. `calls` are a Protobuf service's, or OpenAPI's operations.
     """
 
     kind: SchemaKind
@@ -63,6 +56,8 @@ class Schema:
     document: Any = field(repr=False, compare=False)
     title: str = ""
     description: str = ""
+    json_schema: Any = field(default=True, repr=False, compare=False)
+    calls: tuple[Field, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -79,36 +74,3 @@ class Violation:
 def join_path(steps: Iterable[str | int]) -> str:
     parts = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
     return "".join(parts).removeprefix(".")
-
-
-@dataclass(frozen=True)
-class Step(Generic[_Type]):
-    """A way into a type: a field, or without one the items `[]` or the map values `*`."""
-
-    name: str
-    type: _Type
-    field: Field | None = None
-
-
-def list_fields(
-    start: _Type,
-    children: Callable[[_Type], Iterable[Step[_Type]]],
-    identity: Callable[[_Type], object],
-) -> tuple[Field, ...]:
-    """Every field below `start`, each after its parent. A type is not entered within itself."""
-    found: list[tuple[tuple[int, ...], Field]] = []
-    waiting: deque[tuple[_Type, str, tuple[int, ...], tuple[object, ...]]]
-    waiting = deque([(start, "", (), ())])
-    # Level by level, so that it is the deepest fields that a full list leaves out.
-    for _ in range(4 * MAX_FIELDS):
-        if not waiting or len(found) >= MAX_FIELDS:
-            break
-        parent, path, order, above = waiting.popleft()
-        if (own := identity(parent)) in above:
-            continue
-        for index, step in enumerate(children(parent)):
-            joined = path + step.name if not path or step.name == "[]" else f"{path}.{step.name}"
-            if step.field:
-                found.append(((*order, index), replace(step.field, path=joined)))
-            waiting.append((step.type, joined, (*order, index), (*above, own)))
-    return tuple(one for _, one in sorted(found, key=lambda entry: entry[0]))

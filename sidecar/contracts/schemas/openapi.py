@@ -1,6 +1,5 @@
 """Loading OpenAPI. The files it refers to are copied in first, so the validator opens nothing."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -10,19 +9,13 @@ from jsonschema_path import SchemaAccessor, SchemaPath
 from referencing import Registry
 from referencing.jsonschema import DRAFT202012
 
-from sidecar.contracts.schemas.documents import Location
+from sidecar.contracts.schemas.fields import describe
 from sidecar.contracts.schemas.json_validator import closest_error
-from sidecar.contracts.schemas.model import (
-    Field,
-    Schema,
-    SchemaError,
-    SchemaKind,
-    Step,
-    join_path,
-    list_fields,
-)
+from sidecar.contracts.schemas.keywords import layers, target
+from sidecar.contracts.schemas.model import Field, Schema, SchemaError, SchemaKind, join_path
 from sidecar.contracts.schemas.sources import Sources
 from sidecar.text.files import UnreadableFile
+from sidecar.text.json_text import Location
 
 OTHER_FILES = "x-flow-files"
 # In these objects the keys are the author's own names, so "description" there is no keyword.
@@ -34,13 +27,9 @@ NAME_MAPS = frozenset(
 )
 # These hold data, in which nothing is a keyword.
 DATA = frozenset({"example", "value", "default", "enum", "const", "security"})
+METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace", "query")
 
-_VALIDATORS = {
-    "2.0": "OpenAPIV2SpecValidator",
-    "3.0": "OpenAPIV30SpecValidator",
-    "3.1": "OpenAPIV31SpecValidator",
-    "3.2": "OpenAPIV32SpecValidator",
-}
+_VERSIONS = {"2.0": "V2", "3.0": "V30", "3.1": "V31", "3.2": "V32"}
 
 
 def load(sources: Sources) -> Schema:
@@ -53,7 +42,7 @@ def load(sources: Sources) -> Schema:
         if isinstance(owner, dict) and isinstance(owner.get(key), int | float):
             owner[key] = str(owner[key])
     version = str(bundle.get("openapi", bundle.get("swagger")))
-    validator = getattr(spec_validator, _VALIDATORS.get(version[:3], ""), None)
+    validator = getattr(spec_validator, f"OpenAPI{_VERSIONS.get(version[:3])}SpecValidator", None)
     if validator is None:
         raise SchemaError(f"{document.source}: OpenAPI {version} is not a version we know")
     # The library's own resolver fetches URLs even when given no handlers. This one cannot.
@@ -69,16 +58,16 @@ def load(sources: Sources) -> Schema:
         problems = problems or [f"{document.source}: not valid OpenAPI: {str(error)[:200]}"]
     if problems:
         raise SchemaError(list(dict.fromkeys(problems))[:50])
-    info = bundle["info"]
-    return Schema(
-        SchemaKind.OPENAPI,
-        sources.path,
-        sources.files,
-        _fields(bundle),
-        bundle,
-        title=info["title"],
-        description=info.get("description", ""),
+    # Its fields are the named schemas and their properties, as `Order` and `Order.id`.
+    named = bundle.get("components", {}).get("schemas", bundle.get("definitions", {}))
+    root = bundle | bundle["info"] | {"properties": named}
+    calls = (
+        Field(
+            f"{method.upper()} {path}", "", False, one.get("summary") or one.get("description", "")
+        )
+        for (_, path, method), one in operations(bundle).items()
     )
+    return describe(SchemaKind.OPENAPI, sources.path, sources.files, bundle, root, calls)
 
 
 def _bundle(sources: Sources) -> dict[str, Any]:
@@ -87,7 +76,7 @@ def _bundle(sources: Sources) -> dict[str, Any]:
     def local(reference: str, origin: Path) -> str:
         file, _, pointer = reference.partition("#")
         path = sources.follow(unquote(file), origin) if file else origin
-        if pointer[:1] in ("", "/") and _at(sources.document(path).value, pointer) is None:
+        if pointer[:1] in ("", "/") and target(sources.document(path).value, pointer) is None:
             raise UnreadableFile("there is nothing there")
         if path not in paths:
             paths.append(path)
@@ -121,50 +110,13 @@ def _bundle(sources: Sources) -> dict[str, Any]:
     return bundle
 
 
-def _at(value: Any, pointer: str) -> Any:
-    for part in unquote(pointer).split("/")[1:]:
-        if isinstance(value, list):
-            value = {str(index): item for index, item in enumerate(value)}
-        key = part.replace("~1", "/").replace("~0", "~")
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
-def _fields(bundle: dict[str, Any]) -> tuple[Field, ...]:
-    """The named schemas and their properties, as `Order` and `Order.id`."""
-
-    def parts(node: Any) -> list[dict[str, Any]]:
-        found: dict[int, dict[str, Any]] = {}
-        waiting = [node]
-        while waiting:
-            part = waiting.pop(0)
-            if isinstance(part, dict) and id(part) not in found:
-                found[id(part)] = part
-                waiting += part.get("allOf", ())
-                if "$ref" in part:
-                    waiting.append(_at(bundle, part["$ref"]))
-        return list(found.values())
-
-    def first(node: Any, keyword: str) -> Any:
-        return next((part[keyword] for part in parts(node) if keyword in part), None)
-
-    def children(node: Any) -> Iterator[Step[Any]]:
-        required = {name for part in parts(node) for name in part.get("required", ())}
-        members = {k: v for part in parts(node) for k, v in part.get("properties", {}).items()}
-        for name, child in members.items():
-            declared = first(child, "type") or "any"
-            types = [declared] if isinstance(declared, str) else declared
-            present = [one for one in types if one != "null"]
-            always = name in required and present == types and not first(child, "nullable")
-            json_type = present[0] if len(present) == 1 else "any"
-            description = first(child, "description") or ""
-            yield Step(name, child, Field(name, " | ".join(types), always, description, json_type))
-        if items := first(node, "items"):
-            yield Step("[]", items)
-
-    named = bundle.get("components", {}).get("schemas", bundle.get("definitions", {}))
-    return list_fields(
-        {"properties": named},
-        children,
-        lambda node: [id(p) for p in parts(node) if "$ref" not in p],
-    )
+def operations(bundle: dict[str, Any]) -> dict[tuple[str, str, str], Any]:
+    """By section, path and method."""
+    return {
+        (section, path, method): operation
+        for section in ("paths", "webhooks")
+        for path, item in bundle.get(section, {}).items()
+        for part in layers(bundle, item)
+        for method, operation in part.items()
+        if method in METHODS
+    }

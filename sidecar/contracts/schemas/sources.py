@@ -7,17 +7,32 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from sidecar.contracts.schemas.documents import MAX_BYTES, Document, parse_json, parse_yaml
-from sidecar.contracts.schemas.model import MAX_FILES, SchemaError
+from sidecar.contracts.schemas.model import SchemaError
 from sidecar.text.files import UnreadableFile, read_text
+from sidecar.text.json_text import Document, parse_json
 from sidecar.text.units import format_size
+from sidecar.text.yaml_text import parse_yaml
+
+MAX_FILES = 200
+MAX_BYTES = 4 * 1024 * 1024
+
+
+def read_document(path: Path | str) -> Document:
+    """Read YAML if the name ends in .yaml or .yml, and JSON otherwise. Raises UnreadableFile."""
+    return _parse(read_text(path, MAX_BYTES), str(Path(path)))
+
+
+def _parse(text: str, name: str) -> Document:
+    return (parse_yaml if name.lower().endswith((".yaml", ".yml")) else parse_json)(text, name)
 
 
 class Sources:
     """Reads each file once. With a `root`, no file may lie outside that folder."""
 
-    def __init__(self, path: Path, root: Path | None = None) -> None:
+    def __init__(self, path: Path, root: Path | None = None, message: str = "") -> None:
         self.path = Path(os.path.abspath(path))
+        # The one that is the record, of a Protobuf file's.
+        self.message = message
         self._given = path
         self._root = root
         self._texts: dict[Path, str] = {}
@@ -69,8 +84,7 @@ class Sources:
 
     def document(self, path: Path) -> Document:
         if path not in self._documents:
-            parse = parse_yaml if path.suffix.lower() in (".yaml", ".yml") else parse_json
-            self._documents[path] = parse(self.text(path), self.name(path))
+            self._documents[path] = _parse(self.text(path), self.name(path))
         return self._documents[path]
 
 

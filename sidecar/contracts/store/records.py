@@ -10,12 +10,12 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from sidecar.contracts.errors import ContractError
+from sidecar.contracts.errors import ContractError, reading_files
 from sidecar.contracts.model import Contract, Deprecation, Status, is_within
 from sidecar.contracts.naming import Reference, Version
-from sidecar.contracts.odcs.writing import to_yaml
 from sidecar.contracts.schemas import read_document
 from sidecar.text.files import UnreadableFile, read_text
+from sidecar.text.yaml_text import to_yaml
 
 FORMAT = 1
 # A dataset's name cannot start with an underscore, so none can collide with this.
@@ -64,7 +64,8 @@ def published_files(contract: Contract) -> dict[str, str]:
     """The texts that make up a version, by their paths in its folder."""
     folder = contract.path.parent
     files = {CONTRACT_FILE: to_yaml({**contract.document, "status": Status.ACTIVE.value})}
-    for path in (contract.schema_path, *contract.schema.files[1:]):
+    own = () if contract.inline_schema else (contract.schema_path, *contract.schema.files[1:])
+    for path in own:
         name = _name_within(path, folder)
         if name.casefold() in (CONTRACT_FILE, LOCK_FILE):
             raise ContractError(f"{path}: the store keeps the name {name} for itself; rename it")
@@ -171,10 +172,8 @@ def _require_inside(path: Path, folder: Path) -> None:
 
 
 def _text(path: Path) -> str:
-    try:
+    with reading_files():
         return read_text(path)
-    except UnreadableFile as error:
-        raise ContractError(str(error)) from None
 
 
 def _digest(text: str) -> str:

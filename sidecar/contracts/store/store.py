@@ -16,17 +16,10 @@ from pathlib import Path
 
 from sidecar.contracts.compatibility import Mode
 from sidecar.contracts.errors import ContractError
-from sidecar.contracts.evolution import compare_with_major, require_room, smallest_version
-from sidecar.contracts.model import (
-    Contract,
-    Deprecation,
-    Status,
-    current_of,
-    is_within,
-    open_schema,
-)
+from sidecar.contracts.evolution import check_change, require_room
+from sidecar.contracts.model import Contract, Deprecation, Status, current_of, is_within
 from sidecar.contracts.naming import Reference, Version, checked_dataset, is_version
-from sidecar.contracts.odcs.reading import load_published
+from sidecar.contracts.odcs.reading import load_contract, load_published
 from sidecar.contracts.schemas import Schema
 from sidecar.contracts.store import disk, records
 from sidecar.text.names import did_you_mean
@@ -84,11 +77,12 @@ class Store:
         """The smallest version that could publish `schema` after the latest that `name` covers."""
         reference = Reference.parse(name)
         published = self.history(reference.dataset) if self.exists() else []
-        covered = [old.version for old in published if reference.covers(old.version)]
-        if not covered:
+        majors = [old.version.major for old in published if reference.covers(old.version)]
+        if not majors:
             return Version(1 if reference.major is None else reference.major, 0, 0)
-        major = [old for old in published if old.version.major == covered[-1].major]
-        return smallest_version(published, compare_with_major(major, schema, strict=False), mode)
+        latest = [old for old in published if old.version.major == majors[-1]][-1]
+        change = check_change(latest, schema, mode | latest.mode, False, published)
+        return change.next_version or latest.version
 
     def publish(
         self,
@@ -103,6 +97,8 @@ class Store:
         `before_commit` is called once every check has passed, even for a version that is already
         there, while other publishers wait. If it raises, the store stays as it was.
         """
+        if contract.flaws or contract.lacks:
+            raise ContractError([*contract.lacks, *contract.flaws])
         files = records.published_files(contract)
         if dry_run:
             with self._disk_errors():
@@ -173,40 +169,36 @@ class Store:
                 raise ContractError(f"{contract.dataset} differs from {other} only in case")
         published = self._published(contract.dataset)
         latest = published[-1].version if published else None
-        for old in published:
-            if old.version == contract.version:
-                self._require_same(old, contract, files)
-                return Publication(old, created=False), latest
+        major = [old for old in published if old.version.major == contract.version.major]
+        if same := next((old for old in major if old.version == contract.version), None):
+            if not self._is_same(same, contract, files):
+                change = check_change(major[-1], contract, None, strict, published)
+                name = change.next_schema_name
+                renamed = "" if name == same.schema_name else f", under the new schema name {name}"
+                raise ContractError(
+                    f"{contract} is already published with other content, and a published version "
+                    f"never changes; publish this as {change.next_version}{renamed}"
+                )
+            return Publication(same, created=False), latest
         if contract.status in (Status.DEPRECATED, Status.RETIRED):
             raise ContractError(f"{contract.path}: a new version cannot be {contract.status}")
         notices = records.read_notices(self.folder / contract.dataset)
         if _marked(contract, notices).status is Status.RETIRED:
             raise ContractError(f"{contract.schema_name} is retired, and takes no new versions")
-        major = [old for old in published if old.version.major == contract.version.major]
-        steps = compare_with_major(major, contract.schema, strict)
-        require_room(contract, published, steps)
-        first = {step.comparison.upgrade_first for step in steps}
-        previous = major[-1] if major else None
-        return Publication(contract, True, previous, tuple(sorted(filter(None, first)))), latest
+        if not major:
+            return Publication(contract, created=True), latest
+        change = check_change(major[-1], contract, None, strict, published)
+        require_room(contract, change)
+        return Publication(contract, True, major[-1], change.upgrade_first), latest
 
-    def _require_same(self, old: Contract, new: Contract, files: dict[str, str]) -> None:
+    def _is_same(self, old: Contract, new: Contract, files: dict[str, str]) -> bool:
         if records.verified_lock(old.path.parent, self.folder).digests == records.digests(files):
-            return
+            return True
         # The same contract in other words: keys in another order, or another release's YAML.
-        stored = records.published_files(old)
-        same_document = old.document == {**new.document, "status": Status.ACTIVE.value}
-        if (
-            same_document
-            and {**stored, records.CONTRACT_FILE: files[records.CONTRACT_FILE]} == files
-        ):
-            return
-        needed = self.next_version(new.schema_name, new.schema, new.mode)
-        name = f"{new.dataset}.v{needed.major}"
-        renamed = "" if name == new.schema_name else f", under the new schema name {name}"
-        raise ContractError(
-            f"{new} is already published with other content, and a published version never "
-            f"changes; publish this as {needed}{renamed}"
-        )
+        stored = records.published_files(old) | {
+            records.CONTRACT_FILE: files[records.CONTRACT_FILE]
+        }
+        return stored == files and old.document == {**new.document, "status": Status.ACTIVE.value}
 
     def _stage(self, name: str, files: dict[str, str], lock: records.Lock) -> None:
         version = {**files, records.LOCK_FILE: records.lock_text(lock)}
@@ -215,7 +207,7 @@ class Store:
         # What cannot be changed later must be known to stand on its own now.
         try:
             staged = load_published(staging / name / records.CONTRACT_FILE)
-            open_schema(staged.schema_path, staging / name)
+            _ = staged.schema
         except ContractError as error:
             lead = "the contract's files do not work once copied; refer to them by relative paths"
             raise ContractError([lead, *error.problems]) from None
@@ -286,6 +278,15 @@ class Store:
         except OSError as error:
             cause = "is not a folder" if isinstance(error, FileExistsError) else error.strerror
             raise ContractError(f"{error.filename or self.folder}: {cause}") from None
+
+
+def contract_at(path: Path, lenient: bool = False) -> Contract:
+    """A file inside a store is read through it, so that an edit or a deprecation is seen."""
+    version = Path(os.path.abspath(path)).parent
+    store = Store(os.path.normpath(path / ".." / ".." / ".."))
+    if path.name == records.CONTRACT_FILE and store.exists():
+        return store.get(f"{version.parent.name}@{version.name}")
+    return load_contract(path, lenient=lenient)
 
 
 def _marked(contract: Contract, notices: Sequence[records.Notice]) -> Contract:

@@ -5,8 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sidecar.contracts import ContractError
-from sidecar.contracts.expectations import Allowed, Evaluator, Pattern, Range, Required
+from sidecar.contracts.expectations import Evaluator, Required, in_range, matching, one_of
 from sidecar.contracts.rules import parse_rules
+from sidecar.contracts.schemas.keywords import BOUNDS
 
 
 def reasons(rules, *records):
@@ -69,7 +70,11 @@ def test_rules_as_people_type_them():
     text = (
         "\ufeff# why\r\n  id : Required \r\n\r\ntotal:range 1..;code: pattern a;b\n id: required;"
     )
-    assert parse_rules(text) == (Required("id"), Range("total", 1), Pattern("code", "a;b"))
+    assert parse_rules(text) == (
+        Required("id"),
+        in_range("total", {"minimum": 1}),
+        matching("code", "a;b"),
+    )
 
 
 def test_every_bad_rule_is_reported():
@@ -102,8 +107,12 @@ scalars = st.text('a ,;:#"\\\n\u2028é[]', max_size=5) | numbers | st.booleans()
 
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)
 @given(
-    st.builds(Allowed, st.just("a"), st.lists(scalars, min_size=1, max_size=3).map(tuple))
-    | st.builds(Range, st.just("a"), numbers, st.none(), st.booleans())
+    st.builds(one_of, st.just("a"), st.lists(scalars, min_size=1, max_size=3))
+    | st.builds(
+        in_range,
+        st.just("a"),
+        st.dictionaries(st.sampled_from(BOUNDS), numbers, min_size=1, max_size=1),
+    )
 )
 def test_a_printed_rule_reads_back(expectation):
     assert parse_rules(str(expectation)) == (expectation,)

@@ -8,9 +8,10 @@ from jsonschema import Draft201909Validator
 
 from sidecar.contracts import ContractError, Mode, Version, load_contract
 from sidecar.contracts.odcs.standard import schema_file
-from sidecar.contracts.odcs.writing import new_document, to_yaml
+from sidecar.contracts.odcs.writing import new_document
 from sidecar.contracts.rules import parse_rules
 from sidecar.contracts.schemas import load_schema, parse_yaml
+from sidecar.text.yaml_text import to_yaml
 from tests.support.contracts import ORDERS, flow, odcs, sla
 
 BY_HAND = """\
@@ -67,10 +68,14 @@ def test_a_contract_written_by_hand_is_read_and_stored_without_retyping(project,
         "id: required",
         "id: unique",
         "total: range > 0, <= 10",
+        "total: multipleOf 2",
         'currency: allowed "NO", "SE"',
         "customer.email: required if parent",
     ]
-    assert stored.unchecked == ("rowCount", "total: multipleOf", "currency: nullValues")
+    assert stored.unchecked == (
+        "rowCount mustBeGreaterThan 1",
+        "currency: nullValues mustBeLessThan 5 percent",
+    )
     assert [(each.name, each.amount) for each in stored.commitments] == [
         ("retention", 365 * 86400),
         ("freshness", 5400),
@@ -86,8 +91,6 @@ def test_a_contract_written_by_hand_is_read_and_stored_without_retyping(project,
 def test_all_problems_come_at_once_each_with_its_line(project):
     project.write("orders.json", ORDERS)
     edits = [
-        ("version: 1.10.0", "version: 1.10", "'1.10' is not MAJOR.MINOR.PATCH"),
-        ("status: Active", "status: activ", "did you mean active?"),
         ("contractCreatedTs: 2024-01-31T10:00:00Z", "owner: no", "goes in team.members"),
         ("name: 1.10}", "nmae: x}", "no key 'nmae' in an entry of team; did you mean name?"),
         ("{name: id, required", "{name: id, requird", "did you mean required?"),
@@ -111,22 +114,11 @@ def test_all_problems_come_at_once_each_with_its_line(project):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"team": {"members": [{"username": "", "role": "owner"}]}}, "there is no owner"),
-        ({"name": "../../etc"}, "cannot name a dataset"),
-        ({"name": "orders.v1"}, "is a schema name"),
-        ({"version": "1.0.0-rc1"}, "MAJOR.MINOR.PATCH"),
-        ({"apiVersion": "v2.2.0"}, "only ODCS 3.x"),
-        ({"schema": []}, "name one schema file"),
-        ({"schema": odcs()["schema"] * 2}, "one dataset"),
         ({"schema": odcs(url="https://example.invalid/s.json")["schema"]}, "nothing is fetched"),
         ({"schema": odcs(url="../orders.json")["schema"]}, "lies outside"),
         ({"schema": odcs(url="absent.json")["schema"]}, "there is no schema file"),
         ({"schema": odcs(url="c.yaml")["schema"]}, "the contract itself"),
-        ({"slaProperties": sla(latency=5)}, "give a value above 0 and a unit"),
-        ({"slaProperties": sla(latency="5s", ly="6s")}, "given twice"),
-        ({"slaProperties": [{**sla(freshness="1h")[0], "element": "place"}]}, "mean placed?"),
-        ({"customProperties": [{"property": "compatibility", "value": "NONE"}]}, "no effect"),
-        ({"customProperties": [{"property": "writers", "value": ['a"}']}]}, "is not PIPELINE"),
+        ({"apiVersion": "v4.0.0"}, "apiVersion cannot be"),
     ],
 )
 def test_refusals(project, changes, cause):
@@ -134,6 +126,86 @@ def test_refusals(project, changes, cause):
     project.write("../orders.json", ORDERS)
     (problem,) = problems_of(project.write("c.yaml", odcs() | changes))
     assert cause in problem
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"team": {"members": [{"username": "", "role": "owner"}]}}, "there is no owner"),
+        ({"name": "../../etc", "id": "urn:orders"}, "cannot name a dataset"),
+        ({"name": "Заказы", "id": "123e4567-e89b-42d3-a456-426614174000"}, "cannot name a dataset"),
+        ({"name": "orders.v1", "id": "orders.v1"}, "is a schema name"),
+        ({"version": "1.0.0-rc1"}, "MAJOR.MINOR.PATCH"),
+        ({"version": "first"}, "MAJOR.MINOR.PATCH"),
+        ({"version": 1.5}, "'1.5' is not MAJOR.MINOR.PATCH"),
+        ({"status": "activ"}, "did you mean active?"),
+        ({"schema": odcs()["schema"] + odcs(name="refunds")["schema"]}, "has one entry in schema"),
+        ({"slaProperties": sla(latency=5)}, "give a value above 0 and a unit"),
+        ({"slaProperties": sla(retension="5d")}, "did you mean retention?"),
+        ({"slaProperties": [{"property": "re", "value": "7d", "unit": "h"}]}, "not a length of"),
+        ({"slaProperties": [{**sla(freshness="1h")[0], "element": "place"}]}, "mean placed?"),
+        ({"customProperties": [{"property": "compatibility", "value": "NONE"}]}, "no effect"),
+        ({"customProperties": [{"property": "writers", "value": ['a"}']}]}, "is not PIPELINE"),
+    ],
+)
+def test_what_the_standard_allows_is_valid_and_only_publishing_refuses(project, changes, cause):
+    project.write("orders.json", ORDERS)
+    path = project.write("c.yaml", odcs() | changes)
+    validated, published = (flow("contract", command, path) for command in ("validate", "publish"))
+    assert validated.exit_code == 0 and cause in validated.stderr
+    assert (
+        published.exit_code == 1
+        and cause in published.stderr
+        and "c.yaml, line" in published.stderr
+    )
+    assert flow("contract", "check", path, path).exit_code == 0
+    assert project.snapshot() is None and load_contract(path).writers == ()
+
+
+@pytest.mark.parametrize("name", ["Commandes payées", "注文", "orders.v1"])
+def test_a_name_is_free_text_and_the_id_then_names_the_dataset(project, name):
+    project.write("orders.json", ORDERS)
+    published = flow("contract", "publish", project.write("c.yaml", odcs() | {"name": name}))
+    assert published.stdout == "published: orders@1.0.0 as orders.v1\n"
+
+
+@pytest.mark.parametrize(
+    ("entry", "value", "amount"),
+    [
+        ({"property": "availability", "value": "99.5%", "unit": "%"}, "99.5%", 0.995),
+        ({"property": "availability", "value": "99.5 %", "unit": "percent"}, "99.5 %", 0.995),
+        (
+            {"property": "availability", "value": 99.5, "unit": "percentage"},
+            "99.5 percentage",
+            0.995,
+        ),
+        ({"property": "retention", "value": "7d", "unit": "days"}, "7d", 7 * 86400),
+        ({"property": "retention", "value": "P7D", "unit": "ISO 8601"}, "P7D", 7 * 86400),
+        ({"property": "time_to_detect", "value": 2, "unit": "Hours"}, "2 Hours", 7200),
+    ],
+)
+def test_a_commitment_may_give_its_unit_twice(project, entry, value, amount):
+    contract = load_contract(project.draft(slaProperties=[entry]))
+    assert [(each.value, each.amount) for each in contract.commitments] == [(value, amount)]
+    assert not contract.flaws
+
+
+def test_a_file_of_odcs_3_0_has_rules_and_flags_that_later_versions_dropped(project):
+    options = {"minimum": 0, "exclusiveMinimum": True, "maximum": 9, "exclusiveMaximum": False}
+    quality = [
+        {"type": "library", "rule": "nullCheck", "mustBe": 0},
+        {"rule": "own", "unit": "rows"},
+    ]
+    total = {
+        "name": "total",
+        "logicalType": "number",
+        "logicalTypeOptions": options,
+        "quality": quality,
+    }
+    contract = load_contract(project.draft(apiVersion="v3.0.1", properties=[total]))
+    assert list(map(str, contract.expectations)) == ["total: range > 0, <= 9", "total: required"]
+    assert (contract.unchecked, contract.flaws) == (("total: own rows",), ())
+    assert problems_of(project.draft(properties=[total]))
 
 
 def test_no_wrong_shape_anywhere_is_a_crash(project):
@@ -152,7 +224,7 @@ def test_no_wrong_shape_anywhere_is_a_crash(project):
     refused = 0
     for _ in damaged(document):
         try:
-            load_contract(project.write("c.json", document))
+            refused += bool(load_contract(project.write("c.json", document)).flaws)
         except ContractError:
             refused += 1
     assert refused > 50
@@ -214,7 +286,6 @@ def test_validate_goes_on_after_a_bad_file(project):
 @pytest.mark.parametrize(
     ("right", "wrong", "problem"),
     [
-        ("retention", "retension", "line 30: nothing checks the property 'retension'; did you"),
         ("rowCount", "duplicateValues, arguments: {properties: [id, totl]}", "line 15: 'totl' is"),
         ("orders.json", "order.json", "line 14: there is no schema file"),
     ],

@@ -33,7 +33,12 @@ def test_publishing_the_same_again_changes_nothing(project):
     ("version", "schema", "mode", "cause"),
     [
         ("1.1.0", orders_schema(note="string"), "FULL", "never changes; publish this as 1.2.0"),
-        ("1.1.1", orders_schema(note="string"), "FULL", "a patch changes no shape; use 1.2.0"),
+        (
+            "1.1.1",
+            orders_schema(note="string"),
+            "FULL",
+            "a patch changes no shape or promise; use 1.2.0",
+        ),
         ("1.0.5", ORDERS, "FULL", "history only grows; use 1.1.1"),
         (
             "1.2.0",

@@ -138,13 +138,13 @@ def test_any_faithful_spelling_is_read(tmp_path, data):
         ("[]", "not a descriptor"),
         ("[" * 100_000, "nested too deeply"),
         (TEXT[:90], "ends too early"),
-        ("// mine\n" + TEXT, "line 1, column 1: JSON has no comments"),
+        ("// mine\n" + TEXT, "line 1: not valid JSON: JSON has no comments"),
         (TEXT.replace('"router"', "'router'"), "straight double quotes"),
         (TEXT.replace('"url"', '"url",'), "a comma may not come before"),
         (TEXT.replace("{\n", "{\n<<<<<<< HEAD\n", 1), "merge conflict"),
         (f"```json\n{TEXT}```", "Markdown fence"),
-        (TEXT + TEXT, "a file holds only one"),
-        (TEXT.replace('"name": "router"', '"name": "a", "name": "b"'), "'name' appears twice"),
+        (TEXT + "{}", "a file holds only one"),
+        (TEXT.replace('"name": "router"', '"name": "a", "name": "b"'), "'name' is given twice"),
         (TEXT.replace('"inlets"', '"inlet"'), "'streamlet.inlet' (did you mean 'inlets'?)"),
         (TEXT.replace('"5"', "5"), "config_parameters[0].default_value must be text"),
         (TEXT.replace("INTEGER", "int"), "type must be one of STRING, INTEGER"),
@@ -160,7 +160,7 @@ def test_a_bad_file_is_refused_with_its_name_and_the_cause(tmp_path, text, probl
     path.write_text(text, encoding="utf-8")
     with pytest.raises(DescriptorError) as refused:
         read_descriptor(path)
-    assert refused.value.problems[0].startswith(f"{path}: ")
+    assert refused.value.problems[0].startswith((f"{path}: ", f"{path}, line "))
     assert problem in refused.value.problems[0]
 
 

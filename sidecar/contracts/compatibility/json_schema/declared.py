@@ -8,19 +8,17 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from sidecar.contracts.schemas.keywords import ANNOTATIONS, Node, in_place, layers
+from sidecar.contracts.schemas.keywords import ANNOTATIONS, BOUNDS, Node, in_place, layers
 
 _HARMLESS = ANNOTATIONS | {"type", "$schema", "$defs"}
-_SCALAR_KEYWORDS = (
-    _HARMLESS
-    | {"format", "pattern", "minLength", "maxLength", "multipleOf"}
-    | {
-        "minimum",
-        "maximum",
-        "exclusiveMinimum",
-        "exclusiveMaximum",
-    }
-)
+_SCALAR_KEYWORDS = _HARMLESS | {
+    "format",
+    "pattern",
+    "minLength",
+    "maxLength",
+    "multipleOf",
+    *BOUNDS,
+}
 _ARRAY_KEYWORDS = {"items", "prefixItems", "contains", "unevaluatedItems"}
 _CONTAINER_SIZES = {"minItems", "maxItems", "uniqueItems", "maxProperties"}
 
@@ -74,9 +72,10 @@ def _says_something(node: Node | None) -> bool:
 
 
 def _expects_other_keys(part: dict[str, Any], declared: int) -> bool:
+    """An author who writes `additionalProperties: true` has said so."""
     return (
-        _says_something(part.get("additionalProperties"))
-        or _says_something(part.get("unevaluatedProperties"))
+        part.get("additionalProperties", False) is not False
+        or part.get("unevaluatedProperties", False) is not False
         or _says_something(part.get("propertyNames"))
         or part.get("minProperties", 0) > declared
     )

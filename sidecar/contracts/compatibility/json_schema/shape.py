@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from sidecar.contracts.compatibility.json_schema.values import comparable
 from sidecar.contracts.schemas.keywords import (
     ANNOTATIONS,
     ONE_SCHEMA,
     SCHEMA_LIST,
     SCHEMA_MAP,
     Node,
+    comparable,
     target,
     type_names,
 )

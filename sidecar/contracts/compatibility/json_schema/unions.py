@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sidecar.contracts.compatibility.json_schema.values import comparable
-from sidecar.contracts.schemas.keywords import Node, in_place, layers, type_names, type_of
+from sidecar.contracts.schemas import keywords
+from sidecar.contracts.schemas.keywords import Node, comparable, listed_values, type_names, type_of
 
-_UNCERTAIN = ("anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas")
 TYPES = ("string", "number", "integer", "boolean", "object", "array", "null")
 
 
@@ -37,10 +36,6 @@ class Outline:
         return [name for name in present if comparable(value[name]) not in self.tags[name]]
 
 
-def listed_values(node: dict[str, Any]) -> list[Any] | None:
-    return [node["const"]] if "const" in node else node.get("enum")
-
-
 def possible_types(
     root: Node, node: Node, known: dict[int, frozenset[str]] | None = None
 ) -> frozenset[str]:
@@ -53,7 +48,7 @@ def possible_types(
         types = frozenset([*names, *(["integer"] if "number" in names else [])])
         if (values := listed_values(node)) is not None:
             types &= set(map(type_of, values))
-        for keyword, part in in_place(root, node):
+        for keyword, part in keywords.in_place(root, node):
             if keyword in ("$ref", "allOf"):
                 types &= possible_types(root, part, known)
         for keyword in node.keys() & {"anyOf", "oneOf"}:
@@ -63,11 +58,11 @@ def possible_types(
 
 
 def outline(root: Node, node: Node) -> Outline:
-    parts = layers(root, node, _UNCERTAIN)
+    parts = keywords.layers(root, node, keywords.UNCERTAIN)
     tags = {}
     for part in parts:
         for name, child in part.get("properties", {}).items():
-            for inner in layers(root, child, _UNCERTAIN):
+            for inner in keywords.layers(root, child, keywords.UNCERTAIN):
                 if (values := listed_values(inner)) is not None:
                     tags[name] = frozenset(map(comparable, values))
     declared, required = (

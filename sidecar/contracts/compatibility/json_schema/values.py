@@ -15,6 +15,7 @@ from sidecar.contracts.compatibility.json_schema.formulas import (
 )
 from sidecar.contracts.compatibility.json_schema.regex import matches
 from sidecar.contracts.schemas.json_validator import FORMATS, exact
+from sidecar.contracts.schemas.keywords import comparable
 
 
 @dataclass(frozen=True)
@@ -139,12 +140,3 @@ def _atom_holds(atom: Formula, sketch: Any, budget: Budget) -> bool:
         case Op.AT_LEAST:
             return bool(sum(holds(args[1], item, budget) for item in value) >= args[0])
     return len({comparable(item) for item in plain(value)}) == len(value)
-
-
-def comparable(value: Any) -> object:
-    """Equal exactly when the JSON values are: 1 is 1.0, and is not true."""
-    if isinstance(value, list):
-        return "array", *map(comparable, value)
-    if isinstance(value, dict):
-        return frozenset((name, comparable(item)) for name, item in value.items())
-    return kind_of(value), value

@@ -4,11 +4,11 @@ from typing import Any
 
 from sidecar.contracts.compatibility.json_schema.blame import Fault, Hop, applying, schemas_at
 from sidecar.contracts.compatibility.json_schema.translate import Translator
-from sidecar.contracts.compatibility.json_schema.unions import TYPES, listed_values, possible_types
-from sidecar.contracts.compatibility.json_schema.values import bare, comparable, plain
+from sidecar.contracts.compatibility.json_schema.unions import TYPES, possible_types
+from sidecar.contracts.compatibility.json_schema.values import bare, plain
 from sidecar.contracts.compatibility.model import Direction
 from sidecar.contracts.compatibility.wording import listing, path_step, shown
-from sidecar.contracts.schemas.keywords import Node
+from sidecar.contracts.schemas.keywords import Node, comparable, listed_values
 
 _SIBLINGS = {
     "minimum": "exclusiveMinimum",

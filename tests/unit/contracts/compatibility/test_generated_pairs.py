@@ -68,12 +68,25 @@ def random_model(pick, depth=2):
     if shape == "o":
         names = pick.sample("abc", pick.randint(0, 3))
         properties = {name: random_model(pick, depth - 1) for name in names}
-        return {"type": "object", "properties": properties, "required": names[: pick.randint(0, 1)]}
+        others = pick.choice([{}, {}, *({"additionalProperties": x} for x in (True, False))])
+        required = names[: pick.randint(0, 1)]
+        return {"type": "object", "properties": properties, "required": required, **others}
     if shape == "a":
         return {"type": "array", "items": random_model(pick, depth - 1)}
     if shape == "u":
         return {"anyOf": [random_model(pick, depth - 1), random_model(pick, depth - 1)]}
     return {"type": pick.choice(["integer", "number"])}
+
+
+def nearly(schema, pick):
+    """The same, but for one property or `additionalProperties` here and there."""
+    if "properties" not in schema:
+        return schema
+    edited = schema | {"properties": {k: nearly(v, pick) for k, v in schema["properties"].items()}}
+    if pick.random() < 0.5:
+        edited["properties"].setdefault(pick.choice("abc"), {"type": "integer"})
+        return edited
+    return edited | {"additionalProperties": pick.random() < 0.5}
 
 
 def declared_records(schema, pick):
@@ -82,7 +95,8 @@ def declared_records(schema, pick):
     if "items" in schema:
         return [declared_records(schema["items"], pick) for _ in range(2)]
     if "properties" in schema:
-        return {
+        others = pick.sample("abcd", 2) if schema.get("additionalProperties") else ()
+        return {name: "other" for name in others if name not in schema["properties"]} | {
             name: declared_records(child, pick)
             for name, child in schema["properties"].items()
             if name in schema["required"] or pick.random() < 0.7
@@ -94,7 +108,8 @@ def test_a_writer_that_keeps_to_its_declared_properties_refutes_no_default_verdi
     earned_by_the_assumption = 0
     for seed in range(PAIRS):
         pick = Random(seed)
-        old, new = random_model(pick), random_model(pick)
+        old = random_model(pick)
+        new = random_model(pick) if seed % 2 else nearly(old, pick)
         schemas = parse_schema(old), parse_schema(new)
         if compare(*schemas).holds(Direction.BACKWARD):
             reader = stock_validator(new)

@@ -141,7 +141,9 @@ def test_an_enum_inside_a_variant_is_not_taken_for_its_tag():
     ("around", "verdict"),
     [
         (lambda one: one, "compatible"),
-        (lambda one: one | {"additionalProperties": True}, "compatible"),
+        (lambda one: one | {"additionalProperties": True}, "forward-compatible"),
+        (lambda one: one | {"additionalProperties": {}}, "forward-compatible"),
+        (lambda one: one | {"unevaluatedProperties": True}, "forward-compatible"),
         (lambda one: one | {"if": {"required": ["a"]}, "then": {"required": ["c"]}}, "compatible"),
         (lambda one: record(x=of("array", items={"anyOf": [one, of("null")]})), "compatible"),
         (lambda one: {"allOf": [one], "description": "a wrapper"}, "compatible"),
@@ -155,6 +157,18 @@ def test_adding_an_optional_field(around, verdict):
     old, new = around(record(a=STRING)), around(record(a=STRING, b=STRING))
     assert check(old, new).verdict == verdict
     assert check(old, new, strict=True).verdict != "compatible"
+
+
+@pytest.mark.parametrize("keyword", ["additionalProperties", "unevaluatedProperties"])
+def test_an_object_that_says_it_is_open_cannot_be_closed(keyword):
+    result = check(*(record(a=STRING) | {keyword: is_open} for is_open in (True, False)))
+    assert result.verdict == "forward-compatible" and result.findings[0].example
+    assert check(record(a=STRING), record(a=STRING) | {keyword: False}).verdict == "compatible"
+
+
+def test_a_time_unit_that_kafka_connect_gives_as_a_title_is_a_constraint():
+    old, new = (INTEGER | {"title": f"io.debezium.time.{x}Timestamp"} for x in ("", "Micro"))
+    assert check(record(at=old), record(at=new)).verdict == "breaking"
 
 
 def test_the_assumption_does_not_hide_a_change_under_all_of():

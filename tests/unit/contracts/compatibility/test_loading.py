@@ -245,7 +245,7 @@ def test_avro_fields_and_records():
         ("next", "object", False, ""),
     ]
     assert problems(schema, {"lines": [{"sku": 1}], "next": {}}) == [
-        "lines[0].sku: must be string",
+        "lines[0].sku: must be string, not integer",
         "next.lines: is required",
     ]
     record, body = {"lines": [{"sku": "a"}], "next": None}, io.BytesIO()
@@ -277,8 +277,94 @@ def test_protobuf_with_imports(load):
         ("lines[].count", "integer", False, ""),
     ]
     assert len(schema.fields) == 4
-    with pytest.raises(SchemaError, match="JSON Schema and Avro"):
-        RecordValidator(schema)
+    validator, record = RecordValidator(schema), {"lines": [{"count": 7}]}
+    for value in (b"\n\2\10\7", b"\0\0\0\0\5\0\n\2\10\7", b"\0\0\0\0\5\2\2\n\2\10\7"):
+        assert validator.decode(value) == record
+    assert validator.decode_json(b'{"lines": [{"count": "7"}]}') == record
+    with pytest.raises(ValueError, match="not the Protobuf message Order"):
+        validator.decode(b"\n\5")
+    with pytest.raises(ValueError, match='no field named "line"'):
+        validator.decode_json(b'{"line": []}')
+
+
+def test_protobuf_imports_that_registries_have_built_in(load):
+    imports = ("google/type/date", "confluent/meta", "confluent/type/decimal")
+    text = PROTO3 + "".join(f'import "{name}.proto";\n' for name in imports)
+    text += """message Sale {
+      google.type.Date day = 1 [(confluent.field_meta).tags = "PII"];
+      confluent.type.Decimal price = 2;
+    }"""
+    schema = load({"a.proto": text})
+    assert {"day.year", "price.scale"} <= {one.path for one in schema.fields}
+    assert len(schema.files) == 1
+    with pytest.raises(SchemaError, match=r"line 2: cannot import 'google/type/dat\.proto'"):
+        load({"a.proto": text.replace("date.proto", "dat.proto")})
+
+
+def test_a_protobuf_file_s_calls_and_its_chosen_record(load):
+    text = """message Audit {} message Order { enum Kind { NEW = 0; OLD = 1; } Kind kind = 4; }
+    service Shop {
+      // Follows one.
+      rpc Watch(Audit) returns (stream Order);
+    }"""
+    schema = load({"a.proto": PROTO3 + text}, message="Order")
+    assert [(x.path, x.limits) for x in schema.fields] == [
+        ("kind", ('one of "NEW", "OLD"', "number 4"))
+    ]
+    assert [(x.path, x.type, x.description) for x in schema.calls] == [
+        ("Shop.Watch", "(Audit) returns (stream Order)", "Follows one.")
+    ]
+    with pytest.raises(SchemaError, match="has no message Ordr; did you mean Order"):
+        load({"a.proto": PROTO3 + text}, message="Ordr")
+
+
+def test_avro_types_come_from_the_files_beside_it(load):
+    money = {
+        "type": "record",
+        "name": "Money",
+        "fields": [{"name": "unit", "type": "CurrencyCode"}],
+    }
+    fields = {"name": "net", "type": ["null", "shop.Money"]}, {"name": "tax", "type": "shop.Money"}
+    files = {
+        "order.avsc": avro(*fields),
+        "shop.Money.avsc": money,
+        "currency_code.avsc": {"type": "enum", "name": "CurrencyCode", "symbols": ["EUR"]},
+    }
+    schema = load(files | {"Unused.avsc": "not even JSON"})
+    assert [path.name for path in schema.files] == list(files)
+    assert [one.path for one in schema.fields] == ["net", "net.unit", "tax", "tax.unit"]
+    assert fastavro.validate({"net": None, "tax": {"unit": "EUR"}}, schema.document)
+
+
+def test_avro_records_in_plain_json_and_in_avro_s_own():
+    line = {
+        "type": "record",
+        "name": "shop.Line",
+        "fields": [{"name": "n", "type": ["null", "int"]}],
+    }
+    lines = {"name": "lines", "type": ["null", {"type": "array", "items": ["string", line]}]}
+    validator = RecordValidator(schema := parse_schema(avro(lines)))
+    record, text = {"lines": ["a", {"n": 1}, {"n": None}]}, io.StringIO()
+    fastavro.json_writer(text, schema.document, [record])
+    assert '{"int": 1}' in text.getvalue()
+    for written in (text.getvalue(), json.dumps(record)):
+        assert validator.decode_json(written.encode()) == record
+    bad = validator.decode_json(b'{"lines": {"array": [{"shop.Line": {"n": {"int": 1e10}}}]}}')
+    assert problems(schema, bad) == ["lines[0].n: must be at most 2147483647"]
+
+
+def test_every_language_gives_the_limits_of_its_fields(load):
+    tags = {"type": "array", "maxItems": 2, "items": {"pattern": "^a"}}
+    state = {"type": "enum", "name": "State", "symbols": ["A", "B"]}
+    api = OPENAPI + "components: {schemas: {N: {type: integer, minimum: 1}}}"
+    for files, limits in [
+        ({"a.json": {"properties": {"tags": tags}}}, ("maxItems 2", "each item pattern ^a")),
+        ({"a.avsc": avro({"name": "a", "type": state})}, ('one of "A", "B"',)),
+        ({"a.avsc": avro({"name": "a", "type": "int", "default": 1})}, ("default 1",)),
+        ({"a.graphql": "type T { a: E } enum E { A B }"}, ('one of "A", "B"',)),
+        ({"a.yaml": api}, ("minimum 1",)),
+    ]:
+        assert [one.limits for one in load(files).fields] == [limits]
 
 
 def test_graphql_and_openapi_fields(load):

@@ -83,6 +83,37 @@ def test_avro_fields_and_names(check):
     assert check(".avsc", *with_default).verdict == BOTH
 
 
+def test_an_avro_alias_counts_inside_a_union(check):
+    old, new = (
+        avro(field(["null", {"type": "record", "fields": [], **names}]))
+        for names in ({"name": "Locker"}, {"name": "Point", "aliases": ["Locker"]})
+    )
+    assert check(".avsc", old, new).verdict == BACKWARD
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict"),
+    [
+        (
+            {"connect.name": "io.debezium.time.Timestamp"},
+            {"connect.name": "io.debezium.time.NanoTimestamp"},
+            "breaking",
+        ),
+        ({}, {"connect.name": "io.debezium.time.MicroTime"}, "breaking"),
+        (
+            {"connect.name": "D", "connect.parameters": {"scale": "2"}},
+            {"connect.name": "D", "connect.parameters": {"scale": "3"}},
+            "breaking",
+        ),
+        ({"connect.name": "T", "connect.version": 1}, {"connect.name": "T"}, BOTH),
+        (timestamp("millis"), timestamp("millis") | {"connect.name": "T"}, BOTH),
+    ],
+)
+def test_what_kafka_connect_says_of_an_avro_value_is_a_logical_type(check, old, new, verdict):
+    texts = (avro(field(["null", {"type": "long", **notes}])) for notes in (old, new))
+    assert check(".avsc", *texts).verdict == verdict
+
+
 def test_recursive_avro_ends(check):
     lists = (avro(field(["null", "Order"], "next"), field(kind)) for kind in ("int", "long"))
     result = check(".avsc", *lists)
@@ -98,18 +129,29 @@ def proto(fields, syntax="proto3", more=""):
     [
         ("int32 a = 1;", "int32 renamed = 1; string b = 2;", BOTH, None),
         ("int32 a = 1; int32 b = 2;", "int32 a = 1; reserved 2;", BOTH, None),
-        ("int32 a = 1; int32 b = 2;", "int32 a = 1;", "breaking", ("$", None)),
+        ("int32 a = 1; int32 b = 2;", "int32 a = 1;", BOTH, None),
+        ("reserved 2;", "int32 b = 2;", FORWARD, ("$.b", None)),
+        (
+            "oneof x { int32 a = 1; bool b = 2; }",
+            "oneof y { int32 a = 1; bool b = 2; }",
+            BOTH,
+            None,
+        ),
+        ("optional string a = 1;", "repeated string a = 1;", BACKWARD, ("$.a", None)),
+        ("int32 a = 1;", "repeated int32 a = 1;", BACKWARD, ("$.a", {"a": [1]})),
+        ("int32 a = 1;", "optional int32 a = 1;", BOTH, None),
+        ("Order a = 1;", "bytes a = 1;", BACKWARD, ("$.a", {"a": "/w=="})),
         ("int64 a = 1;", "int32 a = 1;", FORWARD, ("$.a", {"a": str(2**63 - 1)})),
         ("uint32 a = 1;", "int64 a = 1;", BACKWARD, ("$.a", {"a": str(2**63 - 1)})),
         ("string a = 1;", "int32 a = 1;", "breaking", ("$.a", {"a": "text"})),
-        ("bool a = 1;", "Order a = 1;", "breaking", ("$.a", None)),
+        ("bool a = 1;", "Order a = 1;", "breaking", ("$.a", {"a": True})),
         ("bytes a = 1;", "string a = 1;", FORWARD, ("$.a", {"a": "/w=="})),
         ("int32 a = 1; int32 b = 2;", "int32 a = 2; int32 b = 1;", "breaking", ("$.a", {"a": 1})),
         ("map<string, int64> a = 1;", "map<string, int32> a = 1;", FORWARD, ("$.a.*", None)),
         (
             "int32 a = 1; int32 b = 2;",
             "oneof c { int32 a = 1; int32 b = 2; }",
-            "breaking",
+            FORWARD,
             ("$.a", None),
         ),
     ],
@@ -141,18 +183,77 @@ def test_protobuf_messages_and_enums(check):
 
 
 @pytest.mark.parametrize(
-    ("new", "record"),
+    "new",
     [
-        ("message Audit {} message Order { Line line = 1; } message Line {}", "Audit"),
-        ("message Order { Line line = 1; } message Line {} message All { Order o = 1; }", "All"),
-        ("message Line {} message Order { Line line = 1; } message Audit {}", None),
+        "message Audit {} message Order { Line line = 1; } message Line { int32 n = 1; }",
+        "message Order { L line = 1; } message L { int32 n = 1; } message All { Order o = 1; }",
+        "package moved; message Order { Line line = 1; } message Line { int32 n = 1; }",
+        "message Order { message Item { int32 n = 1; } Item line = 1; }",
     ],
 )
-def test_protobuf_record_cannot_change_silently(check, new, record):
-    old = "message Order { Line line = 1; } message Line {}"
-    result = check(".proto", *(f'syntax = "proto3"; {text}' for text in (old, new)))
-    assert result.verdict == ("breaking" if record else BOTH)
-    assert all(f"was Order and is now {record}" in each.reason for each in result.findings)
+def test_protobuf_messages_can_move_and_are_still_compared(check, new):
+    old = "message Order { Line line = 1; } message Line { int32 n = 1; }"
+    for changed, verdict in ((new, BOTH), (new.replace("int32", "string"), "breaking")):
+        result = check(".proto", *(f'syntax = "proto3"; {text}' for text in (old, changed)))
+        assert result.verdict == verdict
+
+
+def test_choosing_another_protobuf_message_as_the_record_is_judged(tmp_path):
+    (path := tmp_path / "a.proto").write_text(
+        proto("int32 a = 1;", more="message B { bytes b = 1; }")
+    )
+    assert compare(load_schema(path), load_schema(path, message="Order")).verdict == BOTH
+    assert compare(load_schema(path), load_schema(path, message="B")).verdict == "breaking"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict"),
+    [
+        ("optional int32 a = 1;", "required int32 a = 1;", FORWARD),
+        ("required int32 a = 1;", "", BACKWARD),
+        ("optional int32 a = 1;", "optional int32 a = 1 [default = 5];", "breaking"),
+        ("optional E a = 1;", "optional int32 a = 1;", BACKWARD),
+        ("optional Order a = 1;", "optional group A = 1 {}", "breaking"),
+        ("extensions 5;", "optional string a = 5;", "breaking"),
+    ],
+)
+def test_proto2(check, old, new, verdict):
+    def text(fields):
+        extension = "extend Order { optional int32 x = 5; }" if "extensions" in fields else ""
+        return proto(fields, "proto2", f"enum E {{ Z = 0; }} {extension}")
+
+    assert check(".proto", text(old), text(new)).verdict == verdict
+
+
+SERVICE = """message Ask { string id = 1; } message Answer { bool held = 1; }
+service Depot { rpc Find(Ask) returns (Answer); rpc Hold(Ask) returns (Answer); }"""
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict", "path"),
+    [
+        ("rpc Hold(Ask) returns (Answer);", "", "breaking", "Depot.Hold"),
+        ("rpc Hold", "rpc Keep", "breaking", "Depot.Hold"),
+        ("service Depot", "service Store", "breaking", "Depot.Find"),
+        (SERVICE.splitlines()[1], "", "breaking", "Depot.Find"),
+        ("message Ask", "package moved; message Ask", "breaking", "Depot.Find"),
+        ("Hold(Ask)", "Hold(stream Ask)", "breaking", "Depot.Hold"),
+        ("Hold(Ask)", "Hold(Answer)", "breaking", "Depot.Hold request.id"),
+        ("bool held", "int32 held", BACKWARD, "Depot.Find response.held"),
+        ("rpc Hold", "rpc Free(Ask) returns (Ask); rpc Hold", BOTH, None),
+        ("Ask", "Question", BOTH, None),
+    ],
+)
+def test_protobuf_services(check, before, after, verdict, path):
+    texts = (f'syntax = "proto3"; {text}' for text in (SERVICE, SERVICE.replace(before, after)))
+    result = check(".proto", *texts)
+    assert (result.verdict, result.findings[0].path if result.findings else None) == (verdict, path)
+
+
+def test_protobuf_well_known_types_with_the_same_bytes_mean_different_things(check):
+    imports = 'import "google/protobuf/timestamp.proto"; import "google/protobuf/duration.proto";'
+    texts = (proto(f"google.protobuf.{x} a = 1;", more=imports) for x in ("Timestamp", "Duration"))
+    assert check(".proto", *texts).verdict == "breaking"
 
 
 def test_a_graphql_subgraph_extends_types_that_it_does_not_define(check):
@@ -204,3 +305,32 @@ def test_openapi_is_unproven_beyond_its_descriptions(check):
     retyped = check(".yaml", OPENAPI, OPENAPI.replace("string", "integer"))
     assert retyped.verdict == "unproven"
     assert retyped.findings[0].path == "$.components.schemas.Order.properties.description.type"
+
+
+def api(paths, **components):
+    answer = {"responses": {"200": {"description": "Fine."}}}
+    paths = {path: dict.fromkeys(methods.split(), answer) for path, methods in paths.items()}
+    info = {"title": "Shop", "version": "1"}
+    return json.dumps({"openapi": "3.0.3", "info": info, "paths": paths, "components": components})
+
+
+@pytest.mark.parametrize(
+    ("larger", "removed"),
+    [
+        (api({"/a": "get", "/b": "get"}), "GET /b"),
+        (api({"/a": "get post"}), "POST /a"),
+        (api({"/a": "get", "/b": "put"}, schemas={"B": {"type": "object"}}), "PUT /b"),
+    ],
+)
+def test_an_openapi_operation_can_be_added_and_not_removed(check, larger, removed):
+    added = check(".json", api({"/a": "get"}), larger)
+    assert (added.verdict, added.bump(Mode.FULL)) == (BOTH, Bump.MINOR)
+    gone = check(".json", larger, api({"/a": "get"}))
+    assert (gone.verdict, {one.path for one in gone.findings}) == ("breaking", {removed})
+
+
+def test_what_an_openapi_operation_needs_is_not_judged(check):
+    old = api({"/a": "get"}, securitySchemes={"key": {"type": "http", "scheme": "basic"}})
+    assert check(".json", old, api({"/a": "get"})).verdict == "unproven"
+    query = '"parameters": [{"name": "q", "in": "query", "required": true, "schema": {}}], "get"'
+    assert check(".json", old, old.replace('"get"', query)).verdict == "unproven"

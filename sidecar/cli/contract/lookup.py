@@ -6,44 +6,51 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from sidecar.contracts.errors import ContractError
-from sidecar.contracts.model import Contract, current_of, open_schema
-from sidecar.contracts.odcs.reading import is_contract_file, load_contract
-from sidecar.contracts.schemas import Schema
-from sidecar.contracts.store import Store
-from sidecar.contracts.store.records import CONTRACT_FILE
-
-_SUFFIXES = (".yaml", ".yml", ".json", ".avsc", ".proto", ".graphql", ".graphqls", ".gql")
+from sidecar.contracts.evolution import Side
+from sidecar.contracts.model import Contract, current_of
+from sidecar.contracts.naming import Reference
+from sidecar.contracts.odcs.reading import is_contract_file, split_entry
+from sidecar.contracts.schemas import load_schema
+from sidecar.contracts.schemas.load import SUFFIXES
+from sidecar.contracts.store.store import Store, contract_at
 
 
 def _names_a_file(text: str) -> bool:
-    return "/" in text or text.lower().endswith(_SUFFIXES) or os.path.isfile(text)
+    is_path = "/" in text or "#" in text or os.path.isfile(text)
+    return is_path or (text.lower().endswith(SUFFIXES) and not text.endswith("schema"))
 
 
 def find_contract(text: str, store: Store) -> Contract:
-    return contract_at(Path(text)) if _names_a_file(text) else store.get(text)
+    return contract_at(Path(text), lenient=True) if _names_a_file(text) else store.get(text)
 
 
-def find_contracts_or_schemas(texts: Iterable[str], store: Store) -> list[Contract | Schema]:
-    found: list[Contract | Schema] = []
+def find_sides(old: str, new: str, store: Store) -> tuple[Side, Side, list[Contract]]:
+    """The two that `check` compares, and the history of the first if it is published."""
+    found: list[Side] = []
     problems = []
-    for text in texts:
+    for text in (old, new):
+        file, message = split_entry(Path(text)) if _names_a_file(text) else (None, "")
         try:
-            is_schema = _names_a_file(text) and not is_contract_file(Path(text))
-            found.append(open_schema(Path(text)) if is_schema else find_contract(text, store))
+            if file and not is_contract_file(file):
+                found.append(load_schema(file, message=message))
+            else:
+                found.append(find_contract(text, store))
         except ContractError as error:
             problems += error.problems
     if problems:
         raise ContractError(dict.fromkeys(problems))
-    return found
-
-
-def contract_at(path: Path) -> Contract:
-    """A file inside a store is read through it, so that an edit or a deprecation is seen."""
-    version = Path(os.path.abspath(path)).parent
-    store = Store(os.path.normpath(path / ".." / ".." / ".."))
-    if path.name == CONTRACT_FILE and store.exists():
-        return store.get(f"{version.parent.name}@{version.name}")
-    return load_contract(path)
+    before, after = found
+    if not (isinstance(before, Contract) and before.digest):
+        return before, after, []
+    published = Store(os.path.normpath(before.path / "../../..")).history(before.dataset)
+    if not _names_a_file(old) and (named := Reference.parse(old)).version is None:
+        # As in publishing, it is the latest of the draft's own major that counts.
+        covered = [each for each in published if named.covers(each.version)]
+        own = (
+            x for x in covered if isinstance(after, Contract) and x.schema_name == after.schema_name
+        )
+        before = [*(x for x in covered if x.schema_name == before.schema_name), *own][-1]
+    return before, after, published
 
 
 def validate_paths(paths: Iterable[Path]) -> tuple[list[Contract], list[str]]:
