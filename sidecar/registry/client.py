@@ -129,6 +129,10 @@ class Registry:
             return str(client.get_compatibility(subject))
         return None
 
+    def mode_in_force(self, subject: str) -> str | None:
+        """Its own, or else the registry's. None for a subject with no mode and no version yet."""
+        return self.mode(subject) or (self.mode(None) if self.versions(subject) else None)
+
     def set_mode(self, subject: str, mode: str | None) -> None:
         """None puts the subject back under the registry's own mode."""
         with connect(self.settings, f"set the mode of {subject}") as client:

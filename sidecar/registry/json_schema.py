@@ -1,4 +1,4 @@
-"""A JSON Schema that is ready to check values with, before they are written under its id."""
+"""JSON Schemas for a registry, and checking values before they are written under one's id."""
 
 from typing import Any
 
@@ -10,6 +10,14 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
 from sidecar.registry.errors import BadValue
+
+_DRAFT_07 = "http://json-schema.org/draft-07/schema#"
+_AFTER_DRAFT_07 = frozenset(
+    {"prefixItems", "unevaluatedItems", "unevaluatedProperties", "minContains", "maxContains"}
+    | {"dependentRequired", "dependentSchemas", "$anchor", "$dynamicAnchor", "$dynamicRef"}
+)
+# Draft-07 ignores whatever stands beside a `$ref`, which changes nothing only for these.
+_BESIDE_A_REFERENCE = frozenset({"$ref", "title", "description", "$comment", "examples"})
 
 
 class JsonSchema:
@@ -40,6 +48,22 @@ class JsonSchema:
             rule = "/".join(map(str, ["#", *error.absolute_schema_path]))
             cause = f": {error.message}" if error.validator == "required" else ""
             raise BadValue(f"does not fit the schema at {rule}{cause}")
+
+
+def in_oldest_draft(bundle: dict[str, Any]) -> dict[str, Any]:
+    """As draft-07 if it means the same there, since older registries cannot compare a later one."""
+    return bundle | {"$schema": _DRAFT_07} if _fits_draft_07(bundle) else bundle
+
+
+def _fits_draft_07(value: Any) -> bool:
+    """Whether this part of a 2020-12 bundle means the same there. It errs towards no."""
+    if isinstance(value, list):
+        return all(map(_fits_draft_07, value))
+    if not isinstance(value, dict):
+        return True
+    if value.keys() & _AFTER_DRAFT_07 or ("$ref" in value and value.keys() - _BESIDE_A_REFERENCE):
+        return False
+    return all(map(_fits_draft_07, value.values()))
 
 
 def _check_references(resource: Resource[Any], resolver: Any) -> None:

@@ -13,7 +13,8 @@ from google.protobuf.message import DecodeError, Message
 
 from sidecar.registry import protoc
 from sidecar.registry.errors import BadValue
-from sidecar.registry.wire import Place
+from sidecar.registry.values import Lookup, schema_of
+from sidecar.registry.wire import Place, SchemaId
 
 # The files whose types JSON writes in a form of their own, such as a Timestamp as text.
 _OWN_JSON_FORM = {
@@ -118,11 +119,36 @@ def to_document(message: Any) -> dict[str, Any]:
     return {"message": message.full_name, "files": list(map(json_format.MessageToDict, files))}
 
 
+def from_document(document: Any) -> Any:
+    """The reverse of `to_document`. Raises ValueError."""
+    try:
+        files = [
+            # The options that a schema defines for itself are unknown here, and mean nothing.
+            json_format.ParseDict(file, FileDescriptorProto(), ignore_unknown_fields=True)
+            for file in document["files"]
+        ]
+        return protoc.build_pool(complete(files)).FindMessageTypeByName(document["message"])
+    except (json_format.Error, LookupError, TypeError) as error:
+        raise ValueError(f"not valid Protobuf: {error}") from None
+
+
 def indexes_of(message: Any) -> tuple[int, ...]:
     """Where a message's descriptor is in its file."""
     if outer := message.containing_type:
         return (*indexes_of(outer), list(outer.nested_types).index(message))
     return (_top_messages(message.file).index(message),)
+
+
+def require_same(ours: Any, lookup: Lookup, schema_id: SchemaId, place: Place | None) -> None:
+    """Refuses a value that is another message than ours, as which it would probably parse.
+
+    Ours may have been moved or renamed in the writer's file, but not both.
+    """
+    writer = schema_of(lookup, schema_id, "PROTOBUF")
+    if place is not None and (theirs := writer.message(place)).name != ours.name:
+        is_elsewhere = ours.name in (each.name for each in _top_messages(theirs.file))
+        if is_elsewhere or indexes_of(theirs) != indexes_of(ours):
+            raise BadValue(f"is a {theirs.full_name}, not a {ours.full_name}")
 
 
 def parse(message: Any, body: bytes) -> Any:

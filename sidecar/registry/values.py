@@ -5,7 +5,6 @@ import datetime
 import json
 import math
 from collections.abc import Callable
-from decimal import Decimal
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sidecar.registry import wire
@@ -93,19 +92,17 @@ def read_json(value: bytes) -> Any:
         raise BadValue("is not JSON") from None
 
 
-def as_json(value: Any, decimal: Callable[[Decimal], Any] = str) -> Any:
+def as_json(value: Any) -> Any:
     """A record in the types that JSON has. Bytes become Base64."""
     if isinstance(value, dict):
-        return {key: as_json(item, decimal) for key, item in value.items()}
+        return {key: as_json(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [as_json(item, decimal) for item in value]
+        return [as_json(item) for item in value]
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
     if isinstance(value, float):
         return value if math.isfinite(value) else json.dumps(value)
-    if isinstance(value, Decimal):
-        return decimal(value)
-    # What is left to turn into text is a UUID.
+    # What is left to turn into text is a decimal or a UUID.
     return value if value is None or isinstance(value, str | int) else str(value)

@@ -5,8 +5,6 @@ from typing import Any, Generic, TypeVar
 from google.protobuf.message import Message
 
 from sidecar.registry import protobuf, wire
-from sidecar.registry.errors import BadValue
-from sidecar.registry.values import schema_of
 from sidecar.sdk import _schemas as schemas
 from sidecar.sdk._ports import Inlet
 from sidecar.sdk._record import Record, schema_headers, value_of
@@ -23,8 +21,8 @@ class ProtobufInlet(Inlet, Generic[M]):
     def __init__(self, name: str, *, schema_name: str, message: type[M]) -> None:
         super().__init__(name, schema_name=schema_name)
         self._message = own = _descriptor(name, message)
-        self._indexes = protobuf.indexes_of(own)
-        self._places = {None, self._indexes, own.name, own.full_name}
+        # A value that says it is one of these is read without asking the registry.
+        self._places = {None, protobuf.indexes_of(own), own.name, own.full_name}
 
     def decode(self, record: Record | bytes | None) -> M | None:
         """None for a tombstone. Raises `ValueError` for a bad value, or else `RegistryError`."""
@@ -32,11 +30,7 @@ class ProtobufInlet(Inlet, Generic[M]):
             return None
         schema_id, body, place = wire.protobuf_frame(value, schema_headers(record))
         if schema_id is not None and place not in self._places:
-            # Nearly any message parses as any other, so only the writer's file can tell whether
-            # ours has moved or been renamed there, or this is another.
-            theirs = schema_of(schemas.written, schema_id, "PROTOBUF").message(place)
-            if theirs.name != self._message.name and protobuf.indexes_of(theirs) != self._indexes:
-                raise BadValue(f"is a {theirs.full_name}, not a {self._message.full_name}")
+            protobuf.require_same(self._message, schemas.written, schema_id, place)
         decoded: M = protobuf.parse(self._message, body)
         return decoded
 

@@ -8,7 +8,8 @@ from sidecar.registry import wire
 
 __all__ = ["dumps", "loads"]
 
-_decode_prefix = json.JSONDecoder().raw_decode
+# What `raw_decode` calls. It gives up on a registry's prefix without building an error message.
+_decode_prefix = json.JSONDecoder().scan_once  # type: ignore[attr-defined]
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
@@ -22,17 +23,18 @@ def loads(data: bytes | str) -> Any:
         # around the value, saves a third of the time on a small one.
         try:
             text = data.decode()
-            value, end = _decode_prefix(text)
+            value, end = _decode_prefix(text, 0)
             if end == len(text):
                 return value
-        except ValueError:
+        except (ValueError, StopIteration):
             pass
     if isinstance(data, bytes) and wire.is_framed(data):
         body = wire.json_body(data)
-        if len(body) < 2 or 0 in body:
-            # UTF-16 and UTF-32 can start with the byte 0 too.
-            with contextlib.suppress(ValueError):
-                return json.loads(data)
+        if len(body) > 1 and 0 not in body:
+            return loads(body)
+        # UTF-16 and UTF-32 can start with the byte 0 too.
+        with contextlib.suppress(ValueError):
+            return json.loads(data)
         return json.loads(body.decode())
     return json.loads(data)
 

@@ -4,11 +4,13 @@ import json
 import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import avro.schema
 from avro.compatibility import ReaderWriterCompatibilityChecker, SchemaCompatibilityType
+from google.protobuf import message_factory
 
+from sidecar.registry import protoc
 from tests.support.certificates import Identity, save
 from tests.support.contracts import flow
 
@@ -22,6 +24,30 @@ def record(*fields, name="Order"):
 
 
 ORDER, ORDER_WITH_NOTE = record(ID, TOTAL), record(ID, TOTAL, NOTE)
+ORDER_JSON = {
+    "$schema": "http://json-schema.org/draft-07/schema#",
+    "title": "Order",
+    "type": "object",
+    "properties": {"id": {"type": "string"}, "total": {"type": "integer"}},
+    "required": ["id"],
+}
+PROTOS = {
+    "parts/money.proto": 'syntax = "proto3"; package shop; message Money { int64 cents = 1; }',
+    "bill.proto": """syntax = "proto3"; package shop;
+        import "parts/money.proto"; import "google/protobuf/timestamp.proto";
+        message Refund { string id = 1; }
+        message Books {
+          message Bill { string id = 1; Money total = 2; google.protobuf.Timestamp at = 3; }
+        }""",
+}
+
+
+def message_class(name, text=PROTOS["bill.proto"]):
+    """As generated code has it, but in a pool of its own, so that tests can hold many versions."""
+    image = protoc.compile_files({**PROTOS, "bill.proto": text}, "bill.proto")
+    for file in image.file:
+        file.ClearField("source_code_info")
+    return message_factory.GetMessageClass(protoc.build_pool(image).FindMessageTypeByName(name))
 
 
 class Answer(Exception):
@@ -38,6 +64,8 @@ class FakeRegistry:
     def __init__(self, authorization=None, tls=None):
         self.schemas, self.subjects, self.modes = [], {}, {}
         self.requests, self.artifacts = [], {}
+        # Other names for ids, and the (subject, version) pairs that are soft-deleted.
+        self.guids, self.global_ids, self.deleted = {}, {}, set()
         self.authorization = authorization
         self.before = lambda method, path: None
         self._lock = threading.Lock()
@@ -74,7 +102,7 @@ class FakeRegistry:
             self.subjects[subject].append(schema_id)
         return schema_id
 
-    def answer(self, method, path, headers, body):
+    def answer(self, method, path, headers, body, query):
         self.requests.append((method, path))
         given = headers.get("Authorization")
         if self.authorization and given != self.authorization:
@@ -83,12 +111,23 @@ class FakeRegistry:
         if path == "/apis/registry/v2/groups/default/artifacts":
             versions = self.artifacts.setdefault(headers["X-Registry-ArtifactId"], {})
             return {"version": versions.setdefault(body.decode(), headers["X-Registry-Version"])}
+        if path.startswith("/apis/registry/v2/"):
+            return self._by_global_id(path.split("/")[4:], query)
         steps = map(unquote, path.removeprefix("/apis/ccompat/v6").split("/")[1:])
         with self._lock:
-            return self._route([method, *steps], json.loads(body or "{}"))
+            return self._route([method, *steps], json.loads(body or "{}"), query)
 
-    def _route(self, request, body):
+    def _by_global_id(self, steps, query):
+        schema_id = self.global_ids.get(int(query.get("globalId") or steps[2]))
+        found = [self.schemas[schema_id - 1]] if schema_id else []
+        if steps == ["search", "artifacts"]:
+            return {"artifacts": [{"type": each["schemaType"]} for each in found]}
+        return [] if steps[-1] == "references" else found[0]["schema"].encode()
+
+    def _route(self, request, body, query):
         match request:
+            case ["GET", "schemas", "guids", guid] if guid in self.guids:
+                return self.schemas[self.guids[guid] - 1]
             case ["GET", "schemas", "ids", number]:
                 if not 0 < int(number) <= len(self.schemas):
                     raise Answer(404, 40403, "Schema not found")
@@ -96,6 +135,8 @@ class FakeRegistry:
             case ["GET", "subjects", subject, "versions"]:
                 return [version["version"] for version in self._versions(subject)]
             case ["GET", "subjects", subject, "versions", number]:
+                if (subject, int(number)) in self.deleted and query.get("deleted") != "true":
+                    raise Answer(404, 40402, "Version not found")
                 return self._versions(subject)[int(number) - 1]
             case ["POST", "subjects", subject]:
                 for version in self._versions(subject):
@@ -147,11 +188,13 @@ class FakeRegistry:
 class _Handler(BaseHTTPRequestHandler):
     def respond(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        path = urlsplit(self.path).path
+        _, _, path, query, _ = urlsplit(self.path)
         try:
             status, answer = (
                 200,
-                self.server.registry.answer(self.command, path, self.headers, body),
+                self.server.registry.answer(
+                    self.command, path, self.headers, body, dict(parse_qsl(query))
+                ),
             )
         except Answer as refusal:
             status, answer = refusal.status, refusal.body

@@ -95,7 +95,7 @@ def test_tail_and_inspect_decode_what_they_can(kafka, registry, project):
         "(schema 3) [1]",
     ]
     assert shown.stderr.count("not decoded: cannot fetch schema 9") == 1
-    assert len(registry.requests) == 4
+    assert len(registry.requests) == 3
 
     printed = flow("tail", topic, "--no-follow", "--json", *where).stdout
     assert json.loads(printed.splitlines()[0])["decoded"] == {"id": "a", "total": 21}
@@ -129,7 +129,7 @@ def test_contract_test_holds_values_to_the_declared_format(kafka, registry, proj
     ):
         assert reason in informed.stdout
     assert "give --registry to read it by schema 1" in check(ORDER_WITH_NOTE, "orders.avsc").stdout
-    assert "offset 0: the value is not plain JSON" in check(ORDERS, "orders.json").stdout
+    assert "offset 0: the value is not JSON" in check(ORDERS, "orders.json").stdout
 
     registry.before = unavailable
     down = check(ORDER, "orders.avsc", "--registry", registry.url)

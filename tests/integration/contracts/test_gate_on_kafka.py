@@ -16,7 +16,8 @@ def test_what_passes_the_gate_passes_the_test(new_stage, kafka, tmp_path):
     assert flow("contract", "gate", "orders.v1", "--descriptor", descriptor).exit_code == 0
     stage = new_stage(inlets={"in": 2}, outlets={"out": 1, "rejected": 1})
     stage.start_streamlet([*FLOW, "contract", "gate", "orders.v1"], cwd=tmp_path)
-    good = [Record(b'{"id": "a", "total": 1}', b"a", [("trace", b"1")]), Record(None, b"a")]
+    framed = b"\0\0\0\0\7" + b'{"id": "a", "total": 1}'
+    good = [Record(framed, b"a", [("trace", b"1")]), Record(None, b"a")]
     stage.send(good, partition=0)
     stage.send([b'{"id": "b"}', b"\xff"], partition=1)
     stage.start_sidecar(FLOW_DESCRIPTOR=descriptor, FLOW_PARAM_CONTRACT="contracts")

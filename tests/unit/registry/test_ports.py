@@ -74,8 +74,10 @@ def test_an_older_writer_is_resolved_to_the_reader(registry):
         inlet(record(ID, {"name": "needed", "type": "int"})).decode(A_21)
 
 
-def test_a_writers_schema_may_refer_to_others(registry):
+@pytest.mark.parametrize("deleted", [set(), {("part", 1)}], ids=["live", "soft-deleted"])
+def test_a_writers_schema_may_refer_to_others(registry, deleted):
     registry.add("part", ORDER)
+    registry.deleted = deleted
     outer = record({"name": "order", "type": "shop.Order"}, name="Outer")
     registry.add("whole", outer, references=[("shop.Order", "part", 1)])
     assert inlet(None).decode(b"\0\0\0\0\2" + A_21[5:]) == {"order": {"id": "a", "total": 21}}
@@ -309,7 +311,7 @@ def test_only_avro_is_passed_on(passing_on):
 def test_the_sdk_loads_no_extra_until_a_port_needs_it():
     program = f"""
 import sys, sidecar.sdk, sidecar.sdk.testing
-extras = {{"fastavro", "confluent_kafka", "httpx2", "pydantic"}}
+extras = {{"fastavro", "confluent_kafka", "httpx2", "jsonschema", "pydantic"}}
 def loaded(): return sorted(extras & set(sys.modules))
 print(loaded())
 sidecar.sdk.AvroOutlet("out", schema_name="a.v1", schema={record(ID, TOTAL)!r})
