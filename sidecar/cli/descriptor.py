@@ -8,10 +8,18 @@ from typing import Annotated
 
 import typer
 
-from sidecar.cli._support import fail
+from sidecar.cli._support import fail, warn
 from sidecar.descriptor import Descriptor, DescriptorError, differences, read_descriptor, to_json
-from sidecar.sdk import describe
+from sidecar.descriptor.port_schemas import (
+    FORMATS_WITH_SCHEMAS,
+    PortSchema,
+    read_schemas,
+    schemas_path,
+    schemas_text,
+)
+from sidecar.sdk import Streamlet, describe
 from sidecar.sdk._loading import LoadError, load_streamlet
+from sidecar.text.files import UnreadableFile
 
 app = typer.Typer()
 
@@ -35,23 +43,58 @@ def descriptor(
     try:
         # What the module prints as it loads is no part of the descriptor.
         with contextlib.redirect_stdout(sys.stderr):
-            declared = describe(load_streamlet(streamlet))
+            declared = describe(loaded := load_streamlet(streamlet))
     except LoadError as error:
         fail(str(error))
     except DescriptorError as error:
         fail(error.problems)
     if output is None:
         typer.echo(to_json(declared).encode(), nl=False)
-    elif check:
+        return
+    if check:
         _check(declared, output)
     else:
-        _write(declared, output)
+        _write(output, to_json(declared))
+    # Under any other name, `flow verify` would not read it.
+    if output.suffix.lower() == ".json":
+        schemas = _schemas_of(loaded)
+        if check:
+            _check_schemas(schemas, output)
+        else:
+            _write(schemas_path(output), schemas_text(schemas) if schemas else None)
 
 
-def _write(declared: Descriptor, path: Path) -> None:
+def _schemas_of(streamlet: type[Streamlet]) -> dict[str, PortSchema]:
+    return {
+        port.name: PortSchema(port.format, port.schema_name, port._declared_schema())
+        for port in (*streamlet.inlets(), *streamlet.outlets())
+        if port.format in FORMATS_WITH_SCHEMAS or port._declared_schema() is not None
+    }
+
+
+def _check_schemas(declared: dict[str, PortSchema], descriptor: Path) -> None:
+    path = schemas_path(descriptor)
+    if declared and not path.exists():
+        # Upgrading the SDK does not make a descriptor stale.
+        warn(f"note: the ports' schemas are not in {path}: run this again without --check")
+        return
+    cure = f"{path} is out of date: run this again without --check"
+    try:
+        saved = read_schemas(descriptor)
+    except UnreadableFile as error:
+        fail([str(error), cure])
+    if changed := sorted(x for x in {*saved, *declared} if saved.get(x) != declared.get(x)):
+        fail([*(f"the schema of port {name!r} has changed" for name in changed), cure])
+
+
+def _write(path: Path, text: str | None) -> None:
+    """None removes the file."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(to_json(declared).encode())
+        if text is None:
+            path.unlink(missing_ok=True)
+        else:
+            path.write_bytes(text.encode())
     except OSError as error:
         fail(f"cannot write {path}: {error.strerror}")
 

@@ -1,19 +1,25 @@
 """Holding a pipeline to the published contracts. This only ever adds problems."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sidecar.blueprint import Pipeline, PortPath, Problem, Topic
 from sidecar.contracts.commitments import RETENTION
+from sidecar.contracts.compatibility import Direction, Finding, compare
 from sidecar.contracts.errors import ContractError
 from sidecar.contracts.gate import fails_batches, is_gate, own_rules
 from sidecar.contracts.model import Contract, Status
 from sidecar.contracts.naming import split_schema_name
-from sidecar.contracts.schemas import Schema, SchemaKind
+from sidecar.contracts.schemas import Schema, SchemaKind, parse_schema
 from sidecar.contracts.store import Store
 from sidecar.contracts.upstream import parameters, port_named
+from sidecar.descriptor import port_schemas
+from sidecar.text.files import UnreadableFile
 from sidecar.text.units import format_duration
+
+_KINDS = {"json": SchemaKind.JSON_SCHEMA, "avro": SchemaKind.AVRO, "protobuf": SchemaKind.PROTOBUF}
 
 
 @dataclass(frozen=True)
@@ -51,9 +57,12 @@ def retention_of(topic: Topic) -> float | None:
 
 
 def format_problem(port_format: str, schema: Schema) -> str | None:
-    """The other kinds of schema only describe, and fit any port."""
+    """Inline properties fit any format, and a kind of schema that only describes fits most."""
     formats = {SchemaKind.JSON_SCHEMA: "json", SchemaKind.AVRO: "avro"}
-    if formats.get(schema.kind, port_format) == port_format:
+    fits = formats.get(schema.kind, port_format) == port_format
+    if port_format == "protobuf":
+        fits = schema.kind is SchemaKind.PROTOBUF
+    if fits or not schema.files:
         return None
     return f"carries {port_format}, but the schema {schema.path.name} is {schema.kind}"
 
@@ -78,6 +87,13 @@ def _topic_findings(pipeline: Pipeline, topic: Topic, store: Store) -> Iterator[
         return
     if mismatch:
         yield True, mismatch
+    else:
+        for port in ports:
+            yield from _schema_findings(pipeline, port, port in topic.producers, contract)
+    written = {each.name for each in pipeline.topics.values() if each.producers}
+    if topic.producers and contract.topic and contract.topic not in written:
+        where = f"{topic.name}, but the topic of {contract} is {contract.topic}"
+        yield False, f"{_names(topic.producers)} writes {contract.schema_name} to {where}"
     if contract.status is not Status.ACTIVE:
         state = f"{contract.schema_name}, which is {contract.status}: {contract.deprecation}"
         yield from ((True, f"{port} reads {state}") for port in topic.consumers)
@@ -85,6 +101,56 @@ def _topic_findings(pipeline: Pipeline, topic: Topic, store: Store) -> Iterator[
         is_retired = contract.status is Status.RETIRED
         yield from ((is_retired, f"{port} writes {state}") for port in topic.producers)
     yield from _retention_findings(topic, contract)
+
+
+def _schema_findings(
+    pipeline: Pipeline, path: PortPath, writes: bool, contract: Contract
+) -> Iterator[tuple[bool, str]]:
+    streamlet = pipeline.streamlets[path.streamlet]
+    carried = port_named(streamlet, path.port).contract
+    file = pipeline.descriptor_files.get(streamlet.descriptor.name)
+    unchecked = f"the schema of {path} is not checked against {contract}"
+    try:
+        saved = port_schemas.read_schemas(file).get(path.port) if file else None
+        if saved is None or saved[:2] != (carried.format, carried.schema_name):
+            if carried.format in port_schemas.FORMATS_WITH_SCHEMAS:
+                yield False, f"{unchecked}; save it with flow descriptor STREAMLET --output {file}"
+            return
+        findings = [] if saved.schema is None else _misreadings(saved, contract.schema, writes)
+    except (UnreadableFile, ValueError) as error:
+        yield True, f"{unchecked}: {error}; run flow descriptor again"
+        return
+    if findings is None:
+        yield False, f"{unchecked}, whose schema is in another language"
+    lead = (
+        f"readers of {contract} cannot read {path}" if writes else f"{path} cannot read {contract}"
+    )
+    own = "new" if writes else "old"
+    for finding in findings or ():
+        why = re.sub(f"the {own} (schema|one)", "the port", finding.reason)
+        why = re.sub("the (old|new) (schema|one)", "the contract", why)
+        yield True, f"{lead}: {finding.path}: {why}"
+
+
+def _misreadings(
+    port: port_schemas.PortSchema, schema: Schema, writes: bool
+) -> list[Finding] | None:
+    """The reader's schema counts as the old one. None if the two cannot be compared."""
+    if _KINDS.get(port.format) is not schema.kind:
+        return None
+    if schema.kind is SchemaKind.PROTOBUF:
+        # Only the one message counts, and not the rest of either file.
+        from sidecar.contracts.compatibility.protobuf import _Walk
+        from sidecar.contracts.schemas.protobuf import record_of
+        from sidecar.registry import protobuf, protoc
+
+        own = protobuf.from_document(port.schema)
+        theirs = record_of(schema, protoc.build_pool(schema.document))
+        pair = ("$", own, theirs) if writes else ("$", theirs, own)
+        return list(_Walk(Direction.FORWARD).findings([pair]))
+    own = parse_schema(port.schema, schema.kind, "its saved schema")
+    comparison = compare(schema, own) if writes else compare(own, schema)
+    return [each for each in comparison.findings if each.direction is Direction.FORWARD]
 
 
 def _retention_findings(topic: Topic, contract: Contract) -> Iterator[tuple[bool, str]]:
