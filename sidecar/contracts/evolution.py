@@ -5,13 +5,11 @@ from dataclasses import dataclass, replace
 
 from sidecar.contracts.compatibility import Bump, Comparison, Direction, Finding, Mode, compare
 from sidecar.contracts.errors import ContractError
-from sidecar.contracts.listing import document_edits, schema_edits
+from sidecar.contracts.listing import Side, document_edits, schema_edits
 from sidecar.contracts.model import Contract
 from sidecar.contracts.naming import Version
-from sidecar.contracts.promises import Edit, promise_edits
+from sidecar.contracts.promises import Edit, dataset_edits, promise_edits
 from sidecar.contracts.schemas import Schema
-
-Side = Contract | Schema
 
 
 @dataclass(frozen=True)
@@ -52,9 +50,8 @@ class Change:
         """There is one if the old side is a contract."""
         if not isinstance(old := self.steps[0][0], Contract):
             return None
-        return (
-            self.published[-1] if self.published and self.bump is Bump.MAJOR else old
-        ).version.after(self.bump)
+        latest = self.published[-1] if self.published and self.bump is Bump.MAJOR else old
+        return latest.version.after(self.bump)
 
     @property
     def next_schema_name(self) -> str | None:
@@ -72,12 +69,10 @@ def check_change(
     steps = [(old, comparison)]
     # Two harmless steps of the schema can add up to a breaking one. Promises only grow, and an
     # older release let them shrink, so only the latest ones count.
-    for each in reversed(published):
-        if (
-            isinstance(old, Contract)
-            and Version(old.version.major, 0, 0) <= each.version < old.version
-        ):
-            steps.append((each, compare(each.schema, _schema(new), strict)))
+    if isinstance(old, Contract):
+        major = (x for x in reversed(published) if x.schema_name == old.schema_name)
+        earlier = (each for each in major if each.version < old.version)
+        steps += ((each, compare(each.schema, _schema(new), strict)) for each in earlier)
     ordered = sorted(edits, key=lambda edit: -list(Bump).index(edit.bump))
     differences = list(dict.fromkeys(edit.text for edit in ordered))
     return Change(steps, mode or modes[0] | modes[-1], differences, published)
@@ -139,12 +134,7 @@ def _compare(old: Side, new: Side, strict: bool) -> tuple[Comparison, list[Edit]
         if old.datasets or new.datasets:
             before, after = ({x.entry: x for x in side.datasets or [side]} for side in (old, new))
             pairs = [(f"{name}: ", before[name], after[name]) for name in before if name in after]
-            promises += [
-                Edit(x, f"removed the dataset {x}", Bump.MAJOR) for x in before if x not in after
-            ]
-            promises += [
-                Edit(x, f"added the dataset {x}", Bump.MINOR) for x in after if x not in before
-            ]
+            promises += dataset_edits(before, after)
     findings, is_reshaped = list[Finding](), False
     for label, one, other in pairs:
         found = compare(_schema(one), _schema(other), strict)

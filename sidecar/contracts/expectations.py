@@ -107,10 +107,8 @@ class Limit(Expectation):
 
     @functools.cached_property
     def _validator(self) -> Any:
-        own = self.keywords
-        return json_validator(
-            own | {"pattern": f"(?a){own['pattern']}"} if "pattern" in own else own
-        )
+        own = {k: f"(?a){v}" if k == "pattern" else v for k, v in self.keywords.items()}
+        return json_validator(own)
 
     def fault(self, value: object) -> str | None:
         value = value if type(value) in (str, int, bool) else as_json(value)
@@ -124,17 +122,11 @@ class Limit(Expectation):
         return None
 
     def suits(self, json_type: str) -> bool:
-        numbers = {"integer", "number"}
+        types = {json_type, "integer"} if json_type == "number" else {json_type}
         if "enum" in self.given:
-            return {*map(type_of, self.given["enum"])} <= (
-                numbers if json_type == "number" else {json_type}
-            )
-        wanted = self.keywords.get("type", json_type)
-        return (
-            wanted == json_type
-            or {wanted, json_type} == numbers
-            or (self.is_of_times and json_type == "string")
-        )
+            return {*map(type_of, self.given["enum"])} <= types
+        wanted = self.keywords.get("type", json_type).replace("number", "integer")
+        return wanted in types or (self.is_of_times and json_type == "string")
 
 
 def in_range(field: str, bounds: dict[str, Any]) -> Limit:
@@ -147,9 +139,9 @@ def in_range(field: str, bounds: dict[str, Any]) -> Limit:
     limit = Limit(field, f"range {text}", given, f"is outside the range {text}")
     if not given:
         raise ContractError("a range needs a minimum or a maximum")
-    (first, low), *_, (last, high) = [(key, limit.keywords[key]) for key in given] * 2
-    is_empty = low > high or (low == high and "exclusive" in first + last)
-    if signs[first][0] != signs[last][0] and is_empty:
+    first, last = next(iter(given)), next(reversed(given))
+    low, high, is_open = limit.keywords[first], limit.keywords[last], "exclusive" in first + last
+    if signs[first][0] != signs[last][0] and (low > high or (low == high and is_open)):
         raise ContractError(f"no number is in the range {text}")
     return limit
 
@@ -228,11 +220,9 @@ def misfit(expectation: Expectation, schema: Schema) -> str | None:
             return None
         return f"'{expectation}' does not suit a field of type {fields[path].type}"
     # The items of an array of plain values are not listed as fields.
-    container = fields.get(path.removesuffix("[]") if path.endswith("[]") else path[:-2])
-    if container and path.endswith(("[]", ".*")):
-        kind = "array" if path.endswith("[]") else "object"
-        if container.json_type in (kind, "any"):
-            return None
+    container, kind = fields.get(path[:-2]), {"[]": "array", ".*": "object"}.get(path[-2:])
+    if container and kind and container.json_type in (kind, "any"):
+        return None
     return unknown_field(path, schema)
 
 

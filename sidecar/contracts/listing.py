@@ -11,18 +11,20 @@ from sidecar.contracts.promises import Edit
 from sidecar.contracts.schemas import Field, Schema, SchemaKind
 from sidecar.contracts.schemas.fields import field_of, list_fields
 
+Side = Contract | Schema
+# By what it is, such as a field or a call, and its path.
+_Named = dict[tuple[str, str], Field]
+
 # What the lists of fields and of promises already tell of.
 _TOLD = re.compile(
     r"version$|status$|slaProperties\[[^]]*\](\.(value|unit|element|property))?$|slaProperties$"
     r"|schema(\[[^]]*\](\.physicalName)?)?$|schema.*\.(properties|quality)(\[[^]]*\])?$"
-    r"|schema.*\.(required|unique|primaryKey|enum|logicalType\w*|items|map|arguments|must\w+)\b"
+    r"|schema.*\.(required|unique|primaryKey|enum|logicalTypeOptions|arguments|must\w+)\b"
     r"|schema.*\.properties\[[^]]*\]\.description$|customProperties\[compatibilityMode\]"
 )
 
 
-def schema_edits(
-    old: Contract | Schema, new: Contract | Schema, found: Comparison
-) -> Iterator[Edit]:
+def schema_edits(old: Side, new: Side, found: Comparison) -> Iterator[Edit]:
     """One that a finding is about counts as major, so that it comes first."""
     unlisted = {_last_name(finding.path): finding for finding in reversed(found.findings)}
     blamed, is_silent = set(unlisted), found.shape_changed
@@ -39,19 +41,19 @@ def schema_edits(
 
 
 def document_edits(old: Contract, new: Contract) -> Iterator[Edit]:
-    for name in ("owner", "mode"):
-        if (before := getattr(old, name)) != (after := getattr(new, name)):
-            yield Edit(
-                name, f"changed the {name} from {before or 'none'} to {after or 'none'}", Bump.PATCH
-            )
+    for name in ("owner", "mode") if old.datasets or new.datasets else ("owner", "mode", "entry"):
+        before, after = (getattr(side, name) or "none" for side in (old, new))
+        if before != after:
+            yield Edit(name, f"changed the {name} from {before} to {after}", Bump.PATCH)
     for one in differences(dict(old.document), dict(new.document)):
-        if not _TOLD.match(one.path):
+        is_retyped = one.steps[-1] == "logicalType" and old.fields != new.fields
+        if not (_TOLD.match(one.path) or is_retyped):
             values = {"added": [one.new], "removed": [one.old]}.get(one.verb, [one.old, one.new])
             text = f"{one.verb} {one.path}: {' to '.join(map(shown, values))}"
             yield Edit(one.path, text, Bump.PATCH)
 
 
-def _fields(side: Contract | Schema) -> dict[tuple[str, str], Field]:
+def _fields(side: Side) -> _Named:
     schema = side.schema if isinstance(side, Contract) else side
     root, fields = schema.json_schema, side.fields
     kinds = {"field": (field_of(root, "the record", [root], True), *fields), "call": schema.calls}
@@ -60,13 +62,12 @@ def _fields(side: Contract | Schema) -> dict[tuple[str, str], Field]:
         named = {each["title"]: each for each in root["$defs"].values()}
         fields = list_fields(root, {"properties": named}, depth=2)
         messages = tuple(each for each in fields if each.path in named)
-        kinds = {"message": messages, **kinds, "field": tuple(x for x in fields if "." in x.path)}
+        own = Field("the record", schema.title, True), *(x for x in fields if "." in x.path)
+        kinds = {"message": messages, **kinds, "field": own}
     return {(kind, one.path): one for kind in kinds for one in kinds[kind]}
 
 
-def _field_changes(
-    before: dict[tuple[str, str], Field], after: dict[tuple[str, str], Field]
-) -> Iterator[tuple[str, str]]:
+def _field_changes(before: _Named, after: _Named) -> Iterator[tuple[str, str]]:
     for (kind, path), new in after.items():
         need = "required" if new.required else "optional"
         if (old := before.get((kind, path))) is None:
@@ -76,18 +77,15 @@ def _field_changes(
             yield path, f"changed {path} from {old.type} to {new.type}"
         if new.required != old.required:
             yield path, f"made {path} {need}"
-        if {*new.limits} != {*old.limits}:
-            was, now = (
-                [x for x in a.limits if x not in b.limits] for a, b in ((old, new), (new, old))
-            )
-            limits = " to ".join("; ".join(side) or "no limit" for side in (was, now))
-            yield path, f"changed {path} from {limits}"
+        was = "; ".join(x for x in old.limits if x not in new.limits) or "no limit"
+        now = "; ".join(x for x in new.limits if x not in old.limits) or "no limit"
+        if was != now:
+            yield path, f"changed {path} from {was} to {now}"
         if new.description.split() != old.description.split():
             texts = f"{shown(old.description)} to {shown(new.description)}"
             yield "", f"changed the description of {path} from {texts}"
-    yield from (
-        (path, f"removed the {kind} {path}") for kind, path in before if (kind, path) not in after
-    )
+    for kind, path in (key for key in before if key not in after):
+        yield path, f"removed the {kind} {path}"
 
 
 def _last_name(path: str) -> str:

@@ -1,6 +1,8 @@
 """Dataset names, versions, and the schema names that join them to ports."""
 
+import os
 import re
+from pathlib import Path
 from typing import NamedTuple, Self
 
 from sidecar.contracts.compatibility import Bump
@@ -66,6 +68,12 @@ class Reference(NamedTuple):
         if self.version is not None:
             return f"{self.dataset}@{self.version}"
         return self.dataset if self.major is None else f"{self.dataset}.v{self.major}"
+
+
+def split_fragment(path: Path) -> tuple[Path, str]:
+    """A file, and what follows its `#`, unless the file's own name has one."""
+    name, _, fragment = str(path).rpartition("#")
+    return (Path(name), fragment) if name and not os.path.lexists(path) else (path, "")
 
 
 def is_version(text: str) -> bool:

@@ -1,6 +1,6 @@
 """How a contract's rules, commitments and topic have changed, and which version step each takes."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from sidecar.contracts.commitments import Commitment
@@ -27,6 +27,11 @@ def promise_edits(old: Contract, new: Contract) -> Iterator[Edit]:
     yield from _edits("commitment", old.commitments, new.commitments, _is_committed)
 
 
+def dataset_edits(old: Collection[str], new: Collection[str]) -> Iterator[Edit]:
+    yield from (Edit(x, f"removed the dataset {x}", Bump.MAJOR) for x in old if x not in new)
+    yield from (Edit(x, f"added the dataset {x}", Bump.MINOR) for x in new if x not in old)
+
+
 def _edits(
     kind: str,
     old: Sequence[_Promise],
@@ -34,10 +39,7 @@ def _edits(
     is_kept: Callable[[_Promise, Sequence[_Promise]], bool],
 ) -> Iterator[Edit]:
     """`is_kept` says whether one promise follows from some others."""
-    # A rule that is checked is told of as its expectation.
-    before, after = (
-        {_text(x): x for x in side if not getattr(x, "is_checked", 0)} for side in (old, new)
-    )
+    before, after = _by_text(old), _by_text(new)
     added = [text for text in after if text not in before]
     place = "SLA" if kind == "commitment" else "rules"
     for text, gone in ((text, gone) for text, gone in before.items() if text not in after):
@@ -55,9 +57,10 @@ def _edits(
         yield Edit(place, f"added the {kind} {text}", bump)
 
 
-def _text(promise: Expectation | Commitment | Rule) -> str:
-    element = promise.element if isinstance(promise, Commitment) else ""
-    return f"{promise} of {element}" if element else str(promise)
+def _by_text(promises: Sequence[_Promise]) -> dict[str, _Promise]:
+    """A rule that is checked is told of as its expectation."""
+    told = (x for x in promises if not (isinstance(x, Rule) and x.is_checked))
+    return {f"{x} of {getattr(x, 'element', '')}".removesuffix(" of "): x for x in told}
 
 
 def _subject(promise: Expectation | Commitment | Rule) -> Hashable:
@@ -75,8 +78,10 @@ def _is_expected(one: Expectation, by: Sequence[Expectation]) -> bool:
     if isinstance(one, Required):
         is_lax = one.if_parent or "." not in one.field
         return any(isinstance(x, Required) and (is_lax or not x.if_parent) for x in own)
-    limits = ([x.keywords for x in side if isinstance(x, Limit)] for side in (own, [one]))
-    kept, wanted = (parse_schema({"allOf": [True, *each]}) for each in limits)
+    assert isinstance(one, Limit)
+    # A range of times is compared as numbers, which says nothing of how the time is written.
+    alike = [x.keywords for x in own if isinstance(x, Limit) and x.is_of_times == one.is_of_times]
+    kept, wanted = parse_schema({"allOf": [True, *alike]}), parse_schema(one.keywords)
     return compare(kept, wanted, strict=True).holds(Direction.BACKWARD)
 
 

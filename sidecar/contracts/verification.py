@@ -8,14 +8,17 @@ from dataclasses import dataclass
 from sidecar.blueprint import Pipeline, PortPath, Problem, Topic
 from sidecar.contracts.commitments import RETENTION
 from sidecar.contracts.compatibility import Direction, Finding, compare
+from sidecar.contracts.compatibility.protobuf import misreadings
 from sidecar.contracts.errors import ContractError
 from sidecar.contracts.gate import fails_batches, is_gate, own_rules
 from sidecar.contracts.model import Contract, Status
 from sidecar.contracts.naming import split_schema_name
 from sidecar.contracts.schemas import Schema, SchemaKind, parse_schema
+from sidecar.contracts.schemas.protobuf import record_of
 from sidecar.contracts.store import Store
 from sidecar.contracts.upstream import parameters, port_named
 from sidecar.descriptor import port_schemas
+from sidecar.registry import protobuf, protoc
 from sidecar.text.files import UnreadableFile
 from sidecar.text.units import format_duration
 
@@ -58,11 +61,8 @@ def retention_of(topic: Topic) -> float | None:
 
 def format_problem(port_format: str, schema: Schema) -> str | None:
     """Inline properties fit any format, and a kind of schema that only describes fits most."""
-    formats = {SchemaKind.JSON_SCHEMA: "json", SchemaKind.AVRO: "avro"}
-    fits = formats.get(schema.kind, port_format) == port_format
-    if port_format == "protobuf":
-        fits = schema.kind is SchemaKind.PROTOBUF
-    if fits or not schema.files:
+    is_bound = port_format == "protobuf" or schema.kind in (SchemaKind.JSON_SCHEMA, SchemaKind.AVRO)
+    if not (is_bound and schema.files) or _KINDS.get(port_format) is schema.kind:
         return None
     return f"carries {port_format}, but the schema {schema.path.name} is {schema.kind}"
 
@@ -122,9 +122,8 @@ def _schema_findings(
         return
     if findings is None:
         yield False, f"{unchecked}, whose schema is in another language"
-    lead = (
-        f"readers of {contract} cannot read {path}" if writes else f"{path} cannot read {contract}"
-    )
+    lead = f"readers of {contract} cannot read {path}"
+    lead = lead if writes else f"{path} cannot read {contract}"
     own = "new" if writes else "old"
     for finding in findings or ():
         why = re.sub(f"the {own} (schema|one)", "the port", finding.reason)
@@ -140,14 +139,9 @@ def _misreadings(
         return None
     if schema.kind is SchemaKind.PROTOBUF:
         # Only the one message counts, and not the rest of either file.
-        from sidecar.contracts.compatibility.protobuf import _Walk
-        from sidecar.contracts.schemas.protobuf import record_of
-        from sidecar.registry import protobuf, protoc
-
         own = protobuf.from_document(port.schema)
         theirs = record_of(schema, protoc.build_pool(schema.document))
-        pair = ("$", own, theirs) if writes else ("$", theirs, own)
-        return list(_Walk(Direction.FORWARD).findings([pair]))
+        return misreadings(own, theirs) if writes else misreadings(theirs, own)
     own = parse_schema(port.schema, schema.kind, "its saved schema")
     comparison = compare(schema, own) if writes else compare(own, schema)
     return [each for each in comparison.findings if each.direction is Direction.FORWARD]

@@ -251,7 +251,7 @@ def test(
         if file:
             report = check_file(found, file)
         elif wanted := topic or found.topic:
-            from sidecar.contracts.registry.values import topic_reader
+            from sidecar.cli.contract.sample_values import topic_reader
 
             read = topic_reader(found, open_registry(registry))
             latest = samples.latest(wanted, sample, blueprint, conf, kafka)

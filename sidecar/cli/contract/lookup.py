@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from sidecar.contracts.errors import ContractError
-from sidecar.contracts.evolution import Side
+from sidecar.contracts.listing import Side
 from sidecar.contracts.model import Contract, current_of
-from sidecar.contracts.naming import Reference
-from sidecar.contracts.odcs.reading import is_contract_file, split_entry
+from sidecar.contracts.naming import Reference, split_fragment
+from sidecar.contracts.odcs.reading import is_contract_file
 from sidecar.contracts.schemas import load_schema
 from sidecar.contracts.schemas.load import SUFFIXES
 from sidecar.contracts.store.store import Store, contract_at
@@ -29,7 +29,7 @@ def find_sides(old: str, new: str, store: Store) -> tuple[Side, Side, list[Contr
     found: list[Side] = []
     problems = []
     for text in (old, new):
-        file, message = split_entry(Path(text)) if _names_a_file(text) else (None, "")
+        file, message = split_fragment(Path(text)) if _names_a_file(text) else (None, "")
         try:
             if file and not is_contract_file(file):
                 found.append(load_schema(file, message=message))

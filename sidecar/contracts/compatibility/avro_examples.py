@@ -10,10 +10,8 @@ import fastavro
 
 from sidecar.contracts.schemas.avro_types import AvroType, AvroTypes
 
-_SIMPLE = {"null": None, "boolean": True, "int": 1, "long": 1, "float": 1.5, "double": 1.5} | {
-    "string": "text",
-    "bytes": b"text",
-}
+_SIMPLE: dict[str, Any] = {"null": None, "boolean": True, "string": "text", "bytes": b"text"}
+_SIMPLE |= {"int": 1, "long": 1, "float": 1.5, "double": 1.5}
 _UUID = "123e4567-e89b-42d3-a456-426614174000"
 _MAX_PARTS = 10_000
 

@@ -4,6 +4,7 @@ import json
 from collections import deque
 from collections.abc import Iterator
 from itertools import chain, combinations, islice
+from operator import attrgetter
 from typing import Any
 
 from google.protobuf import descriptor_pb2, json_format, message_factory
@@ -33,6 +34,7 @@ _SAMPLES = {"string": "text", "bytes": b"\xff", "float": 1.5, "double": 1.5, "bo
 
 # The fields that lead from a record to one of its messages.
 _Trail = tuple[Any, ...]
+_streams = attrgetter("client_streaming", "server_streaming")
 
 
 def compare(old: Schema, new: Schema, strict: bool) -> Comparison:
@@ -44,6 +46,11 @@ def compare(old: Schema, new: Schema, strict: bool) -> Comparison:
         lost = (Finding(way, path, reason) for path, reason in gone)
         findings += islice(chain(lost, _Walk(way).findings(starts)), MAX_FINDINGS)
     return Comparison(tuple(findings), shape_changed=True)
+
+
+def misreadings(writer: Any, reader: Any) -> list[Finding]:
+    """Of one message alone, with the reader's as the old one."""
+    return list(_Walk(Direction.FORWARD).findings([("$", writer, reader)]))
 
 
 def _shape(schema: Schema) -> list[object]:
@@ -67,19 +74,17 @@ def _pair_up(old: Schema, new: Schema) -> tuple[list[tuple[str, str]], list[tupl
     in_calls = {x for call in proto.calls_of(before) for x in (call.input_type, call.output_type)}
     if old.title and new.title and (old.json_schema["x-chosen"] or new.json_schema["x-chosen"]):
         pairs.append(("$", proto.record_of(old, before), proto.record_of(new, after)))
-    for record in (x for x in proto.record_messages(before) if x not in in_calls):
+    for record in proto.record_messages(before):
         if other := named.get(record.full_name) or named.get(record.name):
             pairs.append(("$" if record.name == old.title else record.name, record, other))
-        else:
+        elif record not in in_calls:
             gone.append((record.name, f"the new schema has no message {record.name}"))
     calls = {call.full_name: call for call in proto.calls_of(after)}
     for call in proto.calls_of(before):
         path, other = proto.call_name(call), calls.get(call.full_name)
         if other is None:
             gone.append((path, f"the new schema has no call {call.full_name}"))
-        elif any(
-            getattr(call, x) != getattr(other, x) for x in ("client_streaming", "server_streaming")
-        ):
+        elif _streams(call) != _streams(other):
             gone.append((path, "one schema has a stream where the other has a single message"))
         else:
             pairs.append((f"{path} request", call.input_type, other.input_type))
@@ -110,10 +115,8 @@ class _Walk:
                 here = f"{path}.{'*' if is_value else field.name}"
                 namesake = reader.fields_by_name.get(field.name)
                 if namesake and namesake.number != number:
-                    reason = (
-                        f"this field has number {number} in {self._written} schema and "
-                        f"{namesake.number} in {self._read} one"
-                    )
+                    own = f"this field has number {number} in {self._written} schema"
+                    reason = f"{own} and {namesake.number} in {self._read} one"
                     yield self._finding(here, reason, (*trail, field), (*read_trail, namesake))
                 elif other := read.get(number):
                     trails = (*trail, field), (*read_trail, other)
@@ -176,17 +179,13 @@ class _Walk:
         for value in writer.values:
             namesake = reader.values_by_name.get(value.name)
             if namesake and namesake.number != value.number:
-                reason = (
-                    f"{value.name} is {value.number} in {self._written} schema and "
-                    f"{namesake.number} in {self._read} one"
-                )
+                own = f"{value.name} is {value.number} in {self._written} schema"
+                reason = f"{own} and {namesake.number} in {self._read} one"
                 yield self._finding(path, reason, trail, read_trail, value.number)
         lost = [value for value in writer.values if value.number not in reader.values_by_number]
         if lost and reader.is_closed:
-            names = listing([value.name for value in lost], "and")
-            reason = (
-                f"{self._written} schema has {names}, which {self._read} one's closed enum drops"
-            )
+            own = f"{self._written} schema has {listing([value.name for value in lost], 'and')}"
+            reason = f"{own}, which {self._read} one's closed enum drops"
             yield self._finding(path, reason, trail, read_trail, lost[0].number)
 
     def _finding(

@@ -11,6 +11,7 @@ from typing import Any
 from sidecar.contracts.errors import ContractError
 from sidecar.contracts.expectations import misfit, unknown_field
 from sidecar.contracts.model import Contract, Rule, open_beside
+from sidecar.contracts.naming import split_fragment
 from sidecar.contracts.odcs.nodes import Kind, Node
 from sidecar.contracts.odcs.properties import JSON_TYPES, inline_schema, physical_name
 from sidecar.contracts.odcs.quality import Quality
@@ -102,10 +103,9 @@ class Dataset:
     def _find_file(self) -> None:
         definitions = self._entry["authoritativeDefinitions"]
         for url in (x["url"] for x in definitions if x["type"].text == "implementation"):
-            name, _, message = url.text.replace("\\", "/").partition("#")
-            file = self._path.parent / name
-            if _URL.match(name) or name.lower().endswith(_CODE) or os.path.isdir(file):
-                self._pass_over(url, name)
+            file, message = split_fragment(self._path.parent / url.text.replace("\\", "/"))
+            if _URL.match(url.text) or file.suffix.lower() in _CODE or os.path.isdir(file):
+                self._pass_over(url, file.name)
             elif self._file != self._path:
                 url.report("a second schema file; the first is the one that counts")
             elif file == self._path:

@@ -1,6 +1,7 @@
 """Walking a document that may have any shape, and saying where its problems are."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -41,6 +42,9 @@ class Node:
     def __iter__(self) -> Iterator["Node"]:
         count = len(self.value) if isinstance(self.value, list) else 0
         return (self[index] for index in range(count))
+
+    def at(self, steps: Iterable[str | int]) -> "Node":
+        return functools.reduce(Node.__getitem__, steps, self)
 
     @property
     def mapping(self) -> dict[Any, Any]:

@@ -8,7 +8,7 @@ from sidecar.contracts.odcs.nodes import Node
 from sidecar.contracts.schemas import Schema, SchemaKind
 from sidecar.contracts.schemas.fields import describe, implied
 from sidecar.contracts.schemas.json_validator import FORMATS
-from sidecar.contracts.schemas.keywords import BOUNDS
+from sidecar.contracts.schemas.keywords import BOUNDS, type_of
 from sidecar.contracts.schemas.patterns import python_pattern
 
 TIMES = {
@@ -23,11 +23,7 @@ JSON_TYPES = {
     "map": ["object"],
     "vector": ["array"],
 }
-_SIZES = tuple(
-    f"{end}{what}" for end in ("min", "max") for what in ("Length", "Items", "Properties")
-)
-# They say how a vector was made, or how to read a time, and rule nothing out.
-_NOTES = ("defaultTimezone", "distanceMetric", "embeddingModel", "embeddingModelVersion")
+_SIZES = [end + what for end in ("min", "max") for what in ("Length", "Items", "Properties")]
 
 # Given a parent's path and a property, its name in the records.
 Naming = Callable[[str, Node], str]
@@ -51,27 +47,23 @@ def walk(parent: Node, name_of: Naming, path: str = "") -> Iterator[tuple[Node, 
 
 def read_options(node: Node) -> tuple[dict[str, Any], dict[str, Any]]:
     """Its `enum` and `logicalTypeOptions`: those that are keywords, and those that are not."""
-    rest = {k: v for k, v in node["logicalTypeOptions"].mapping.items() if k not in _NOTES}
+    rest = dict(node["logicalTypeOptions"].mapping)
     logical, keywords = node["logicalType"].text, {}
     for flag, bound in zip(BOUNDS[2:], BOUNDS, strict=False):
         # In ODCS 3.0 these are flags.
         if isinstance(rest.get(flag), bool) and rest.pop(flag) and bound in rest:
             rest[flag] = rest.pop(bound)
     form = str(rest.get("format"))
-    if logical == "integer" and form[0] in "iu" and form[1:] in ("8", "16", "32", "64", "128"):
+    if logical == "integer" and form[:1] in "iu" and form[1:] in ("8", "16", "32", "64", "128"):
         size = 2 ** int(rest.pop("format")[1:])
         low = -size // 2 if form[0] == "i" else 0
         keywords = {"minimum": low, "maximum": low + size - 1}
     if "dimensions" in rest:
         rest["minItems"] = rest["maxItems"] = rest.pop("dimensions")
     for key, value in list(rest.items()):
+        is_number = type_of(value) in ("integer", "number")
         if (
-            (
-                key in (*BOUNDS, *_SIZES)
-                and type(value) is not bool
-                and isinstance(value, int | float)
-            )
-            or (key == "multipleOf" and isinstance(value, int | float) and value > 0)
+            (is_number and (key in (*BOUNDS, *_SIZES) or (key == "multipleOf" and value > 0)))
             or (key == "format" and logical == "string" and form in FORMATS.checkers)
             or (key, type(value)) in (("pattern", str), ("uniqueItems", bool), ("required", list))
         ):
@@ -113,11 +105,7 @@ def _json_schema(node: Node, is_nullable: bool = False) -> dict[str, Any]:
             child.report(f"the property {name} is given twice")
         required += [name] * is_required(child)
         own["properties"][name] = _json_schema(child, is_nullable=name not in required)
-    for keyword, child in (
-        ("items", node["items"]),
-        ("additionalProperties", node["map"]["value"]),
-    ):
-        if child.value is not None:
-            own[keyword] = _json_schema(child, is_nullable=not is_required(child))
+    inside = {"items": node["items"], "additionalProperties": node["map"]["value"]}
+    own |= {k: _json_schema(x, not is_required(x)) for k, x in inside.items() if x.mapping}
     notes = {"required": list(dict.fromkeys(required)), "description": node["description"].text}
     return own | {key: value for key, value in notes.items() if value}

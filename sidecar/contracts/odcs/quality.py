@@ -62,9 +62,8 @@ class Quality:
         if bounds := {key: keywords.pop(key) for key in BOUNDS if key in keywords}:
             yield _range(bounds, path)
         yield from (Required(f"{path}.{name}", True) for name in keywords.pop("required", ()))
-        yield from (
-            Limit(path, f"{k} {_shown(v)}", {k: v}) for k, v in keywords.items() if v is not False
-        )
+        for key, value in (item for item in keywords.items() if item[1] is not False):
+            yield Limit(path, f"{key} {_shown(value)}", {key: value})
 
     def _add(self, entry: Node, path: str) -> None:
         rule, found = _rule(entry, path), []
@@ -125,12 +124,10 @@ def _from_entry(entry: Node, rule: Rule, path: str, columns: list[str]) -> Itera
             raise ContractError("invalidValues needs arguments.validValues or arguments.pattern")
         if isinstance(pattern, list | dict):
             raise ContractError("put the pattern in quotes")
-        yield from (
-            []
-            if values is None
-            else [expect.one_of(path, (x.value for x in arguments["validValues"]))]
-        )
-        yield from [] if pattern is None else [expect.matching(path, str(pattern))]
+        if values is not None:
+            yield expect.one_of(path, (each.value for each in arguments["validValues"]))
+        if pattern is not None:
+            yield expect.matching(path, str(pattern))
 
 
 def _range(bounds: dict[str, Any], path: str) -> Expectation:

@@ -13,7 +13,7 @@ from sidecar.contracts.errors import ContractError, reading_files
 from sidecar.contracts.expectations import unknown_field
 from sidecar.contracts.freshness import age_limits
 from sidecar.contracts.model import Contract, Status
-from sidecar.contracts.naming import Version, checked_dataset, is_dataset
+from sidecar.contracts.naming import Version, checked_dataset, is_dataset, split_fragment
 from sidecar.contracts.odcs import standard
 from sidecar.contracts.odcs.dataset import Dataset
 from sidecar.contracts.odcs.nodes import Kind, Node
@@ -35,7 +35,7 @@ def load_contract(path: str | os.PathLike[str], *, lenient: bool = False) -> Con
     `orders.odcs.yaml#refunds` is one of the datasets of a file that has several. With `lenient`,
     what breaks the standard and has no bearing on the schema is among the contract's `flaws`.
     """
-    file, wanted = split_entry(Path(path))
+    file, wanted = split_fragment(Path(path))
     root = _root(file)
     standard.check(root, lenient)
     datasets = [Dataset(entry, file) for entry in list(root["schema"]) or [root["schema"][0]]]
@@ -67,11 +67,6 @@ def load_published(path: Path) -> Contract:
     if problems := root.problems(Kind.REFUSAL):
         raise ContractError(problems)
     return contract
-
-
-def split_entry(path: Path) -> tuple[Path, str]:
-    name, _, entry = path.name.rpartition("#")
-    return (path.with_name(name), entry) if name and not os.path.lexists(path) else (path, "")
 
 
 def is_contract_file(path: Path) -> bool:
@@ -131,13 +126,9 @@ def _shared(root: Node, path: Path) -> dict[str, Any]:
 
 def _dataset(root: Node) -> str:
     """The name is free text, so the id may be the one that a store can use."""
-    name = root["name"] if root["name"].text else root["id"]
-    if (
-        not is_dataset(name.text)
-        and is_dataset(root["id"].text)
-        and not _UUID.fullmatch(root["id"].text)
-    ):
-        return root["id"].text
+    name, key = root["name"] if root["name"].text else root["id"], root["id"].text
+    if not is_dataset(name.text) and is_dataset(key) and not _UUID.fullmatch(key):
+        return key
     with name.reporting(Kind.LACK):
         checked_dataset(name.text)
     return name.text

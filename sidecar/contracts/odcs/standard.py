@@ -43,15 +43,14 @@ def check(node: Node, is_lenient: bool, definition: str | None = None) -> None:
     if numbers := list(_numbers_for_text(errors)):
         for error in numbers:
             *parents, key = error.absolute_path
-            functools.reduce(Node.__getitem__, parents, node).value[key] = str(error.instance)
+            node.at(parents).value[key] = str(error.instance)
         errors = _errors(node, definition)
     is_3_0 = str(node.document.value.get("apiVersion")).startswith("v3.0")
-    for error in errors:
-        at = functools.reduce(Node.__getitem__, error.absolute_path, node)
-        is_open = {*at.location} & (_TOLERABLE if is_lenient else _OPEN_IN_3_0 if is_3_0 else set())
-        if not (is_3_0 and _is_as_in_3_0(node, error)):
-            for place, problem in _problems(at, error, errors):
-                place.report(problem, Kind.FLAW if is_open else Kind.REFUSAL)
+    tolerated = _TOLERABLE if is_lenient else _OPEN_IN_3_0 if is_3_0 else set()
+    for error in (each for each in errors if not (is_3_0 and _is_as_in_3_0(node, each))):
+        at = node.at(error.absolute_path)
+        for place, problem in _problems(at, error, errors):
+            place.report(problem, Kind.FLAW if {*at.location} & tolerated else Kind.REFUSAL)
     for child, child_definition in _children(node, definition):
         check(child, is_lenient, child_definition)
 
@@ -132,9 +131,7 @@ def _numbers_for_text(errors: Iterable[ValidationError]) -> Iterator[ValidationE
 
 def _problems(node: Node, error: ValidationError, errors: list[ValidationError]) -> _Problems:
     name = next((step for step in reversed(node.location) if isinstance(step, str)), "the file")
-    subject = (
-        f"an entry of {name}" if node.location and isinstance(node.location[-1], int) else name
-    )
+    subject = f"an entry of {name}" if node.location[-1:] not in ((), (name,)) else name
     wanted: Any = error.validator_value
     match error.validator:
         case "additionalProperties" | "unevaluatedProperties":
@@ -164,9 +161,7 @@ def _alternatives(node: Node, subject: str, error: ValidationError) -> _Problems
     # The branch of the right shape has something to say; the others only dislike the shape.
     inner = [e for e in error.context if e.validator != "type" or e.relative_path]
     for branch in inner:
-        yield from _problems(
-            functools.reduce(Node.__getitem__, branch.relative_path, node), branch, inner
-        )
+        yield from _problems(node.at(branch.relative_path), branch, inner)
     if not inner:
         yield node, f"{subject} has a shape that ODCS does not allow"
 
@@ -180,16 +175,13 @@ def _unknown_keys(
         unknown = [key for key in node.value if key not in known]
     else:
         # Any other fault in this mapping makes the validator disown its good keys as well.
-        depth = len(error.absolute_path)
-        has_other_fault = any(
-            other.validator != error.validator or len(other.absolute_path) > depth
-            for other in errors
-            if list(other.absolute_path)[:depth] == list(error.absolute_path)
+        here = list(error.absolute_path)
+        inside = (other for other in errors if list(other.absolute_path)[: len(here)] == here)
+        is_alone = all(
+            x.validator == error.validator and [*x.absolute_path] == here for x in inside
         )
         named = [key for key in node.value if repr(key) in error.message]
-        unknown = [key for key in named if key not in _vocabulary()]
-        if not unknown and not has_other_fault:
-            unknown = named
+        unknown = [key for key in named if key not in _vocabulary()] or named * is_alone
         known = set(_vocabulary())
     for key in unknown:
         hint = "" if key in known else did_you_mean(key, known - set(node.value))

@@ -1,1 +1,1 @@
-"""Contracts and a schema registry: publishing to it, pulling from it, and reading by it."""
+"""Contracts and a schema registry: publishing to it, and pulling from it."""

@@ -3,6 +3,7 @@
 import copy
 import json
 import posixpath
+import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -50,21 +51,21 @@ def pull(
         raise ContractError(f"a registry does not say who owns {target}: give --owner")
     mode = mode or (history[-1].mode if history else _mode_of(registry, subject))
     with tempfile.TemporaryDirectory(prefix="flow-pull-") as temporary:
-        fetched, unreadable = [], {}
-        for number in numbers:
-            try:
-                fetched.append(_fetch(registry, subject, number, target.dataset, Path(temporary)))
-            except ContractError as error:
-                unreadable[number] = [x.replace(f"{temporary}/", "") for x in error.problems]
-        # A registry keeps what it once accepted, so an old version's fault must not block the rest.
-        problems = unreadable.pop(numbers[-1], [])
-        yield from (f"skipped: version {x} cannot be read: {unreadable[x][0]}" for x in unreadable)
+        fetched, skipped = [], []
         try:
+            for number in numbers:
+                try:
+                    fetched.append(_fetch(registry, subject, number, target.dataset, temporary))
+                except ContractError as error:
+                    # A registry keeps what it once accepted, and that must not block what followed.
+                    if number == numbers[-1]:
+                        raise
+                    skipped.append(f"skipped: version {number} is unusable: {error.problems[0]}")
+            yield from (line.replace(f"{temporary}/", "") for line in skipped)
             yield from _store_new(store, target, fetched, history, owner, mode)
         except ContractError as error:
-            problems += [problem.replace(f"{temporary}/", "") for problem in error.problems]
-    if problems:
-        raise ContractError([f"cannot pull {subject}:", *problems])
+            problems = [problem.replace(f"{temporary}/", "") for problem in error.problems]
+            raise ContractError([f"cannot pull {subject}:", *problems]) from None
 
 
 def _target(name: str | None, subject: str) -> Reference:
@@ -82,11 +83,11 @@ def _mode_of(registry: Registry, subject: str) -> Mode:
     return Mode.__members__.get(level.removesuffix("_TRANSITIVE"), Mode.FULL)
 
 
-def _fetch(registry: Registry, subject: str, number: int, dataset: str, root: Path) -> _Fetched:
+def _fetch(registry: Registry, subject: str, number: int, dataset: str, root: str) -> _Fetched:
     source = registry.by_version(subject, number)
     if source.kind not in _SUFFIXES:
         raise ContractError(f"version {number} is {source.kind}, not Avro, JSON or Protobuf")
-    folder, main = root / f"version {number}", dataset + _SUFFIXES[source.kind]
+    folder, main = Path(root, f"version {number}"), dataset + _SUFFIXES[source.kind]
     try:
         for name, text in _files(registry, main, source).items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -107,6 +108,8 @@ def _files(registry: Registry, main: str, source: Source) -> dict[str, str]:
         text = each.text
         if each.kind == "JSON":
             text = json.dumps(json.loads(text), indent=2) + "\n"
+        elif re.fullmatch(r"[A-Za-z0-9+/]+=*", text):
+            raise ValueError("it is compiled, not .proto text; publish its source instead")
         if name in files:
             if files[name] != text:
                 raise ValueError(f"it refers to two different schemas as {name}")

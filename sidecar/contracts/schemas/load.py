@@ -45,6 +45,8 @@ def _load(sources: Sources, kind: SchemaKind | None) -> Schema:
         with room_to_recurse():
             # Each language's library is slow to import, so only the one in use is loaded.
             module = (kind or _kind(sources)).name.lower()
+            if sources.message and module != "protobuf":
+                raise SchemaError(f"{sources.name(sources.path)}: only Protobuf takes a #message")
             schema: Schema = import_module(f"{__package__}.{module}").load(sources)
             return schema
     except UnreadableFile as error:

@@ -24,9 +24,8 @@ _TOKEN = re.compile(
     r"""|"(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])*'?|[{}]""",
     re.DOTALL,
 )
-_JSON_TYPES = {"bool": "boolean", "float": "number", "double": "number"} | dict.fromkeys(
-    ("string", "bytes"), "string"
-)
+_JSON_TYPES = {"bool": "boolean", "float": "number", "double": "number"}
+_JSON_TYPES |= {"string": "string", "bytes": "string"}
 # How a source location's path leads to a declaration: the numbers of descriptor.proto's fields.
 _MEMBERS = {
     "FileDescriptorProto": {4: "message_type", 6: "service"},
@@ -107,13 +106,8 @@ def messages_of(pool: Any, file: str = MAIN_FILE) -> list[Any]:
 def record_messages(pool: Any) -> list[Any]:
     """The main file's messages that no other one holds. The first of them is the record."""
     every = messages_of(pool)
-    held = {
-        field.message_type
-        for message in every
-        for field in message.fields
-        if field.message_type
-        and not f"{message.full_name}.".startswith(f"{field.message_type.full_name}.")
-    }
+    uses = ((x.full_name, field.message_type) for x in every for field in x.fields)
+    held = {used for by, used in uses if used and not f"{by}.".startswith(f"{used.full_name}.")}
     return [one for one in every if not one.containing_type and one not in held] or every[:1]
 
 

@@ -32,6 +32,16 @@ def nulls(**limit):
     return rules({"metric": "nullValues", "unit": "percent", **limit})
 
 
+def since(day):
+    """With a rule on the text too, which must not hide the range."""
+    pattern = {"metric": "invalidValues", "arguments": {"pattern": "^2"}, "mustBe": 0}
+    return {
+        "properties": [
+            options("placed", "date", minimum=day)["properties"][0] | {"quality": [pattern]}
+        ]
+    }
+
+
 def keys(*names):
     return {"properties": [{"name": name, "primaryKey": True} for name in names]}
 
@@ -98,10 +108,8 @@ def test_weakened_promises_need_a_major_under_none_too(project):
             options("id", "string", pattern="^[a-f]{2}$"),
         ),
         (options("id", "string", maxLength=9), options("id", "string", maxLength=8)),
-        (
-            options("placed", "date", minimum="2020-01-01"),
-            options("placed", "date", minimum="2021-01-01"),
-        ),
+        (since("2020-01-01"), since("2021-01-01")),
+        ({}, options("placed", "timestamp", defaultTimezone="Europe/Paris")),
         (nulls(mustBeLessThan=10), nulls(mustBeLessThan=5)),
         (nulls(mustBeLessOrEqualTo=5), nulls(mustBeLessThan=5)),
         (nulls(mustBeLessThan=5), nulls(mustBe=0)),
@@ -216,12 +224,13 @@ def test_calls_and_messages_of_protobuf_are_listed(project):
     old = 'syntax = "proto3"; message A { int32 n = 1; } service S { rpc One(A) returns (A); }'
     new = old.replace("One", "Two").replace("message A", "message B {} message A")
     result = flow("contract", "check", project.write("a.proto", old), project.write("b.proto", new))
-    assert result.stdout.splitlines()[:6] == [
+    assert result.stdout.splitlines()[:7] == [
         "verdict: breaking",
         "  S.One (backward and forward): the new schema has no call S.One",
         "changes:",
         "  removed the call S.One",
         "  added the message B",
+        "  changed the record from A to B",
         "  added the call S.Two",
     ]
 

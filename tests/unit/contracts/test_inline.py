@@ -44,7 +44,7 @@ OPTIONS = [
         [[1, 2]],
         [[], [1, 1], [1, 2, 3]],
     ),
-    (one("vector", {"dimensions": 2, "distanceMetric": "cosine"}), [[1, 2]], [[1]]),
+    (one("vector", {"dimensions": 2}), [[1, 2]], [[1]]),
     (
         one("object", {"maxProperties": 1, "required": ["b"]}),
         [{"b": 1}, None],

@@ -118,6 +118,7 @@ def test_all_problems_come_at_once_each_with_its_line(project):
         ({"schema": odcs(url="../orders.json")["schema"]}, "lies outside"),
         ({"schema": odcs(url="absent.json")["schema"]}, "there is no schema file"),
         ({"schema": odcs(url="c.yaml")["schema"]}, "the contract itself"),
+        ({"schema": odcs(url="orders.json#/properties/id")["schema"]}, "only Protobuf takes"),
         ({"apiVersion": "v4.0.0"}, "apiVersion cannot be"),
     ],
 )

@@ -6,8 +6,8 @@ from uuid import UUID
 
 import pytest
 
+from sidecar.cli.contract.sample_values import topic_reader
 from sidecar.contracts import Sample, load_contract
-from sidecar.contracts.registry.values import topic_reader
 from sidecar.ops.decoding import Decoder
 from sidecar.ops.message import Message
 from sidecar.registry.client import Registry

@@ -162,6 +162,16 @@ def test_pull_keeps_promises_and_stays_within_a_major(project, registry):
     assert id_property == {"name": "id", "logicalType": "integer", "unique": True}
 
 
+def test_pull_names_an_old_version_that_is_unusable_and_takes_the_others(project, registry):
+    for schema in (ORDER, record(ID, {**TOTAL, "default": "none"}), ORDER_WITH_NOTE):
+        registry.add("orders-value", schema)
+    result = flow("contract", "pull", "orders-value", "--owner", "checkout")
+    skipped, *pulled = result.stdout.splitlines()
+    assert skipped.startswith("skipped: version 2 is unusable") and "default of total" in skipped
+    assert pulled == ["pulled: version 1 as orders@1.0.0", "pulled: version 3 as orders@1.1.0"]
+    assert result.exit_code == 0
+
+
 def test_pull_writes_out_avro_references(project, registry):
     registry.add("money", record({"name": "cents", "type": "long"}, name="Money"))
     fields = ({"name": name, "type": "shop.Money"} for name in ("net", "tax"))
@@ -176,11 +186,12 @@ def test_pull_writes_out_avro_references(project, registry):
     [
         ("{", "AVRO", [], "version 2: Expecting"),
         ({"type": "record"}, "AVRO", [], "version 2/orders.avsc: not valid Avro"),
+        ("CgdhLnByb3Rv", "PROTOBUF", [], "compiled, not .proto text"),
         ("<x/>", "XSD", [], "not Avro, JSON or Protobuf"),
         ({"$ref": "../a.json"}, "JSON", [("../a.json", "orders", 1)], "not a path within it"),
     ],
 )
-def test_pull_stores_nothing_if_a_version_is_unusable(
+def test_pull_stores_nothing_if_the_latest_version_is_unusable(
     project, registry, schema, kind, references, problem
 ):
     registry.add("orders", {"type": "object"}, "JSON")

@@ -2,18 +2,10 @@
 
 from typing import Any
 
-from sidecar.contracts.schemas.keywords import (
-    ANNOTATIONS,
-    ONE_SCHEMA,
-    SCHEMA_LIST,
-    SCHEMA_MAP,
-    Node,
-    comparable,
-    target,
-    type_names,
-)
+from sidecar.contracts.schemas import keywords
+from sidecar.contracts.schemas.keywords import Node, comparable, target, type_names
 
-_NO_SHAPE = ANNOTATIONS | {"$schema", "$defs"}
+_NO_SHAPE = keywords.ANNOTATIONS | {"$schema", "$defs"}
 
 
 def same_shape(old_root: Node, new_root: Node) -> bool:
@@ -30,11 +22,11 @@ def same_shape(old_root: Node, new_root: Node) -> bool:
             other = new[keyword]
             if keyword == "$ref":
                 waiting.append((target(old_root, one), target(new_root, other)))
-            elif keyword in ONE_SCHEMA:
+            elif keyword in keywords.ONE_SCHEMA:
                 waiting.append((one, other))
-            elif keyword in SCHEMA_LIST and len(one) == len(other):
+            elif keyword in keywords.SCHEMA_LIST and len(one) == len(other):
                 waiting += zip(one, other, strict=True)
-            elif keyword in SCHEMA_MAP and one.keys() == other.keys():
+            elif keyword in keywords.SCHEMA_MAP and one.keys() == other.keys():
                 waiting += ((one[name], other[name]) for name in one)
             elif keyword in ("required", "enum", "type"):
                 if set(map(comparable, one)) != set(map(comparable, other)):

@@ -239,7 +239,7 @@ service Depot { rpc Find(Ask) returns (Answer); rpc Hold(Ask) returns (Answer); 
         ("message Ask", "package moved; message Ask", "breaking", "Depot.Find"),
         ("Hold(Ask)", "Hold(stream Ask)", "breaking", "Depot.Hold"),
         ("Hold(Ask)", "Hold(Answer)", "breaking", "Depot.Hold request.id"),
-        ("bool held", "int32 held", BACKWARD, "Depot.Find response.held"),
+        ("bool held", "int32 held", BACKWARD, "Answer.held"),
         ("rpc Hold", "rpc Free(Ask) returns (Ask); rpc Hold", BOTH, None),
         ("Ask", "Question", BOTH, None),
     ],

@@ -1,4 +1,4 @@
-"""Reading a topic's values in the format that their contract declares."""
+"""For `flow contract test`: reading a topic's values in the format that their contract declares."""
 
 from collections.abc import Callable
 from typing import Any
