@@ -19,6 +19,7 @@ from sidecar.descriptor.port_schemas import (
 )
 from sidecar.sdk import Streamlet, describe
 from sidecar.sdk._loading import LoadError, load_streamlet
+from sidecar.sdk._runner import timer_problem
 from sidecar.text.files import UnreadableFile
 
 app = typer.Typer()
@@ -48,6 +49,8 @@ def descriptor(
         fail(str(error))
     except DescriptorError as error:
         fail(error.problems)
+    if problem := timer_problem(loaded):
+        fail(problem)
     if output is None:
         typer.echo(to_json(declared).encode(), nl=False)
         return

@@ -136,7 +136,10 @@ def next_step(stalled: Stalled) -> tuple[str, list[str]]:
     reset += ["--topic", partition.topic] if status.store else []
 
     if stall.reason == "state_lost" and partition.committed_offset is not None:
-        advice = "to go on with the state that is left, stop the pods and commit this offset anew:"
+        advice = (
+            "to count again, delete and create the changelog, and reset the group. To go on with "
+            "what is left, set FLOW_ON_DATA_LOSS=continue or, for one partition, stop and run:"
+        )
         return advice, [*reset, "--to-offset", str(partition.committed_offset), *brokers]
     if partition.is_timers and stall.fault == "streamlet":
         return "read the streamlet's log, and mend its timer. The sidecar keeps trying:", watch

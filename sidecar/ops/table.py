@@ -170,7 +170,8 @@ def _waiting_lines(statuses: Statuses) -> Iterator[str]:
 def store_lines(label: str, status: Status) -> Iterator[str]:
     """Restores, late timers, and errors that no stall tells of."""
     partitions = status.store.partitions if status.store else ()
-    if restoring := [each for each in partitions if each.state == "restoring"]:
+    begun = (x for x in partitions if x.restore_remaining is not None or not x.error)
+    if restoring := [each for each in begun if each.state == "restoring"]:
         left = [each.restore_remaining for each in restoring if each.restore_remaining is not None]
         line = f"{label} is restoring {counted(len(restoring), 'partition')}"
         yield printable(f"{line}, with {counted(sum(left), 'offset')} to read" if left else line)

@@ -12,6 +12,19 @@ from sidecar.sdk._streamlet import Streamlet, describe, handler_name, members
 from sidecar.sdk._threads import wait_for
 
 
+def timer_problem(streamlet: Streamlet | type[Streamlet]) -> str | None:
+    """It is worth finding early, since the first timer may be days away."""
+    cls = streamlet if isinstance(streamlet, type) else type(streamlet)
+    if timers := list(members(cls, Timer)):
+        on_timer: Any = getattr(streamlet, "on_timer", None)
+        try:
+            inspect.signature(on_timer).bind(*[None] * (3 if streamlet is cls else 2))
+        except TypeError:
+            declares = f"{cls.__name__} declares the timer {timers[0].name!r}"
+            return f"{declares}, so it must define on_timer(self, timer, record)"
+    return None
+
+
 class Runner:
     """The hooks block, so the event loop must not call them."""
 
@@ -28,16 +41,9 @@ class Runner:
         # By the name of the timer that a batch is for, which is "" for an inlet's.
         self.methods = {"": Method(streamlet, method, outlets)}
         self.is_by_record = self.methods[""].is_by_record
-        on_timer: Any = getattr(streamlet, "on_timer", None)
+        if problem := timer_problem(streamlet):
+            raise TypeError(problem)
         for timer in members(type(streamlet), Timer):
-            try:
-                # Now, since the first timer may be days away.
-                inspect.signature(on_timer).bind(timer, None)
-            except TypeError:
-                raise TypeError(
-                    f"{type(streamlet).__name__} declares the timer {timer.name!r}, "
-                    "so it must define on_timer(self, timer, record)"
-                ) from None
             self.methods[timer.name] = Method(streamlet, "on_timer", outlets, timer)
         if not isinstance(self._declared_concurrency, IntegerParameter):
             self._checked_count("concurrency", self._declared_concurrency)

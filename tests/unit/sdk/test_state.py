@@ -2,12 +2,15 @@
 
 import dataclasses
 import math
+import sys
 import traceback
 from datetime import UTC, datetime, timedelta, timezone
 
 import pydantic
 import pytest
+from typer.testing import CliRunner
 
+from sidecar.cli.main import app
 from sidecar.descriptor import DescriptorError, to_json
 from sidecar.sdk import JsonInlet, JsonTable, Record, State, Streamlet, Timer, describe
 from sidecar.sdk.testing import BatchFailed, Harness
@@ -324,3 +327,17 @@ def test_a_streamlet_that_declares_none_is_as_it_was(by_record):
     assert "state 'total' is not declared" in str(cause(Harness(plain)))
     assert not any(word in to_json(describe(plain)) for word in ("states", "timers", "tables"))
     assert not {"state", "states", "timers", "tables", "on_timer"} & set(dir(Streamlet))
+
+
+def test_flow_descriptor_refuses_a_timer_that_nothing_handles(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    source = """
+from sidecar.sdk import JsonInlet, Streamlet, Timer
+class Quiet(Streamlet):
+    name, source, quiet = "quiet", JsonInlet("in", schema_name="a.v1"), Timer("quiet")
+    def process(self, batch): ...
+"""
+    for name, more, code in (("bad", "", 1), ("good", "    def on_timer(self, t, r): ...", 0)):
+        (path := tmp_path / f"quiet_{name}.py").write_text(source + more)
+        result = CliRunner().invoke(app, ["descriptor", str(path)])
+        assert (result.exit_code, "must define on_timer" in result.stderr) == (code, bool(code))
