@@ -1,10 +1,12 @@
 """Joining verified pipelines and published contracts into one catalog."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from sidecar import blueprint
 from sidecar.catalog.clusters import Cluster, Clusters
+from sidecar.catalog.enforcement import check_of
 from sidecar.catalog.model import Catalog, Concern, Pipeline, Port, Product, Streamlet, Topic
 from sidecar.contracts import Contract, Status
 from sidecar.contracts.verification import format_problem, retention_of
@@ -24,7 +26,11 @@ def derive(
     joined = [builder.pipeline(pipeline) for pipeline in ordered]
     topics = [builder.topics[key] for key in sorted(builder.topics)]
     products = [builder.products[name] for name in sorted(builder.products)]
-    return Catalog(joined, topics, products, [*_of_topics(topics), *_of_products(products)])
+    uses = Counter(topic.name for topic in topics)
+    for topic in topics:
+        topic.has_namesake = uses[topic.name] > 1
+    concerns = [*_of_topics(topics), *_of_products(products), *builder.concerns]
+    return Catalog(joined, topics, products, concerns)
 
 
 class _Builder:
@@ -32,6 +38,7 @@ class _Builder:
         self._clusters = clusters
         self.topics: dict[tuple[str, Cluster], Topic] = {}
         self.products: dict[str, Product] = {}
+        self.concerns: list[Concern] = []
 
     def product(self, name: str) -> Product:
         return self.products.setdefault(name, Product(name))
@@ -49,8 +56,14 @@ class _Builder:
                 writes, format = each in descriptor.outlets, each.contract.format
                 port = Port(streamlet, each.name, writes, format, product, topic)
                 port.is_table = each in descriptor.tables
+                path = blueprint.PortPath(name, each.name)
                 if each in descriptor.inlets:
-                    port.group = source.group(blueprint.PortPath(name, each.name))
+                    port.group = source.group(path)
+                if topic and (contract := product.contract):
+                    port.is_checked, misfits = check_of(source, path, writes, contract)
+                    if misfits:
+                        more = f" (and {len(misfits) - 1} more)" if misfits[1:] else ""
+                        self.concerns.append(Concern(product, f"in {pipeline}, {misfits[0]}{more}"))
                 _attach(port)
         return pipeline
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from sidecar.catalog.errors import CatalogError
-from sidecar.catalog.model import Catalog, Product, Streamlet, Topic
+from sidecar.catalog.model import Catalog, Pipeline, Product, Streamlet, Topic
 from sidecar.text.names import did_you_mean
 
 Subject = Product | Topic | Streamlet
@@ -30,14 +31,31 @@ class Impact:
         """Of the contracts on the topics reached, each with those contracts."""
         owners: dict[str, list[Product]] = {}
         for product in dict.fromkeys(each for topic in self.topics for each in topic.products):
-            if product.owner:
-                owners.setdefault(product.owner, []).append(product)
+            for owner in product.owners:
+                owners.setdefault(owner, []).append(product)
         return owners
+
+    @property
+    def unowned(self) -> list[Pipeline | Topic]:
+        """What `owners` leaves out: the pipelines reached that write no contract on the way, and
+        the topics that have no contract and are written outside the catalog.
+        """
+        owned = {
+            each.pipeline
+            for each in self.streamlets
+            if any(port.topic in self._on_the_way and port.product.owners for port in each.outlets)
+        }
+        pipelines = dict.fromkeys(s.pipeline for s in self.streamlets if s.pipeline not in owned)
+        outside = (topic for topic in self.topics if not topic.writers)
+        return [*pipelines, *(t for t in outside if not any(p.owners for p in t.products))]
 
     def tables_of(self, streamlet: Streamlet) -> list[str]:
         """The names of its tables that are on the way."""
-        on_the_way = {*self.origins, *self.topics}
-        return [port.name for port in streamlet.tables if port.topic in on_the_way]
+        return [port.name for port in streamlet.tables if port.topic in self._on_the_way]
+
+    @cached_property
+    def _on_the_way(self) -> set[Topic]:
+        return {*self.origins, *self.topics}
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -57,6 +75,7 @@ class Impact:
                 {"owner": owner, "contracts": [product.name for product in products]}
                 for owner, products in self.owners.items()
             ],
+            "unowned": [{"kind": _kind(each), "name": str(each)} for each in self.unowned],
         }
 
 
@@ -103,7 +122,8 @@ def find(catalog: Catalog, name: str) -> list[Subject]:
 def _spellings(subject: Subject) -> list[str]:
     name = _name(subject)
     if not isinstance(subject, Product):
-        return [name, f"{_kind(subject)}:{name}"]
+        own = dict.fromkeys([name, subject.label if isinstance(subject, Topic) else name])
+        return [*own, *(f"{_kind(subject)}:{each}" for each in own)]
     dataset, _, major = name.rpartition(".v")
     shorter = [dataset, f"{dataset}@{major}"] if dataset and major.isdigit() else []
     return [name, *shorter, *map(str, subject.versions)]
@@ -115,8 +135,8 @@ def _own_topics(subject: Subject, upstream: bool) -> list[Topic]:
     return subject.topics if isinstance(subject, Product) else [subject]
 
 
-def _kind(subject: Subject) -> str:
-    return {Product: "dataset", Topic: "topic", Streamlet: "streamlet"}[type(subject)]
+def _kind(part: Subject | Pipeline) -> str:
+    return "dataset" if isinstance(part, Product) else type(part).__name__.lower()
 
 
 def _name(subject: Subject) -> str:

@@ -8,9 +8,8 @@ from typing import Literal
 
 from sidecar.catalog.clusters import Cluster
 from sidecar.contracts import Contract
-from sidecar.contracts.gate import PASSED_OUTLET, is_gate
+from sidecar.contracts.gate import is_gate
 from sidecar.contracts.model import current_of
-from sidecar.contracts.schemas import SchemaKind
 from sidecar.descriptor import Descriptor
 
 
@@ -31,6 +30,12 @@ class Product:
         return self.contract.owner or None if self.contract else None
 
     @property
+    def owners(self) -> list[str]:
+        """Each owner, and then their team."""
+        names = (*self.contract.owners, self.contract.team) if self.contract else ()
+        return list(dict.fromkeys(filter(None, names)))
+
+    @property
     def formats(self) -> list[str]:
         return sorted({port.format for port in self.ports})
 
@@ -47,16 +52,13 @@ class Product:
         return sorted({port.topic for port in self.ports if port.topic}, key=lambda t: t.order)
 
     @property
-    def gates(self) -> list["Streamlet"]:
-        return [port.streamlet for port in self.writers if port.is_gated and port.topic]
+    def checks(self) -> list["Port"]:
+        return [port for port in self.ports if port.is_checked]
 
     @property
     def enforcement(self) -> Literal["runtime", "discovery"]:
-        """Whether anything fails at run time when a record does not fit."""
-        kind = self.contract.schema.kind if self.contract else None
-        if "avro" in self.formats or (kind is SchemaKind.AVRO and not self.ports):
-            return "runtime"
-        return "runtime" if self.gates and kind in (None, SchemaKind.JSON_SCHEMA) else "discovery"
+        """Whether anything fails at run time when a record does not fit the contract."""
+        return "runtime" if self.checks else "discovery"
 
 
 @dataclass(eq=False, repr=False)
@@ -71,10 +73,8 @@ class Port:
     topic: "Topic | None"
     group: str | None = None
     is_table: bool = False
-
-    @property
-    def is_gated(self) -> bool:
-        return self.writes and self.name == PASSED_OUTLET and self.streamlet.is_gate
+    # It is on a topic, and holds its records to the product's contract.
+    is_checked: bool = False
 
     def __str__(self) -> str:
         return f"{self.streamlet}.{self.name}"
@@ -124,6 +124,12 @@ class Topic:
     partitions: int | None = None
     replicas: int | None = None
     retention: float | None = None
+    # Another cluster has a topic of this name.
+    has_namesake: bool = False
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} on {self.cluster}" if self.has_namesake else self.name
 
     @property
     def order(self) -> tuple[str, Cluster]:
@@ -143,8 +149,8 @@ class Topic:
         return list(dict.fromkeys(port.product for port in (*self.writers, *self.readers)))
 
     @property
-    def is_gated(self) -> bool:
-        return bool(self.writers) and all(port.is_gated for port in self.writers)
+    def is_checked(self) -> bool:
+        return bool(self.writers) and all(port.is_checked for port in self.writers)
 
     @property
     def disagreement(self) -> str | None:

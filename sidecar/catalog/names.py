@@ -29,5 +29,13 @@ def kind(part: Part) -> str:
     return type(part).__name__.lower()
 
 
+def label(part: Part) -> str:
+    return part.label if isinstance(part, Topic) else part.name
+
+
+def schema_page(product: Product) -> str:
+    return f"schema-{key(product)}.html"
+
+
 def page(part: Part) -> str:
     return f"{kind(part)}-{key(part)}.html"

@@ -124,6 +124,7 @@ def impact_lines(impact: "Impact", lead: str = "") -> Iterator[str]:
             (owner, ", ".join(product.name for product in products))
             for owner, products in impact.owners.items()
         ],
+        "no known owner": [(each["kind"], each["name"]) for each in described["unowned"]],
     }
     for heading, rows in sections.items():
         if rows:

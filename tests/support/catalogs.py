@@ -1,12 +1,14 @@
-"""Pipelines and contracts on disk, for the catalog: a shop, a large company, and hostile text."""
+"""Pipelines and contracts on disk: a shop, a depot, a large company, and hostile text."""
 
 import json
 import random
 
 from sidecar.catalog import load_catalog
+from sidecar.contracts import load_contract
 from sidecar.descriptor import Descriptor, to_json
+from sidecar.descriptor.port_schemas import PortSchema, schemas_text
 from tests.support.blueprints import port
-from tests.support.contracts import Project, flow, sla
+from tests.support.contracts import Project, flow, inline, sla
 
 # Would break out of HTML, an attribute, a script, a template, Markdown, Mermaid and a terminal.
 HOSTILE = (
@@ -14,17 +16,18 @@ HOSTILE = (
     "<script>window.pwned=1</script>{{7*7}} [x](javascript:1) `a` %%{init}%% "
     "$$x$$ fa:fa-x direction TB\n../../x\x1b[2J\u202e"
 )
+_FORMATS = ("json", "avro", "protobuf", "bytes")
 
 
 class Company(Project):
     def __init__(self, folder):
         super().__init__(folder)
-        self.blueprints = []
+        self.blueprints, self.confs = [], []
 
     def pipeline(self, name, streamlets, extra="", about=None):
         """`streamlets` is `{name: (reads, writes)}`, each a dict of Kafka topics to schema names.
 
-        A schema name that starts with `avro:` is on an Avro port. A topic that the pipeline does
+        A schema name may start with a format, as in `avro:a.v1`. A topic that the pipeline does
         not write is unmanaged. A topic's id is its name with `-` for `.`.
         """
         lines, topics = [], {}
@@ -32,13 +35,12 @@ class Company(Project):
             ports = {"consumers": [], "producers": []}
             for (role, made), side, stem in zip(ports.items(), sides, ("in", "out"), strict=True):
                 for topic, schema in side.items():
-                    format = "avro" if schema.startswith("avro:") else "json"
-                    made.append(
-                        port(f"{stem}{len(made) or ''}", schema.removeprefix("avro:"), format)
-                    )
+                    format = next((f for f in _FORMATS if schema.startswith(f"{f}:")), "json")
+                    name_of_port = f"{stem}{len(made) or ''}"
+                    made.append(port(name_of_port, schema.removeprefix(f"{format}:"), format))
                     users = topics.setdefault(topic, {"consumers": [], "producers": []})
                     users[role].append(f"{streamlet}.{made[-1].name}")
-                    lines += ["formats = [json, avro]"] * (format == "avro")
+                    lines += [f"formats = [{', '.join(_FORMATS)}]"] * (format != "json")
             description = (about or {}).get(streamlet, "")
             descriptor = Descriptor(f"{name}-{streamlet}", description, *map(tuple, ports.values()))
             self.write(f"descriptors/{descriptor.name}.json", to_json(descriptor))
@@ -58,17 +60,23 @@ class Company(Project):
         schema = {"type": "object", "properties": properties, "required": list(fields)[:1]}
         team = {"members": [{"username": owner, "role": "owner"}]}
         described = {"team": team, "description": {"purpose": about}}
-        self.publish(version, options.pop("schema", schema), name=name, **described, **options)
+        self.publish(version, options.pop("schema", schema), name=name, **described | options)
+
+    def port_schema(self, descriptor, port, format, schema_name, schema):
+        """As `flow descriptor` saves it."""
+        text = schemas_text({port: PortSchema(format, schema_name, schema)})
+        self.write(f"descriptors/{descriptor}.schemas", text)
 
     def load(self, **options):
         contracts = self.store.folder if self.store.exists() else None
+        options["confs"] = [(None, file) for file in self.confs]
         return load_catalog(self.blueprints, self.folder / "descriptors", contracts, **options)
 
     def catalog(self, *arguments):
         """Runs `flow catalog` on everything here."""
         files = [*self.blueprints, "--descriptors", self.folder / "descriptors"]
         store = ["--contracts", self.store.folder] if self.store.exists() else []
-        return flow("catalog", *arguments, *files, *store)
+        return flow("catalog", *arguments, *files, *store, *(f"--conf={c}" for c in self.confs))
 
 
 def shop(folder):
@@ -77,6 +85,7 @@ def shop(folder):
     orders, invoices = {"checkout.orders": "orders.v1"}, {"billing.invoices": "invoices.v1"}
     payments = {"billing.payments": "avro:payments.v1"}
     company.gate()
+    company.confs.append(company.write("gate.conf", "flow.streamlets.gate.config.contract = store"))
     company.pipeline(
         "checkout",
         {"pricer": ({"web.carts": "carts.v1"}, {"checkout.priced": "orders.v1"})},
@@ -117,7 +126,59 @@ def shop(folder):
     )
     avro = {"type": "record", "name": "Payment", "fields": [{"name": "cents", "type": "long"}]}
     company.contract("payments", "finance", {}, about="Money received.", schema=avro, url="p.avsc")
-    company.contract("revenue", "insights", {"day": ("string", "")}, about="Revenue for each day.")
+    company.port_schema("billing-collector", "out", "avro", "payments.v1", avro)
+    team = {"name": "Numbers Guild", "members": [{"username": "insights", "role": "owner"}]}
+    fields = {"day": ("string", "")}
+    company.contract("revenue", "", fields, about="Revenue for each day.", team=team)
+    return company
+
+
+# They differ only in the middle.
+LONG = [f"depot.parcels.scanned.{zone}.by.the.sorting.machine.of.hall.one" for zone in ("eu", "us")]
+_PROTO = """syntax = "proto3";
+import "parts/place.proto";
+message Route { Place to = 1; }
+service Routes {
+  // Finds the shortest way.
+  rpc Plan(Place) returns (Route);
+}"""
+
+
+def depot(folder):
+    """Each kind of schema and port, all that ODCS can add, long names, and topics of one name."""
+    company = Company(folder)
+    scans = dict(zip(LONG, ("avro:parcels.v1", "bytes:labels.v1"), strict=True))
+    routes, weights = {"routes": "protobuf:routes.v1"}, {"weights": "weights.v1"}
+    sorter = "sorter-of-the-parcels-that-come-in-late"
+    company.pipeline("depot", {sorter: ({"gate": "gate.v1"}, scans | routes | weights)})
+    company.pipeline(sorter, {"s": (scans, {})})
+    company.pipeline("far", {"s": ({}, weights)}, "topics.weights.cluster = eu")
+    owners = [{"username": name, "role": "owner"} for name in ("day-shift", "night-shift")]
+    size = {"name": "size", "logicalType": "string", "enum": [{"value": "S"}, {"value": "L"}]}
+    parcels = inline(
+        size | {"description": "As the scanner sees it."},
+        {"name": "scanned", "logicalType": "timestamp"},
+        name="parcels",
+        team={"name": "Sorting", "members": owners},
+        servers=[{"server": "a", "type": "kafka", "host": "inner.example"}],
+        slaProperties=[
+            *sla(availability=99.9, retention="P30D", frequency="P1DT12H", freshness="1 h"),
+            {"property": "latency", "value": 4, "unit": "h", "element": "scanned"},
+        ],
+    )
+    for document in (parcels, inline({"name": "zpl", "logicalType": "string"}, name="labels")):
+        company.store.publish(load_contract(company.write("inline.odcs.yaml", document)))
+    company.write("parts/place.proto", 'syntax = "proto3"; message Place { string zip = 1; }')
+    company.contract("routes", "drivers", {}, schema=_PROTO, url="routes.proto")
+    rules = [
+        {"metric": "nullValues", "mustBeLessThan": 5, "unit": "percent"},
+        {"metric": "duplicateValues", "mustBe": 0, "severity": "warning"},
+    ]
+    grams = {"name": "grams", "description": "Without the pallet.", "quality": rules}
+    limited = {"grams": {"type": "integer", "maximum": 31500}, "scale": {"pattern": "^S[0-9]+$"}}
+    for version, more in (("1.0.0", {}), ("1.1.0", {LONG[0].replace(".", "_"): {}})):
+        schema = {"type": "object", "properties": limited | more}
+        company.contract("weights", "scales", {}, version, schema=schema, properties=[grams])
     return company
 
 

@@ -6,13 +6,14 @@ from typing import Any
 
 from sidecar.catalog.clusters import Cluster
 from sidecar.catalog.exports.draft7 import as_components
-from sidecar.catalog.exports.markdown import plain
+from sidecar.catalog.exports.markdown import described, plain
 from sidecar.catalog.model import Catalog, Port, Product, Topic
 from sidecar.catalog.names import key, slug
 from sidecar.contracts import Status
 from sidecar.contracts.schemas import SchemaKind
 
 _AVRO = "application/vnd.apache.avro+json;version=1.9.0"
+_CONTENT_TYPES = {"json": "application/json", "protobuf": "application/x-protobuf"}
 
 Json = dict[str, Any]
 
@@ -78,15 +79,19 @@ def _operation(port: Port, topic: Topic) -> Json:
 
 def _message(product: Product, schemas: Json) -> Json:
     message: Json = {"name": product.name, "x-enforcement": product.enforcement}
-    if "avro" in product.formats:
-        message["contentType"] = "application/octet-stream"
+    # Where pipelines disagree, the writer's format is what is really on the topic.
+    format = next(port.format for port in (*product.writers, *product.readers) if port.topic)
+    message["contentType"] = _CONTENT_TYPES.get(format, "application/octet-stream")
+    if format in ("avro", "protobuf"):
         encoding = {"schemaIdLocation": "payload", "schemaIdPayloadEncoding": "confluent"}
         message["bindings"] = {"kafka": encoding}
-    else:
-        message["contentType"] = "application/json"
     if (contract := product.contract) is None:
         return message
     message |= {"x-version": str(contract.version), "x-owner": contract.owner}
+    # A payload lacks what only the ODCS file says, and some schema languages give none.
+    message |= {"x-owners": product.owners, "x-fields": described(contract.fields)}
+    if contract.schema.calls:
+        message["x-calls"] = described(contract.schema.calls)
     if contract.description:
         message["description"] = plain(contract.description)
     if contract.status is not Status.ACTIVE:

@@ -39,7 +39,7 @@ def overview(catalog: Catalog) -> str:
     ids = {pipeline: f"p{number}" for number, pipeline in enumerate(catalog.pipelines)}
     lines = [f"{id}[{_label(pipeline.name)}]" for pipeline, id in ids.items()]
     for (writer, reader), topics in catalog.joins().items():
-        label = _label(topics[0].name) if len(topics) == 1 else f'"{len(topics)} topics"'
+        label = _label(topics[0].label) if len(topics) == 1 else f'"{len(topics)} topics"'
         lines.append(f"{ids[writer]} -->|{label}| {ids[reader]}")
     return _chart(lines)
 

@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import quote
 
 from sidecar import __version__
-from sidecar.catalog.exports.markdown import plain
+from sidecar.catalog.exports.markdown import described, plain
 from sidecar.catalog.model import Catalog, Streamlet, Topic
 
 _PRODUCER = f"pkg:generic/streamlet-sidecar@{__version__}"
@@ -53,17 +53,12 @@ def _event(streamlet: Streamlet, is_run: bool, namespace: str, time: datetime) -
 def _dataset(topic: Topic) -> dict[str, Any]:
     cluster, facets = topic.cluster, {}
     # Where pipelines disagree, the writer's contract says what is really on the topic.
-    if contract := topic.products[0].contract:
-        fields = [
-            {"name": field.path, "type": field.type}
-            | ({"description": plain(field.description)} if field.description else {})
-            for field in contract.schema.fields
-        ]
+    if contract := (product := topic.products[0]).contract:
         version = str(contract.version)
-        facets["schema"] = _facet("SchemaDatasetFacet", fields=fields)
+        facets["schema"] = _facet("SchemaDatasetFacet", fields=described(contract.fields))
         facets["version"] = _facet("DatasetVersionDatasetFacet", datasetVersion=version)
-        if contract.owner:
-            facets["ownership"] = _facet("OwnershipDatasetFacet", owners=[{"name": contract.owner}])
+        if owners := [{"name": name} for name in product.owners]:
+            facets["ownership"] = _facet("OwnershipDatasetFacet", owners=owners)
         if text := plain(contract.description):
             facets["documentation"] = _facet("DocumentationDatasetFacet", description=text)
     address = cluster.brokers[0] if cluster.brokers else cluster.name

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
 
 from sidecar.catalog.model import Catalog, Pipeline, Product, Streamlet, Topic
-from sidecar.catalog.names import page
+from sidecar.catalog.names import label, page
 from sidecar.catalog.site.layout import Graph, Node
 from sidecar.contracts import Status
 
@@ -23,7 +23,7 @@ def count(number: int, noun: str) -> str:
 def overview(catalog: Catalog) -> Graph:
     graph = Graph({pipeline: _pipeline_node(pipeline) for pipeline in catalog.pipelines}, gap=60)
     for pair, topics in catalog.joins().items():
-        graph.edges[pair] = ", ".join(topic.name for topic in topics)
+        graph.edges[pair] = ", ".join(topic.label for topic in topics)
     return graph
 
 
@@ -163,4 +163,4 @@ def _node(
         styles += [] if part.writers else ["outside"]
         tooltip = part.disagreement or f"topic {part}, carrying {detail}"
     frame = (home.name, page(home)) if framed and home else None
-    return Node(part.name, detail, page(part), " ".join(styles), tooltip, frame)
+    return Node(label(part), detail, page(part), " ".join(styles), tooltip, frame)

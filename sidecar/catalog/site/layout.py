@@ -4,6 +4,7 @@ Graphviz sees numbers and sizes only. No user's text reaches it, and no font cha
 """
 
 import math
+import re
 import unicodedata
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -15,7 +16,8 @@ from sidecar.text.terminal import printable
 
 # A drawing wider than the page's column runs downward instead, if that is narrower.
 _COLUMN = 1180
-_LONGEST_LABEL = 34
+# Up to 34 characters, ending between two words if it can.
+_LINE = re.compile(r".{1,34}$|.{16,33}[._ -]|.{34}")
 _MARGIN = 6
 _PER_INCH = 72
 
@@ -73,10 +75,9 @@ class Drawing:
     arrows: list[Arrow]
 
 
-def shortened(text: str) -> str:
-    """Names tend to differ at their ends, so it is the middle that goes."""
-    text, half = printable(text), _LONGEST_LABEL // 2
-    return text if len(text) <= _LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"
+def wrapped(text: str) -> list[str]:
+    """Nothing is left out, because two names can differ anywhere."""
+    return _LINE.findall(printable(text))
 
 
 def draw(graph: Graph) -> Drawing:
@@ -164,9 +165,13 @@ def _path(points: list[tuple[float, float]]) -> str:
 
 
 def _size(node: Node) -> tuple[int, int]:
-    # The font sizes are those of catalog.css.
-    text = max(13 * _ems(shortened(node.label)), 11 * _ems(shortened(node.detail)))
-    return max(72, round(text) + 26), 44 if node.detail else 34
+    # The font sizes are those of catalog.css, and the lines' heights those of figure.html.
+    label, detail = wrapped(node.label), wrapped(node.detail)
+    widths = [46, *(13 * _ems(line) for line in label), *(11 * _ems(line) for line in detail)]
+    if node.frame:
+        # A frame is only as wide as its boxes and margins, and its name must fit.
+        widths.append(13 * _ems(node.frame[0]) - 54)
+    return round(max(widths)) + 26, 15 * len(label) + (14 * len(detail) + 15 if detail else 19)
 
 
 def _ems(text: str) -> float:

@@ -1,5 +1,6 @@
 """The site's files, by name. The same catalog always gives the same text."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -11,10 +12,12 @@ import jinja2
 from sidecar.catalog import names
 from sidecar.catalog.impact import trace
 from sidecar.catalog.model import Catalog, Product
-from sidecar.catalog.site import graphs
-from sidecar.catalog.site.layout import draw, shortened
+from sidecar.catalog.site import graphs, texts
+from sidecar.catalog.site.layout import draw, wrapped
+from sidecar.catalog.successors import Succession, succession
 from sidecar.contracts import Contract, changes
 from sidecar.contracts.naming import Reference
+from sidecar.contracts.schemas.fields import MAX_FIELDS
 from sidecar.text.terminal import printable
 from sidecar.text.units import format_duration
 
@@ -44,6 +47,10 @@ def render_site(catalog: Catalog) -> dict[str, str]:
     for part in parts:
         kind = names.kind(part)
         files[names.page(part)] = environment.get_template(f"{kind}.html").render({kind: part})
+    schema = environment.get_template("schema.html")
+    files |= {
+        names.schema_page(p): schema.render(product=p) for p in catalog.products if p.versions
+    }
     return files
 
 
@@ -60,16 +67,21 @@ def _environment(catalog: Catalog) -> jinja2.Environment:
     )
     families = _Families(catalog)
     environment.filters |= {
-        "page": names.page,
+        "page": functools.cache(names.page),
+        "schema_page": names.schema_page,
+        "label": names.label,
+        "slug": names.slug,
         "counted": graphs.count,
-        "shortened": shortened,
+        "wrapped": wrapped,
         "duration": lambda seconds: "for ever" if math.isinf(seconds) else format_duration(seconds),
     }
     environment.globals |= {
         "catalog": catalog,
         "joins": catalog.joins(),
         "has_whole": len(catalog.streamlets) <= graphs.MOST_IN_WHOLE,
+        "most_fields": MAX_FIELDS,
         "graphs": graphs,
+        "texts": texts,
         "draw": draw,
         "trace": trace,
         "families": families,
@@ -96,10 +108,11 @@ class _Families:
     def others(self, product: Product) -> list[Product]:
         return [major for major in self._of(product) if major is not product]
 
-    def successor(self, name: str) -> Product | None:
-        wanted = Reference.parse(name)
-        majors = reversed(self._majors.get(wanted.dataset, []))
-        return next((p for p in majors if any(wanted.covers(c.version) for c in p.versions)), None)
+    def succession(self, contract: Contract) -> Succession:
+        return succession(contract, self._history)
+
+    def product_of(self, contract: Contract) -> Product:
+        return next(p for p in self._majors[contract.dataset] if p.name == contract.schema_name)
 
     def releases(self, product: Product) -> Iterator[_Release]:
         """Newest first. The first of a major is compared with the last of the major before."""
@@ -107,6 +120,11 @@ class _Families:
         for previous, contract in reversed(list(itertools.pairwise([None, *history]))):
             if contract and contract.schema_name == product.name:
                 yield _Release(contract, previous, changes(previous, contract) if previous else [])
+
+    def _history(self, name: str) -> list[Contract]:
+        wanted = Reference.parse(name)
+        majors = self._majors.get(wanted.dataset, [])
+        return [each for major in majors for each in major.versions if wanted.covers(each.version)]
 
     def _of(self, product: Product) -> list[Product]:
         return self._majors[product.versions[0].dataset]

@@ -11,9 +11,11 @@ require("./browser").inBrowser(chromium, async (page) => {
   };
   await page.goto(pathToFileURL(index).href);
   const found = {};
+  const hits = {};
   for (const query of queries) {
     await page.fill("#search", query);
     found[query] = await results();
+    hits[query] = await page.locator(".hits li:visible a").allTextContents();
   }
 
   await page.fill("#search", "coupon");
@@ -33,5 +35,5 @@ require("./browser").inBrowser(chromium, async (page) => {
 
   const light = await background();
   await page.emulateMedia({ colorScheme: "dark" });
-  return { found, afterBack, lit, fromAnotherPage, backgrounds: [light, await background()] };
+  return { found, hits, afterBack, lit, fromAnotherPage, backgrounds: [light, await background()] };
 });

@@ -24,7 +24,7 @@ def visit(node, chromium, site, patterns):
     for name, page in pages.items():
         assert {urldefrag(link).url for link in page["links"]} <= known, name
         assert not (page["injected"] or page["spilling"] or page["overlapping"]), name
-        assert page["fitsPhone"], name
+        assert page["fitsPhone"] and page["cut"] == [], name
     return pages
 
 
@@ -32,6 +32,9 @@ def test_a_reader_searches_and_follows_the_graph(node, chromium, tmp_path):
     site = build(catalogs.shop, tmp_path)
     searches = {
         "COUPON": ["orders.v1"],
+        "in euros": ["orders.v1"],
+        "guild": ["revenue.v1"],
+        "finance cents": ["payments.v1"],
         "finance deprecated": ["invoices.v1"],
         "finished cart": ["checkout.pricer"],
         "retries": ["invoices.v1", "billing.retries"],
@@ -39,9 +42,21 @@ def test_a_reader_searches_and_follows_the_graph(node, chromium, tmp_path):
     }
     result = node("browse.js", chromium, site / "index.html", *searches)
     assert result["faults"] == [] and result["found"] == searches
+    assert {query: hits for query, hits in result["hits"].items() if hits} == {
+        "COUPON": ["coupon"],
+        "in euros": ["total"],
+        "finance cents": ["cents"],
+        "retries": ["billing.retries"],
+    }
     assert (result["afterBack"], result["fromAnotherPage"]) == (["orders.v1"], ["revenue.v1"])
     assert result["lit"] == 8 and len(set(result["backgrounds"])) == 2
-    assert len(visit(node, chromium, site, ["*.html"])) == 25
+    assert len(visit(node, chromium, site, ["*.html"])) == 30
+
+
+def test_long_names_are_not_cut_off_on_a_phone(node, chromium, tmp_path):
+    patterns = ["index.html", "lineage.html", "product-[pw]*", "*-depot.*", "schema-routes*"]
+    pages = visit(node, chromium, build(catalogs.depot, tmp_path), patterns)
+    assert "added the optional field depot_parcels" in pages["product-weights.v1.html"]["text"]
 
 
 def test_hostile_text_is_shown_and_does_nothing(node, chromium, tmp_path):

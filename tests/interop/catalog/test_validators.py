@@ -16,7 +16,8 @@ pytestmark = [pytest.mark.long, pytest.mark.timeout(600), pytest.mark.xdist_grou
 
 @pytest.fixture(scope="module")
 def companies(tmp_path_factory):
-    return [make(tmp_path_factory.mktemp("company")) for make in (catalogs.shop, catalogs.hostile)]
+    makers = catalogs.shop, catalogs.hostile, catalogs.depot
+    return [make(tmp_path_factory.mktemp("company")) for make in makers]
 
 
 def export(company, format, *options):
@@ -43,25 +44,25 @@ def test_openlineages_client_writes_the_same_events(companies, openlineage):
     text = "".join(file.read_text() for file in files)
     result = rebuild(text)
     assert result.returncode == 0, result.stderr
-    assert read(result.stdout) == read(text) and len(read(text)) == 16
+    assert read(result.stdout) == read(text) and len(read(text)) == 22
     assert "UUID" in rebuild(text.replace('"runId": "', '"runId": "x')).stderr
 
 
 def test_asyncapis_parser_has_no_error_or_warning(companies, node):
-    shop, hostile = (export(company, "asyncapi") for company in companies)
+    shop, hostile, depot = (export(company, "asyncapi") for company in companies)
     addressed = export(companies[0], "asyncapi", "--cluster", "default=kafka.example:9092")
     text = shop.read_text()
     spoilt = [
         companies[0].write(f"spoilt-{new}.json", text.replace(f'"{old}"', f'"{new}"'))
         for old, new in (("receive", "read"), ("fields", "folds"), ("number", "numeral"))
     ]
-    results = node("asyncapi.js", shop, addressed, hostile, *spoilt)
-    assert results[:3] == [{"operations": count, "problems": []} for count in (15, 15, 6)]
-    assert all(result["problems"] for result in results[3:])
+    results = node("asyncapi.js", shop, addressed, hostile, depot, *spoilt)
+    assert results[:4] == [{"operations": count, "problems": []} for count in (15, 15, 6, 8)]
+    assert all(result["problems"] for result in results[4:])
 
 
 def test_mermaid_parses_the_charts_and_draws_text_as_text(companies, node, chromium):
-    files = [export(c, "mermaid", *more) for c in companies for more in ((), ("--overview",))]
+    files = [export(c, "mermaid", *more) for c in companies[:2] for more in ((), ("--overview",))]
     spoilt = companies[0].write("spoilt.mmd", files[0].read_text().replace('"])', '"]'))
     result = node("mermaid.js", chromium, *files, spoilt)
     *charts, refused = result["charts"]

@@ -10,6 +10,11 @@ def shop(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def depot(tmp_path_factory):
+    return catalogs.depot(tmp_path_factory.mktemp("depot"))
+
+
+@pytest.fixture(scope="session")
 def hostile(tmp_path_factory):
     return catalogs.hostile(tmp_path_factory.mktemp("hostile"))
 

@@ -130,6 +130,28 @@ def test_asyncapi_has_an_operation_for_each_port(shop):
     assert messages["invoices.v1"]["deprecated"] and "payload" not in messages["carts.v1"]
 
 
+def test_exports_have_every_owner_limit_call_and_format(depot):
+    owners = ["day-shift", "night-shift", "Sorting"]
+    grams = {"name": "grams", "type": "integer"}
+    grams["description"] = "Without the pallet. (maximum 31500)"
+    event = json.loads(export(depot, "openlineage").splitlines()[0])
+    parcels, _, _, weights = (dataset["facets"] for dataset in event["outputs"])
+    assert parcels["ownership"]["owners"] == [{"name": name} for name in owners]
+    assert [field["name"] for field in parcels["schema"]["fields"]] == ["size", "scanned"]
+    assert weights["schema"]["fields"][0] == grams
+
+    components = json.loads(export(depot, "asyncapi"))["components"]
+    messages = components["messages"]
+    assert messages["parcels.v1"]["x-owners"] == owners
+    assert components["schemas"]["parcels.v1"]["properties"]["size"]["enum"] == ["S", "L", None]
+    assert messages["weights.v1"]["x-fields"][0] == grams
+    assert [call["name"] for call in messages["routes.v1"]["x-calls"]] == ["Routes.Plan"]
+    assert [messages[f"{name}.v1"]["contentType"] for name in ("routes", "labels", "weights")] == [
+        f"application/{kind}" for kind in ("x-protobuf", "octet-stream", "json")
+    ]
+    assert {message["x-enforcement"] for message in messages.values()} == {"discovery"}
+
+
 def test_a_payload_means_the_same_in_draft_7(hostile):
     text = export(hostile, "asyncapi")
     assert "missing.json" not in text

@@ -93,7 +93,7 @@ def test_a_file_may_be_named_twice_but_a_pipeline_may_not(company):
 def test_a_pipeline_that_runs_an_avro_descriptor_must_still_opt_in(company):
     two_pipelines(company, reader="", reads="avro:orders.v1")
     bank = company.blueprints[1]
-    bank.write_text(bank.read_text().replace("[json, avro]", "[json]"))
+    bank.write_text(bank.read_text().replace("[json, avro, protobuf, bytes]", "[json]"))
     with pytest.raises(CatalogError, match="opt in"):
         company.load()
 
@@ -130,9 +130,23 @@ def test_impact_lists_streamlets_topics_and_owners(shop):
         "  billing.payments   direct   payments.v1",
         "  analytics.revenue  2 steps  revenue.v1",
         "owners:",
-        "  finance   payments.v1",
-        "  insights  revenue.v1",
+        "  finance        payments.v1",
+        "  insights       revenue.v1",
+        "  Numbers Guild  revenue.v1",
     ]
+
+
+def test_impact_says_whose_owner_it_does_not_know(depot):
+    *_, heading, row = depot.catalog("impact", "parcels").stdout.splitlines()
+    assert heading == "no known owner:" and row.startswith("  pipeline  sorter-of")
+    found = json.loads(depot.catalog("impact", "routes", "--upstream", "--json").stdout)
+    assert found["unowned"] == [{"kind": "topic", "name": "gate"}]
+    found = json.loads(depot.catalog("impact", "gate", "--json").stdout)
+    assert {"day-shift", "night-shift", "Sorting"} < {each["owner"] for each in found["owners"]}
+
+
+def test_a_topic_can_be_named_with_its_cluster(depot):
+    assert reached(depot, "weights on eu", "--upstream") == {"far.s": 1}
 
 
 def test_upstream_crosses_pipelines_and_loops(shop):

@@ -9,13 +9,20 @@ import pytest
 
 from sidecar.catalog import CatalogError
 from sidecar.catalog.site import folder, graphs, render_site, write_site
-from tests.support.catalogs import Company
+from sidecar.catalog.site.pages import _environment
+from sidecar.catalog.successors import succession
+from tests.support.catalogs import LONG, Company
 from tests.support.contracts import flow
 
 
 @pytest.fixture(scope="module")
 def pages(shop):
     return render_site(shop.load())
+
+
+@pytest.fixture(scope="module")
+def depot_pages(depot):
+    return render_site(depot.load())
 
 
 def words(page):
@@ -37,7 +44,7 @@ def test_a_contracts_page_says_all_that_a_reader_needs(pages):
         "checkout.pricer out checkout.priced",
         "billing.invoicer in checkout.orders",
         "Runtime contract. A quality gate checks its records: checkout.gate",
-        "Owners: insights, finance",
+        "Owners: insights, Numbers Guild, finance",
     ):
         assert expected in page
     old = pages["product-invoices.v1.html"]
@@ -47,8 +54,71 @@ def test_a_contracts_page_says_all_that_a_reader_needs(pages):
     assert "no contract is published" in pages["product-carts.v1.html"]
 
 
-def test_every_link_leads_to_a_place_in_the_site(pages, hostile):
-    for site in (pages, render_site(hostile.load())):
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("product-weights.v1", "grams integer optional Without the pallet. maximum 31500"),
+        ("product-weights.v1", "pattern ^S[0-9]+$"),
+        ("product-weights.v1", "not checked grams: nullValues mustBeLessThan 5 percent"),
+        ("product-weights.v1", "grams unique advisory"),
+        ("product-parcels.v1", 'As the scanner sees it. one of "S", "L"'),
+        ("product-parcels.v1", "Owners day-shift, night-shift Team Sorting"),
+        ("product-parcels.v1", "availability 99.9% retention 30 days frequency 1 day 12 hours"),
+        ("product-parcels.v1", "freshness 1 h, measured on the Kafka timestamp"),
+        ("product-parcels.v1", "latency 4 h, measured on scanned"),
+        ("product-parcels.v1", "No known owner: sorter-of-the"),
+        ("product-routes.v1", "Calls 1 Call Description Routes.Plan"),
+        ("product-routes.v1", "Finds the shortest way."),
+        ("product-weights.v1", "Topics weights on default , weights on eu"),
+        (f"topic-{LONG[0]}", "day-shift, night-shift, Sorting"),
+        ("pipeline-depot", "day-shift, night-shift, Sorting"),
+        ("schema-routes.v1", 'parts/place.proto syntax = "proto3"; message Place'),
+        ("schema-parcels.v1", "name: scanned logicalType: timestamp"),
+    ],
+)
+def test_a_page_leaves_out_nothing_that_the_contract_says(depot_pages, name, expected):
+    assert expected in words(depot_pages[f"{name}.html"])
+
+
+def test_a_schemas_page_has_no_server_and_no_path(depot, depot_pages):
+    assert not re.search(f"inner.example|{depot.folder.name}", "".join(depot_pages.values()))
+
+
+def test_no_two_boxes_have_one_label(depot_pages):
+    boxes = re.findall(r'<a class="node topic.*?</a>', depot_pages["lineage.html"], re.S)
+    labels = ["".join(re.findall("<text x[^>]*>(.*)</text>", box)) for box in boxes]
+    assert sorted(labels) == [*LONG, "gate", "routes", "weights on default", "weights on eu"]
+
+
+def test_a_list_of_what_is_reached_has_no_end(company):
+    chain = {f"c{n}": ({f"t{n}": "a.v1"}, {f"t{n + 1}": "a.v1"}) for n in range(52)}
+    company.pipeline("big", chain)
+    catalog = company.load()
+    # Only the one page, since each has a figure to lay out.
+    page = _environment(catalog).get_template("topic.html").render(topic=catalog.topics[0])
+    assert "big.c51 52 steps" in words(page) and "t52 52 steps" in words(page)
+
+
+def test_only_an_active_successor_is_recommended(company):
+    company.pipeline("shop", {"s": ({"a": "a.v1"}, {})})
+    for name in "abc":
+        company.contract(name, "web", {"id": ("string", "")})
+    company.store.deprecate("a.v1", reason="Old.", successor="b")
+    company.store.deprecate("b.v1", reason="Old.", successor="c.v1", retire=True)
+    page = render_site(company.load())["product-a.v1.html"]
+    assert words(page).count("Old. Use c.v1 instead. Its successor b is retired.") == 2
+    assert 'Use <a href="product-c.v1.html">' in page
+    company.store.deprecate("c.v1", reason="Old.")
+    page = words(render_site(company.load())["product-a.v1.html"])
+    assert "It has no active successor." in page and not re.search("[Uu]se [bc]", page)
+
+    first = company.store.get("a")
+    assert succession(first, lambda name: []).passed == ("b is not published",)
+    assert succession(first, lambda name: [first]).passed == ("b is deprecated",)
+
+
+def test_every_link_leads_to_a_place_in_the_site(pages, depot_pages, hostile):
+    for site in (pages, depot_pages, render_site(hostile.load())):
         for name, page in site.items():
             assert re.fullmatch(r"[a-z][a-z0-9._-]+", name)
             for link in re.findall(r'<(?:a|link|script)\b[^>]*(?:href|src)="([^"]*)"', page):
@@ -63,7 +133,7 @@ def test_users_text_stays_text_and_namesakes_get_their_own_pages(hostile):
     site = render_site(catalog)
     assert sum(name.startswith("product-") for name in site) == len(catalog.products) == 5
     assert sum(name.startswith("topic-") for name in site) == len(catalog.topics) == 4
-    assert "{{7*7}}" in site["product-orders.v1.html"]
+    assert all("{{7*7}}" in site[f"{kind}-orders.v1.html"] for kind in ("product", "schema"))
     for page in site.values():
         assert not re.search("<img|<script>|\x1b|\u202e", page)
 
@@ -79,7 +149,7 @@ def test_secrets_stay_out(company):
 
 def test_the_order_of_the_blueprints_makes_no_difference(shop, pages):
     again = Company(shop.folder)
-    again.blueprints = shop.blueprints[::-1]
+    again.blueprints, again.confs = shop.blueprints[::-1], shop.confs
     assert render_site(again.load()) == pages
 
 

@@ -1,23 +1,40 @@
-// Search and figures. This file is the same in every catalog, and it builds no markup.
+// Search, figures and tables. This file is the same in every catalog, and it builds no markup.
 "use strict";
+
+// For each row. One letter can match thousands of fields.
+const MOST_HITS = 8;
 
 function setUpSearch(input, status) {
   const fold = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
-  const wordsOf = (row) => {
-    const cells = [...row.querySelectorAll("td:not([data-unsearched])")];
-    return fold([row.dataset.words ?? "", ...cells.map((cell) => cell.textContent)].join(" "));
+  const read = (row) => {
+    const own = row.cloneNode(true);
+    own.querySelectorAll(".hits, [data-unsearched]").forEach((part) => part.remove());
+    const hits = [...row.querySelectorAll(".hits li")].map((item) => ({ item, words: fold(item.textContent) }));
+    return { row, hits, words: fold([...own.cells].map((cell) => cell.textContent).join(" ")) };
   };
   const sections = [...document.querySelectorAll("[data-results]")].map((section) => ({
     section,
-    rows: [...section.querySelectorAll("tbody tr")].map((row) => ({ row, words: wordsOf(row) })),
+    rows: [...section.querySelectorAll("tbody tr")].map(read),
   }));
+
+  function show({ row, hits, words }, terms) {
+    const has = (hit) => (term) => hit.words.includes(term);
+    const elsewhere = terms.filter((term) => !words.includes(term));
+    row.hidden = !elsewhere.every((term) => hits.some((hit) => hit.words.includes(term)));
+    // Those that have every word, or else those that have a word which the row does not show.
+    const whole = hits.filter((hit) => terms.length && terms.every(has(hit)));
+    const found = whole.length ? whole : hits.filter((hit) => elsewhere.some(has(hit)));
+    const shown = new Set(found.slice(0, MOST_HITS));
+    for (const hit of hits) hit.item.hidden = !shown.has(hit);
+    if (hits.length) hits[0].item.parentElement.dataset.more = found.length - shown.size;
+  }
 
   function search() {
     const terms = fold(input.value).split(/\s+/).filter(Boolean);
     const searching = terms.length > 0;
     let total = 0;
     for (const { section, rows } of sections) {
-      for (const { row, words } of rows) row.hidden = !terms.every((term) => words.includes(term));
+      for (const each of rows) show(each, terms);
       const found = rows.filter(({ row }) => !row.hidden).length;
       section.hidden = searching ? !found : section.dataset.results === "only";
       section.querySelector("h2 small").textContent = found;
@@ -78,10 +95,17 @@ function setUpFigure(figure) {
   if (centre) canvas.scrollLeft = centre.x.baseVal.value + (centre.width.baseVal.value - canvas.clientWidth) / 2 + 16;
 }
 
+// On a phone a table has no head, and each cell says what it is.
+function labelCells(table) {
+  const headings = [...table.tHead.rows[0].cells].map((cell) => cell.textContent);
+  for (const cell of table.querySelectorAll("td + td")) cell.dataset.label = headings[cell.cellIndex];
+}
+
 const searchBox = document.getElementById("search");
 const searchStatus = document.getElementById("found");
 if (searchStatus) setUpSearch(searchBox, searchStatus);
 document.querySelectorAll("figure").forEach(setUpFigure);
+document.querySelectorAll("table").forEach(labelCells);
 document.addEventListener("keydown", (event) => {
   if (event.key === "/" && document.activeElement !== searchBox) {
     event.preventDefault();
