@@ -7,7 +7,7 @@ from sidecar.contracts import Contract, ContractError
 from sidecar.contracts.gate import PASSED_OUTLET, given, is_gate
 from sidecar.contracts.schemas import SchemaKind, load_schema
 from sidecar.contracts.upstream import parameters, port_named
-from sidecar.contracts.verification import _schema_findings
+from sidecar.contracts.verification import schema_findings
 from sidecar.descriptor.port_schemas import read_schemas
 
 
@@ -18,7 +18,7 @@ def check_of(
     streamlet = pipeline.streamlets[path.streamlet]
     if is_gate(streamlet.descriptor) and path.port == PASSED_OUTLET:
         return _gate_holds(streamlet, contract), []
-    if findings := list(_schema_findings(pipeline, path, writes, contract)):
+    if findings := list(schema_findings(pipeline, path, writes, contract)):
         return False, [text for is_problem, text in findings if is_problem]
     file = pipeline.descriptor_files.get(streamlet.descriptor.name)
     saved = read_schemas(file).get(path.port) if file else None
@@ -26,7 +26,7 @@ def check_of(
     if not saved or saved.schema is None or saved[:2] != (carried.format, carried.schema_name):
         return False, []
     # An inlet that can read all of the contract's records may accept others too.
-    return writes or not any(_schema_findings(pipeline, path, True, contract)), []
+    return writes or not any(schema_findings(pipeline, path, True, contract)), []
 
 
 def _gate_holds(gate: blueprint.Streamlet, contract: Contract) -> bool:

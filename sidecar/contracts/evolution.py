@@ -69,7 +69,7 @@ def check_change(
     steps = [(old, comparison)]
     # Two harmless steps of the schema can add up to a breaking one. Promises only grow, and an
     # older release let them shrink, so only the latest ones count.
-    if isinstance(old, Contract):
+    if isinstance(old, Contract) and published and compare(old.schema, _schema(new)).shape_changed:
         major = (x for x in reversed(published) if x.schema_name == old.schema_name)
         earlier = (each for each in major if each.version < old.version)
         steps += ((each, compare(each.schema, _schema(new), strict)) for each in earlier)
@@ -130,7 +130,7 @@ def _compare(old: Side, new: Side, strict: bool) -> tuple[Comparison, list[Edit]
         for side in (side for side in (old, new) if isinstance(side, Contract)):
             side.require_one_dataset()
     else:
-        edits += document_edits(old, new)
+        promises += document_edits(old, new)
         if old.datasets or new.datasets:
             before, after = ({x.entry: x for x in side.datasets or [side]} for side in (old, new))
             pairs = [(f"{name}: ", before[name], after[name]) for name in before if name in after]
@@ -148,4 +148,4 @@ def _compare(old: Side, new: Side, strict: bool) -> tuple[Comparison, list[Edit]
     broken = dict.fromkeys(edit for edit in promises if edit.bump is Bump.MAJOR)
     findings += (Finding(way, edit.place, edit.text) for edit in broken for way in Direction)
     is_reshaped |= any(edit.bump is not Bump.PATCH for edit in promises)
-    return Comparison(tuple(findings), is_reshaped), promises + edits
+    return Comparison(tuple(findings), is_reshaped), edits + promises

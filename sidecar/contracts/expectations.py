@@ -96,10 +96,10 @@ class Limit(Expectation):
     @functools.cached_property
     def keywords(self) -> dict[str, Any]:
         if "pattern" in self.given:
-            # As in JSON Schema, `$` does not excuse a final line break.
+            # As in JSON Schema, `\d` is 0 to 9, and `$` does not excuse a final line break.
             pattern = python_pattern(self.given["pattern"])
             pattern = _DOLLAR.sub(lambda token: r"\Z" if token[0] == "$" else token[0], pattern)
-            return {"type": "string", "pattern": pattern}
+            return {"type": "string", "pattern": f"(?a){pattern}"}
         if self.given.keys() & BOUNDS:
             bounds = {k: as_time(v) if self.is_of_times else v for k, v in self.given.items()}
             return {"type": "number", **bounds}
@@ -107,11 +107,12 @@ class Limit(Expectation):
 
     @functools.cached_property
     def _validator(self) -> Any:
-        own = {k: f"(?a){v}" if k == "pattern" else v for k, v in self.keywords.items()}
-        return json_validator(own)
+        return json_validator(self.keywords)
 
     def fault(self, value: object) -> str | None:
         value = value if type(value) in (str, int, bool) else as_json(value)
+        if self.is_of_times and not isinstance(value, str):
+            return None  # A count, of days or of anything down to nanoseconds.
         # NaN is not below a minimum, and so would pass.
         value = as_time(value) if self.is_of_times else value if value == value else None
         for found in json_violations(self._validator, value):

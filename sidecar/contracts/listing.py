@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from sidecar.contracts.compatibility import Bump, Comparison
 from sidecar.contracts.compatibility.differences import differences
@@ -15,13 +16,18 @@ Side = Contract | Schema
 # By what it is, such as a field or a call, and its path.
 _Named = dict[tuple[str, str], Field]
 
-# What the lists of fields and of promises already tell of.
-_TOLD = re.compile(
-    r"version$|status$|slaProperties\[[^]]*\](\.(value|unit|element|property))?$|slaProperties$"
-    r"|schema(\[[^]]*\](\.physicalName)?)?$|schema.*\.(properties|quality)(\[[^]]*\])?$"
-    r"|schema.*\.(required|unique|primaryKey|enum|logicalTypeOptions|arguments|must\w+)\b"
-    r"|schema.*\.properties\[[^]]*\]\.description$|customProperties\[compatibilityMode\]"
-)
+# The keys that the lists of fields and of promises tell of, by the key that holds them.
+_OF_A_VALUE = "required|unique|primaryKey|logicalTypeOptions"
+_TOLD = dict.fromkeys(("items", "value"), _OF_A_VALUE) | {
+    "": "version|status",
+    "schema": "physicalName",
+    "properties": f"{_OF_A_VALUE}|description",
+    "quality": r"type|metric|rule|arguments|query|engine|implementation|unit|must\w+",
+    "slaProperties": "value|unit|element",
+}
+_WHOLE_ENTRY = re.compile(r"(.*\.properties|schema|slaProperties)(\[[^]]*\])?")
+# Promises that nothing here can weigh, so that any change counts as loosening them.
+_BINDING = re.compile(r".*\.(relationships|valueExt|map\.key)\b|servers\[.*\.format$")
 
 
 def schema_edits(old: Side, new: Side, found: Comparison) -> Iterator[Edit]:
@@ -45,12 +51,32 @@ def document_edits(old: Contract, new: Contract) -> Iterator[Edit]:
         before, after = (getattr(side, name) or "none" for side in (old, new))
         if before != after:
             yield Edit(name, f"changed the {name} from {before} to {after}", Bump.PATCH)
-    for one in differences(dict(old.document), dict(new.document)):
-        is_retyped = one.steps[-1] == "logicalType" and old.fields != new.fields
-        if not (_TOLD.match(one.path) or is_retyped):
+    for one in differences(_untold(dict(old.document)), _untold(dict(new.document))):
+        key, is_inline = one.steps[-1], old.inline_schema and ".properties[" in one.path
+        is_told = _WHOLE_ENTRY.fullmatch(one.path) or "[compatibilityMode]" in one.steps
+        if not (is_told or (key == "logicalType" and _all_fields(old) != _all_fields(new))):
             values = {"added": [one.new], "removed": [one.old]}.get(one.verb, [one.old, one.new])
             text = f"{one.verb} {one.path}: {' to '.join(map(shown, values))}"
-            yield Edit(one.path, text, Bump.PATCH)
+            bump = Bump.MINOR if one.verb == "added" else Bump.MAJOR
+            is_binding = _BINDING.match(one.path) or (key == "physicalType" and is_inline)
+            yield Edit(one.path, text, bump if is_binding else Bump.PATCH)
+
+
+def _all_fields(contract: Contract) -> list[tuple[Field, ...]]:
+    return [each.fields for each in contract.datasets or (contract,)]
+
+
+def _untold(value: Any, holder: str = "") -> Any:
+    if isinstance(value, list):
+        return [kept for item in value if (kept := _untold(item, holder)) != {}]
+    if not isinstance(value, dict):
+        return value
+    kept = {
+        k: _untold(v, k) for k, v in value.items() if not re.fullmatch(_TOLD.get(holder, ""), k)
+    }
+    return (
+        {} if (holder, *kept) == ("enum", "value") else {k: v for k, v in kept.items() if v != []}
+    )
 
 
 def _fields(side: Side) -> _Named:

@@ -7,7 +7,7 @@ from sidecar.contracts.commitments import Commitment
 from sidecar.contracts.compatibility import Bump, Direction, compare
 from sidecar.contracts.expectations import Expectation, Limit, Required, Unique
 from sidecar.contracts.model import Contract, Rule
-from sidecar.contracts.schemas import parse_schema
+from sidecar.contracts.schemas import SchemaKind, parse_schema
 
 _Promise = TypeVar("_Promise", Expectation, Commitment, Rule)
 
@@ -19,9 +19,14 @@ class Edit(NamedTuple):
 
 
 def promise_edits(old: Contract, new: Contract) -> Iterator[Edit]:
-    if old.topic != new.topic:
-        text = f"changed the topic from {old.topic or 'none'} to {new.topic or 'none'}"
-        yield Edit("topic", text, Bump.MAJOR if old.topic else Bump.MINOR)
+    # As the standard has it, the name serves where there is no physical one.
+    was, now = (side.topic or (side.inline_schema and side.entry) for side in (old, new))
+    if was != now:
+        text = f"changed the topic from {was or 'none'} to {now or 'none'}"
+        yield Edit("topic", text, Bump.MAJOR if was else Bump.MINOR)
+    was, now = old.schema.title, new.schema.title
+    if old.schema.kind is new.schema.kind is SchemaKind.PROTOBUF and was != now and not new.message:
+        yield Edit("$", f"the record is now {now}; to keep it, end the url in #{was}", Bump.MAJOR)
     yield from _edits("expectation", old.expectations, new.expectations, _is_expected)
     yield from _edits("rule", old.rules, new.rules, _is_ruled)
     yield from _edits("commitment", old.commitments, new.commitments, _is_committed)

@@ -89,7 +89,7 @@ def _topic_findings(pipeline: Pipeline, topic: Topic, store: Store) -> Iterator[
         yield True, mismatch
     else:
         for port in ports:
-            yield from _schema_findings(pipeline, port, port in topic.producers, contract)
+            yield from schema_findings(pipeline, port, port in topic.producers, contract)
     written = {each.name for each in pipeline.topics.values() if each.producers}
     if topic.producers and contract.topic and contract.topic not in written:
         where = f"{topic.name}, but the topic of {contract} is {contract.topic}"
@@ -103,7 +103,7 @@ def _topic_findings(pipeline: Pipeline, topic: Topic, store: Store) -> Iterator[
     yield from _retention_findings(topic, contract)
 
 
-def _schema_findings(
+def schema_findings(
     pipeline: Pipeline, path: PortPath, writes: bool, contract: Contract
 ) -> Iterator[tuple[bool, str]]:
     streamlet = pipeline.streamlets[path.streamlet]

@@ -125,6 +125,7 @@ def check(
         before, after, published = find_sides(old, new, Store(store))
         change = check_change(before, after, Mode(mode) if mode else None, strict, published)
         warn(f"note: {flaw}" for side in (before, after) for flaw in getattr(side, "flaws", ()))
+        warn(views.too_small(before, after, change))
         hit = impact_of_break(change, before, blueprint, descriptors, store, conf, cluster)
     if as_json:
         _print_json(views.change_json(change) | {"impact": hit and hit.to_json()})

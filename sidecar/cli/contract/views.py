@@ -39,6 +39,14 @@ def change_lines(change: Change) -> Iterator[str]:
         yield from _upgrade_order(change.upgrade_first)
 
 
+def too_small(old: object, new: object, change: Change) -> Iterator[str]:
+    """A draft that has not been given its number yet is left in peace."""
+    if not (isinstance(old, Contract) and isinstance(new, Contract) and change.next_version):
+        return
+    if old.version < new.version < change.next_version:
+        yield f"note: publish would refuse this as {new.version}"
+
+
 def change_json(change: Change) -> dict[str, Any]:
     return change.comparison.to_json() | {
         "mode": change.mode,

@@ -70,7 +70,7 @@ def _pair_up(old: Schema, new: Schema) -> tuple[list[tuple[str, str]], list[tupl
     # A message's name is not on the wire, but it is all that says which one it has become.
     files = (file.name for file in new.document.file if not is_built_in(file.name))
     every = [message for file in files for message in proto.messages_of(after, file)]
-    named = {name: message for message in every for name in (message.name, message.full_name)}
+    named = {x.name: x for x in every if not x.containing_type} | {x.full_name: x for x in every}
     in_calls = {x for call in proto.calls_of(before) for x in (call.input_type, call.output_type)}
     if old.title and new.title and (old.json_schema["x-chosen"] or new.json_schema["x-chosen"]):
         pairs.append(("$", proto.record_of(old, before), proto.record_of(new, after)))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sidecar.contracts.errors import ContractError
-from sidecar.contracts.expectations import misfit, unknown_field
+from sidecar.contracts.expectations import Required, misfit, unknown_field
 from sidecar.contracts.model import Contract, Rule, open_beside
 from sidecar.contracts.naming import split_fragment
 from sidecar.contracts.odcs.nodes import Kind, Node
@@ -17,10 +17,9 @@ from sidecar.contracts.odcs.properties import JSON_TYPES, inline_schema, physica
 from sidecar.contracts.odcs.quality import Quality
 from sidecar.contracts.schemas import Field, Schema
 from sidecar.contracts.schemas.load import SUFFIXES
+from sidecar.text.files import UnreadableFile, read_text
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:|/|.*\0", re.DOTALL)
-# An `implementation` may as well be the code that makes the data.
-_CODE = (".sql", ".py", ".ipynb", ".java", ".scala", ".kt", ".go", ".ts", ".md", ".html")
 
 
 class Dataset:
@@ -70,7 +69,8 @@ class Dataset:
                 node.report(unknown_field(path, schema), kind)
                 unknown += f"{path}.", f"{path}["
         for node, each in self._quality.expectations:
-            if not f"{each.field}.".startswith(unknown) and (problem := misfit(each, schema)):
+            is_new = not (isinstance(each, Required) or f"{each.field}.".startswith(unknown))
+            if is_new and (problem := misfit(each, schema)):
                 node.report(problem, kind)
         for node, field in self.mistyped(schema):
             declared = node["logicalType"]
@@ -104,13 +104,13 @@ class Dataset:
         definitions = self._entry["authoritativeDefinitions"]
         for url in (x["url"] for x in definitions if x["type"].text == "implementation"):
             file, message = split_fragment(self._path.parent / url.text.replace("\\", "/"))
-            if _URL.match(url.text) or file.suffix.lower() in _CODE or os.path.isdir(file):
+            if _URL.match(url.text) or (self._entry["properties"].value and _is_code(file)):
                 self._pass_over(url, file.name)
             elif self._file != self._path:
                 url.report("a second schema file; the first is the one that counts")
             elif file == self._path:
                 url.report("the url names the contract itself, and not its schema", Kind.REFUSAL)
-            elif os.path.lexists(file) or file.suffix or not self._entry["properties"].value:
+            else:
                 self._file, self._message = file, message
                 if not os.path.lexists(file):
                     problem = f"there is no schema file {file}; the url is relative to this file"
@@ -122,3 +122,12 @@ class Dataset:
         elif name.lower().endswith(SUFFIXES):
             remedy = "keep a copy beside the contract, and give its relative path"
             url.report(f"the schema is missing, as nothing is fetched; {remedy}", Kind.REFUSAL)
+
+
+def _is_code(file: Path) -> bool:
+    """An `implementation` may as well be what makes the data, such as SQL or a dbt model."""
+    is_yaml, text = file.suffix.lower() in (".yaml", ".yml"), "models:"
+    with suppress(UnreadableFile):
+        text = read_text(file)
+    is_schema = file.suffix.lower() in SUFFIXES or text.lstrip().startswith(("{", "["))
+    return bool(re.search("^(models|sources):", text, re.MULTILINE)) if is_yaml else not is_schema

@@ -47,6 +47,10 @@ class Node:
         return functools.reduce(Node.__getitem__, steps, self)
 
     @property
+    def is_3_0(self) -> bool:
+        return str(self.document.value.get("apiVersion")).lstrip("v").startswith("3.0")
+
+    @property
     def mapping(self) -> dict[Any, Any]:
         return self.value if isinstance(self.value, dict) else {}
 

@@ -11,11 +11,9 @@ from sidecar.contracts.schemas.json_validator import FORMATS
 from sidecar.contracts.schemas.keywords import BOUNDS, type_of
 from sidecar.contracts.schemas.patterns import python_pattern
 
-TIMES = {
-    "date": r"^[0-9]{4}-[0-9]{2}-[0-9]{2}",
-    "timestamp": r"^[0-9]{4}-[0-9]{2}-[0-9]{2}[Tt ][0-9]{2}:[0-9]{2}",
-    "time": r"^[0-9]{2}:[0-9]{2}",
-}
+_DAY = "[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])"
+_MINUTE = "([01][0-9]|2[0-3]):[0-5][0-9]"
+TIMES = {"date": rf"^{_DAY}$", "timestamp": f"^{_DAY}[Tt ]{_MINUTE}", "time": f"^{_MINUTE}"}
 # The JSON types that a value of each logical type may have. A time may be text or a count.
 JSON_TYPES = {
     **{name: [name] for name in ("string", "integer", "number", "boolean", "object", "array")},
@@ -68,6 +66,11 @@ def read_options(node: Node) -> tuple[dict[str, Any], dict[str, Any]]:
             or (key, type(value)) in (("pattern", str), ("uniqueItems", bool), ("required", list))
         ):
             keywords[key] = rest.pop(key)
+    try:
+        python_pattern(keywords.get("pattern", ""))
+    except ValueError as error:
+        rest["pattern"] = keywords.pop("pattern")
+        node.report(f"the pattern {rest['pattern']} is not a regular expression: {error}")
     if choices := [(x["value"] if x.mapping else x).value for x in node["enum"]]:
         keywords["enum"] = [choice for choice in choices if choice is not None]
     return keywords, rest
@@ -91,21 +94,23 @@ def _json_schema(node: Node, is_nullable: bool = False) -> dict[str, Any]:
     elif not is_nullable:
         own |= {"type": ["string", "number", "boolean", "object", "array"], "x-type": "any"}
     if logical in TIMES and "format" not in rest:
-        own["allOf"] = [implied(pattern=TIMES[logical])]
+        # ODCS 3.0 has no other type for a time.
+        pattern = f"^{_DAY}|^{_MINUTE}" if node.is_3_0 else TIMES[logical]
+        own["allOf"] = [implied(pattern=pattern)]
     if "enum" in own:
         own["enum"] += [None] * is_nullable
     if "pattern" in own:
-        try:
-            own["pattern"] = python_pattern(own["pattern"])
-        except ValueError as error:
-            node.report(f"the pattern {own.pop('pattern')} is not a regular expression: {error}")
+        own["pattern"] = python_pattern(own["pattern"])
     for child in node["properties"]:
         name = physical_name("", child)
+        required = [name if each == child["name"].text else each for each in required]
         if name in own.setdefault("properties", {}):
             child.report(f"the property {name} is given twice")
         required += [name] * is_required(child)
         own["properties"][name] = _json_schema(child, is_nullable=name not in required)
     inside = {"items": node["items"], "additionalProperties": node["map"]["value"]}
+    if node["map"]["key"]["logicalType"].text == "string":
+        inside["propertyNames"] = node["map"]["key"]
     own |= {k: _json_schema(x, not is_required(x)) for k, x in inside.items() if x.mapping}
     notes = {"required": list(dict.fromkeys(required)), "description": node["description"].text}
     return own | {key: value for key, value in notes.items() if value}

@@ -46,9 +46,9 @@ class Quality:
 
     def _from_keywords(self, node: Node, path: str, is_inline: bool) -> Iterator[Expectation]:
         keywords, rest = read_options(node)
-        times = {key: rest.pop(key) for key in BOUNDS if as_time(rest.get(key)) is not None}
-        if is_inline and not node["logicalType"].text and node["physicalType"].text:
-            rest["physicalType"] = node["physicalType"].text.lower()
+        # Nothing here reads a time in another format.
+        is_iso = str(rest.get("format", "yyyy-MM-dd")).startswith("yyyy-MM-dd")
+        times = {k: rest.pop(k) for k in BOUNDS if is_iso and as_time(rest.get(k)) is not None}
         self.rules += [Rule(f"{path}: {key} {_shown(rest[key])}") for key in sorted(rest)]
         if is_required(node) and not is_inline:
             yield Required(path, if_parent="." in path)
@@ -80,7 +80,7 @@ def _rule(entry: Node, path: str) -> Rule:
     given, unit = entry.mapping, entry["unit"].text
     subject = {key: given[key] for key in _MEASURED_BY if key in given}
     # Without a measure, the words are the rule.
-    subject = subject or {"text": entry["description"].text or entry["name"].text}
+    subject = subject or {key: entry[key].text for key in ("name", "description")}
     limits = {key: value for key, value in given.items() if key.startswith("must")}
     words = [entry["name"].text, *map(_shown, subject.values())]
     words += [*(f"{key} {_shown(value)}" for key, value in limits.items()), unit]

@@ -47,14 +47,17 @@ def load_contract(path: str | os.PathLike[str], *, lenient: bool = False) -> Con
     elif not problems and not root.problems(Kind.REFUSAL):
         for limit in (each for each, field in age_limits(contracts[0]) if field is None):
             problem = unknown_field(limit.element, contracts[0].schema)
-            root["slaProperties"].report(f"the element of {limit.name}: {problem}")
+            root["slaProperties"].report(f"the element of {limit.name}: {problem}", Kind.LACK)
     if problems or root.problems(Kind.REFUSAL):
         raise ContractError([*root.problems(Kind.REFUSAL, Kind.FLAW), *problems])
     flaws, lacks = root.problems(Kind.FLAW), root.problems(Kind.LACK)
-    contracts = [replace(each, flaws=flaws, lacks=lacks) for each in contracts]
+    named: dict[str, Contract] = {}
+    for number, each in enumerate(contracts, 1):
+        name = f"{each.entry}-{number}" if each.entry in named else each.entry
+        named[name] = replace(each, entry=name, flaws=flaws, lacks=lacks)
     if not wanted:
-        return replace(contracts[0], datasets=tuple(contracts) if len(contracts) > 1 else ())
-    named = {each.entry: each for each in contracts}
+        first, *others = named.values()
+        return replace(first, datasets=(first, *others) if others else ())
     if wanted not in named:
         raise ContractError(f"{file} has no dataset {wanted!r}; it has {', '.join(named)}")
     return named[wanted]

@@ -45,9 +45,8 @@ def check(node: Node, is_lenient: bool, definition: str | None = None) -> None:
             *parents, key = error.absolute_path
             node.at(parents).value[key] = str(error.instance)
         errors = _errors(node, definition)
-    is_3_0 = str(node.document.value.get("apiVersion")).startswith("v3.0")
-    tolerated = _TOLERABLE if is_lenient else _OPEN_IN_3_0 if is_3_0 else set()
-    for error in (each for each in errors if not (is_3_0 and _is_as_in_3_0(node, each))):
+    tolerated = _TOLERABLE if is_lenient else _OPEN_IN_3_0 if node.is_3_0 else set()
+    for error in (each for each in errors if not _is_as_in_3_0(node, each)):
         at = node.at(error.absolute_path)
         for place, problem in _problems(at, error, errors):
             place.report(problem, Kind.FLAW if {*at.location} & tolerated else Kind.REFUSAL)
@@ -57,11 +56,10 @@ def check(node: Node, is_lenient: bool, definition: str | None = None) -> None:
 
 def _is_as_in_3_0(node: Node, error: ValidationError) -> bool:
     """A quality entry had a `rule` of any name, and an exclusive bound was a flag."""
-    options, path = node["logicalTypeOptions"].mapping, list(error.absolute_path)
-    has_flag = any(isinstance(options.get(key), bool) for key in BOUNDS[2:])
+    path = list(error.absolute_path)
     if path[:1] == ["quality"] and len(path) > 1:
-        return "rule" in node["quality"][path[1]].mapping
-    return has_flag and isinstance(error.instance, bool) and path[:1] == ["logicalTypeOptions"]
+        return node.is_3_0 and "rule" in node["quality"][path[1]].mapping
+    return node.is_3_0 and isinstance(error.instance, bool) and bool({*path} & {*BOUNDS[2:]})
 
 
 def _children(node: Node, definition: str | None) -> Iterator[tuple[Node, str]]:

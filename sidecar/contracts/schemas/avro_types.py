@@ -151,5 +151,5 @@ def connect_name(one: AvroType) -> str | None:
 
 
 def _notes(one: AvroType) -> dict[str, Any]:
-    notes = {"description": str(one["doc"])} if one.get("doc") else {}
-    return notes | ({"default": one["default"]} if "default" in one else {})
+    keywords = {"doc": "description", "default": "default", "aliases": "x-aliases"}
+    return {keywords[key]: one[key] for key in keywords if key in one}

@@ -3,7 +3,7 @@
 Fields are listed, and records checked, by that description alone. It may use these extensions:
 
     x-type      the type, in the language's own words
-    x-number    a Protobuf field's number
+    x-number    a Protobuf field's number, as x-aliases has an Avro field's aliases
     x-chosen    whether the Protobuf message that is the record was named, and not just the first
     x-filled    the properties that a decoder fills in, so that every record has them
     x-implied   marks a subschema that follows from the type, and is checked but not shown
@@ -31,7 +31,7 @@ from sidecar.contracts.schemas.model import Field, Schema, SchemaKind
 MAX_FIELDS = 5_000
 
 _HOLDERS = {"properties", "required", "items", "additionalProperties"}
-_LIMITS = ASSERTIONS - {"type", "required"} | {"default", "x-number"}
+_LIMITS = ASSERTIONS - {"type", "required"} | {"default", "x-number", "x-aliases"}
 _INSIDE = (("[]", "items", "each item"), (".*", "additionalProperties", "each value"))
 
 
@@ -44,7 +44,7 @@ def describe(
     calls: Iterable[Field] = (),
 ) -> Schema:
     top = layers(root, root, UNCERTAIN | {"allOf"})
-    title, description = _first(top, "title"), _first(top, "description")
+    title, description = _first(top, "title"), str(_first(top, "description") or "")
     fields = list_fields(root, root)
     return Schema(kind, path, files, fields, document, title, description, root, tuple(calls))
 
@@ -95,7 +95,7 @@ def field_of(root: Node, path: str, schemas: list[Node], is_required: bool) -> F
         path=path,
         type=shown or " | ".join(types) or "any",
         required=is_required and bool(types or shown) and not is_nullable,
-        description=str(_first(parts, "description")),
+        description=str(_first(parts, "description") or ""),
         json_type=present.pop() if len(present) == 1 else "any",
         limits=tuple(dict.fromkeys(limits)),
     )
@@ -124,7 +124,7 @@ def _limits(parts: list[dict[str, Any]]) -> list[str]:
         if key == "enum":
             limits.append(f"one of {', '.join(shown(one) for one in value if one is not None)}")
         elif key in ("pattern", "format"):
-            limits.append(f"{key} {value}")
+            limits.append(f"{key} {getattr(value, 'written', value)}")
         elif key in _LIMITS or (key == "additionalProperties" and isinstance(value, bool)):
             limits.append(f"{key.removeprefix('x-')} {shown(value)}")
     return limits

@@ -273,7 +273,7 @@ def _modernised(node: dict[str, Any], place: _Place) -> dict[str, Any]:
             node[flag] = node.pop(bound)
     # Kafka Connect's converter gives what a value means, such as a time's unit, as its title.
     if str(node.get("title")).startswith(("io.debezium.", "org.apache.kafka.connect.")):
-        node.setdefault("format", node["title"])
+        node.setdefault("format", f"{node['title']} {node.get('connect.parameters', '')}".strip())
     return node
 
 

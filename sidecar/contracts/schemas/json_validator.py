@@ -115,7 +115,7 @@ def _violations(error: Any) -> Iterator[Violation]:
     elif keyword == "dependentRequired":
         yield Violation(join_path(here), error.message)
     else:
-        shown = json.dumps(expected, ensure_ascii=False)
+        shown = json.dumps(getattr(expected, "written", expected), ensure_ascii=False)
         shown = shown if len(shown) <= 200 else f"{shown[:200]}..."
         message = _MESSAGES.get(keyword, f"breaks the schema's {keyword} rule")
         yield Violation(join_path(here), message.format(shown))

@@ -41,6 +41,8 @@ def load(sources: Sources) -> Schema:
     for owner, key in ((bundle, "openapi"), (bundle, "swagger"), (bundle.get("info"), "version")):
         if isinstance(owner, dict) and isinstance(owner.get(key), int | float):
             owner[key] = str(owner[key])
+    if isinstance(paths := bundle.get("paths"), dict):  # The validator trips over extensions here.
+        bundle["paths"] = {path: paths[path] for path in paths if not path.startswith("x-")}
     version = str(bundle.get("openapi", bundle.get("swagger")))
     validator = getattr(spec_validator, f"OpenAPI{_VERSIONS.get(version[:3])}SpecValidator", None)
     if validator is None:
@@ -117,6 +119,6 @@ def operations(bundle: dict[str, Any]) -> dict[tuple[str, str, str], Any]:
         for section in ("paths", "webhooks")
         for path, item in bundle.get(section, {}).items()
         for part in layers(bundle, item)
-        for method, operation in part.items()
-        if method in METHODS
+        for method, operation in (part | part.get("additionalOperations", {})).items()
+        if method in (*METHODS, *part.get("additionalOperations", ()))
     }

@@ -11,6 +11,10 @@ _TOKEN = re.compile(r"\\[pP]\{[^}]*\}|\\u\{[0-9a-fA-F]+\}|\\k<\w+>|\\.|\(\?<(?=\
 _CATEGORY_NAMES = {"Letter": "L", "Number": "N", "Mark": "M", "Punctuation": "P", "Symbol": "S"}
 
 
+class Respelt(str):
+    written: str
+
+
 def python_pattern(pattern: str) -> str:
     """Respell what ECMA-262 has and Python lacks, such as `\\p{L}`. Raises ValueError."""
     parts, in_class = [], False
@@ -29,7 +33,8 @@ def python_pattern(pattern: str) -> str:
         else:
             token = {"(?<": "(?P<", "[^]": r"[\s\S]", r"\z": r"\Z"}.get(token, token)
         parts.append(token)
-    translated = "".join(parts)
+    translated = Respelt("".join(parts))
+    translated.written = pattern
     try:
         with warnings.catch_warnings(action="ignore"):
             re.compile(translated)

@@ -97,7 +97,9 @@ class Store:
         `before_commit` is called once every check has passed, even for a version that is already
         there, while other publishers wait. If it raises, the store stays as it was.
         """
-        if contract.flaws or contract.lacks:
+        name = f"{contract.dataset}/{contract.version}"
+        # What an earlier release published stays publishable.
+        if (contract.lacks or contract.flaws) and not os.path.exists(self.folder / name):
             raise ContractError([*contract.lacks, *contract.flaws])
         files = records.published_files(contract)
         if dry_run:
@@ -106,7 +108,6 @@ class Store:
         with self._writing():
             with self._disk_errors():
                 publication, latest = self._admit(contract, files, strict)
-                name = f"{contract.dataset}/{contract.version}"
                 if publication.created:
                     self._stage(name, files, records.Lock(records.digests(files), _now(), latest))
             if before_commit is not None:

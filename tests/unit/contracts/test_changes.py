@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from sidecar.contracts import changes, load_contract
-from tests.support.contracts import ORDERS, flow, orders_schema, sla
+from tests.support.contracts import ORDERS, flow, inline, orders_schema, sla
 
 RELEASED = Path(__file__).parents[2] / "released/6038fb0/contracts"
 
@@ -246,3 +246,100 @@ def test_a_store_of_the_first_release_validates_and_takes_new_versions(project):
     assert project.snapshot() == before
     draft.write_text(draft.read_text().replace("version: 1.1.0", "version: 1.1.1"))
     assert flow("contract", "publish", draft).exit_code == 0
+
+
+def one(**more):
+    return inline({"name": "a", "logicalType": "string", **more})
+
+
+def matching(pattern):
+    return one(
+        quality=[{"metric": "invalidValues", "arguments": {"pattern": pattern}, "mustBe": 0}]
+    )
+
+
+def keyed(**key):
+    return one(logicalType="map", map={"key": {"logicalType": "integer", **key}, "value": {}})
+
+
+def twice(logical_type):
+    return one() | {"schema": [*one(logicalType=logical_type)["schema"], *one()["schema"]]}
+
+
+def served(form):
+    return one() | {"servers": [{"server": "a", "type": "kafka", "host": "a:1", "format": form}]}
+
+
+def often(most):
+    return one() | {"slaProperties": [{"property": "frequency", "value": 1, "valueExt": most}]}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "bump", "listed"),
+    [
+        (one(physicalType="varchar(9)"), one(physicalType="text"), "major", "physicalType"),
+        (one(relationships=[{"to": "b.id"}]), one(), "major", "relationships"),
+        (one(), one(relationships=[{"to": "b.id"}]), "minor", "relationships"),
+        (served("json"), served("avro"), "major", "format"),
+        (often(1), often(30), "major", "valueExt"),
+        (
+            *(one(quality=[{"type": "text", "name": x, "description": "Late."}]) for x in "19"),
+            "major",
+            "rule",
+        ),
+        (one(), one() | {"schema": [one()["schema"][0] | {"name": "sales"}]}, "major", "topic"),
+        (keyed(logicalTypeOptions={"minimum": 0}), keyed(), "major", "map.key"),
+        (twice("string"), twice("integer"), "major", "changed a from string"),
+        (matching(r"^\w+$"), matching("^[a-zé]+$"), "major", "changed the expectation"),
+        (matching(r"^\d+$"), matching("^[0-9]{3}$"), "minor", "tightened"),
+        (one(logicalTypeOptions={"pattern": r"\p{Alpha}"}), one(), "major", "removed the rule"),
+        (*(one(enum=[{"value": "e", "label": x}]) for x in ("Euros", "Cents")), "patch", "Cents"),
+        (
+            *(one(quality=[{"metric": "nullValues", "mustBe": 0, "name": x}]) for x in "AB"),
+            "patch",
+            "quality[A]",
+        ),
+    ],
+    ids=lambda value: str(value)[-30:],
+)
+def test_what_only_the_odcs_file_says(project, old, new, bump, listed):
+    files = project.write("old.yaml", old), project.write("new.yaml", new)
+    result = json.loads(flow("contract", "check", *files, "--json").stdout)
+    assert result["bump"] == bump and listed in result["changes"][0], result
+
+
+def test_a_contract_s_protobuf_record_does_not_change_unasked(project):
+    order = "message Order { string id = 1; }"
+    project.publish(schema=f'syntax = "proto3"; {order}', url="orders.proto")
+    draft = project.draft(
+        "1.1.0", f'syntax = "proto3"; message Ping {{}} {order}', url="orders.proto"
+    )
+    assert "end the url in #Order" in flow("contract", "publish", draft).stderr
+    draft.write_text(draft.read_text().replace("orders.proto", "orders.proto#Order"))
+    assert flow("contract", "publish", draft).exit_code == 0
+    assert [each.path for each in project.store.get("orders").fields] == ["id"]
+
+
+def test_check_says_when_a_draft_s_number_is_too_small(project):
+    project.publish()
+    for version, is_too_small in (("1.0.1", True), ("1.1.0", False)):
+        checked = flow(
+            "contract", "check", "orders", project.draft(version, orders_schema(a="string"))
+        )
+        assert (f"would refuse this as {version}" in checked.stderr) == is_too_small
+
+
+def test_a_history_that_laxer_rules_allowed_goes_on(project):
+    laxer = Path(__file__).parents[2] / "released/6038fb0/laxer-contracts"
+    shutil.copytree(laxer, project.store.folder)
+    assert flow("contract", "validate", "contracts").stdout.count("valid: ") == 2
+    shutil.copytree(laxer / "orders/1.1.0", "draft")
+    draft = Path("draft/contract.odcs.yaml")
+    assert flow("contract", "publish", draft).stdout.startswith("unchanged")
+    text = draft.read_text().replace("version: 1.1.0", "version: 1.1.1")
+    draft.write_text(text.replace("other.at", "orders.at"))
+    assert "changed the commitment" in flow("contract", "publish", draft).stderr
+    draft.write_text(text)
+    assert flow("contract", "check", "orders", draft).exit_code == 0
+    records = project.write("r.jsonl", '{"at": "05/06/2024", "more": {"k": 1}}')
+    assert flow("contract", "test", "orders", "--file", records).exit_code == 0

@@ -71,6 +71,20 @@ def test_options_are_checked_with_a_schema_file_and_without(project, entry, good
         (one("integer"), [1, 1.0], [1.5, "1"]),
         (one("boolean"), [False], [0]),
         (one("timestamp"), ["2024-01-31 12:00:00", 1706702400], ["2024-01-31", True]),
+        (one("date"), ["2024-01-31"], ["2024-13-45", "2024-01-31 or so"]),
+        (one("time"), ["23:59:59"], ["77:88"]),
+        (one("date", {"format": "dd/MM/yyyy", "minimum": "2020-01-01"}), ["05/06/2024"], []),
+        (one("timestamp", {"minimum": "2020-01-01"}), [1717000000000000, 19800], []),
+        (
+            one("map", map={"key": one("string", {"maxLength": 1}), "value": one("integer")}),
+            [{"x": 1}],
+            [{"xy": 1}],
+        ),
+        (
+            one("object", {"required": ["a"]}, properties=[one("string", physicalName="A")]),
+            [{"A": "x"}],
+            [{"a": "x"}],
+        ),
         (one("date", {"format": "dd/MM/yyyy"}), ["31/01/2024"], [[]]),
         (one("array", items={"logicalType": "string", "required": True}), [["x"]], [[1], [None]]),
         (one("map", map={"key": one("string"), "value": one("integer")}), [{"x": 1}], [{"x": "y"}]),
@@ -192,10 +206,12 @@ def test_a_gate_refuses_a_rule_that_it_could_not_enforce_and_needs_no_owner(proj
         assert harness.run([b"{}"])["out"]
 
 
-@pytest.mark.parametrize("url", ["https://example.invalid/repository", "models/orders.sql"])
+@pytest.mark.parametrize("url", ["https://example.invalid/repository", "a.sql", "b.sh", "dbt.yml"])
 def test_an_implementation_that_is_no_schema_leaves_the_properties_as_one(project, url):
+    project.write("b.sh", "exit")
+    project.write("dbt.yml", "version: 2\nmodels: []")
     contract = load_contract(project.write("c.yaml", odcs(url=url, properties=[one("string")])))
-    assert ([each.path for each in contract.fields], contract.unchecked) == (["a"], ())
+    assert ([each.path for each in contract.fields], contract.flaws) == (["a"], ())
 
 
 def test_a_file_that_bends_the_standard_is_not_valid_and_can_be_compared_and_tested(project):

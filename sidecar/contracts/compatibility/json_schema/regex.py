@@ -50,7 +50,7 @@ class _Characters:
 
     def __contains__(self, code: int) -> bool:
         inside = any(low <= code <= high for low, high in self.ranges) or any(
-            bisect_right(_edges(name.lower()), code) % 2 != name.isupper() for name in self.classes
+            bisect_right(_edges(name.lower()), code) % 2 == name.islower() for name in self.classes
         )
         return inside != self.negated
 
@@ -75,7 +75,8 @@ class Automaton:
     def __init__(self, pattern: str) -> None:
         self.sets = {_NEWLINE}
         parsed = _parser.parse(pattern)
-        if parsed.state.flags != re.UNICODE:
+        self._class = "(?a:{})" if parsed.state.flags == re.ASCII else "{}"
+        if parsed.state.flags not in (re.UNICODE, re.ASCII):
             raise _Unsupported
         # A pattern may match anywhere in the string.
         self.thread = (("repeat", 0, None, (("one", _ANYTHING),)), *self._elements(parsed))
@@ -85,7 +86,7 @@ class Automaton:
 
     def _element(self, op: str, value: Any) -> _Thread:
         if op in ("LITERAL", "NOT_LITERAL", "ANY", "IN"):
-            self.sets.add(characters := _character_set(op, value))
+            self.sets.add(characters := _character_set(op, value, self._class))
             return (("one", characters),)
         if op == "BRANCH":
             return (("either", tuple(map(self._elements, value[1]))),)
@@ -105,7 +106,7 @@ class Automaton:
         raise _Unsupported
 
 
-def _character_set(op: str, value: Any) -> _Characters:
+def _character_set(op: str, value: Any, spelling: str) -> _Characters:
     if op != "IN":
         code = 10 if op == "ANY" else value
         return _characters(((code, code),), (), op != "LITERAL")
@@ -115,7 +116,7 @@ def _character_set(op: str, value: Any) -> _Characters:
             negated = True
         elif part.name == "CATEGORY":
             name = _CLASSES[argument.name.rpartition("_")[2]]
-            classes.append(name.upper() if "_NOT_" in argument.name else name)
+            classes.append(spelling.format(name.upper() if "_NOT_" in argument.name else name))
         else:
             ranges.append(argument if part.name == "RANGE" else (argument, argument))
     return _characters(tuple(ranges), tuple(classes), negated)

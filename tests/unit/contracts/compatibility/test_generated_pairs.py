@@ -135,7 +135,7 @@ def test_the_pattern_solver_agrees_with_re_on_every_short_string():
     texts = ["".join(letters) for n in range(4) for letters in product("ab1\n_-é٣", repeat=n)]
     for seed in range(PAIRS):
         pick = Random(seed)
-        wanted, barred = random_pattern(pick), random_pattern(pick)
+        wanted, barred = (pick.choice(["", "(?a)"]) + random_pattern(pick) for _ in range(2))
         fitting = [t for t in texts if re.search(wanted, t) and not re.search(barred, t)]
         patterns = [(wanted, True), (barred, False)]
         found = list(matching_strings(patterns, 0, 3, Budget(1_000_000)))

@@ -169,6 +169,9 @@ def test_an_object_that_says_it_is_open_cannot_be_closed(keyword):
 def test_a_time_unit_that_kafka_connect_gives_as_a_title_is_a_constraint():
     old, new = (INTEGER | {"title": f"io.debezium.time.{x}Timestamp"} for x in ("", "Micro"))
     assert check(record(at=old), record(at=new)).verdict == "breaking"
+    decimal = STRING | {"title": "org.apache.kafka.connect.data.Decimal"}
+    scaled = (decimal | {"connect.parameters": {"scale": scale}} for scale in "24")
+    assert check(*scaled).verdict == "breaking"
 
 
 def test_the_assumption_does_not_hide_a_change_under_all_of():

@@ -354,11 +354,11 @@ def test_avro_records_in_plain_json_and_in_avro_s_own():
 
 
 def test_every_language_gives_the_limits_of_its_fields(load):
-    tags = {"type": "array", "maxItems": 2, "items": {"pattern": "^a"}}
+    tags = {"type": "array", "maxItems": 2, "items": {"pattern": r"^\p{L}"}}
     state = {"type": "enum", "name": "State", "symbols": ["A", "B"]}
     api = OPENAPI + "components: {schemas: {N: {type: integer, minimum: 1}}}"
     for files, limits in [
-        ({"a.json": {"properties": {"tags": tags}}}, ("maxItems 2", "each item pattern ^a")),
+        ({"a.json": {"properties": {"tags": tags}}}, ("maxItems 2", r"each item pattern ^\p{L}")),
         ({"a.avsc": avro({"name": "a", "type": state})}, ('one of "A", "B"',)),
         ({"a.avsc": avro({"name": "a", "type": "int", "default": 1})}, ("default 1",)),
         ({"a.graphql": "type T { a: E } enum E { A B }"}, ('one of "A", "B"',)),

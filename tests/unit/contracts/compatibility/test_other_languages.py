@@ -188,6 +188,7 @@ def test_protobuf_messages_and_enums(check):
         "message Audit {} message Order { Line line = 1; } message Line { int32 n = 1; }",
         "message Order { L line = 1; } message L { int32 n = 1; } message All { Order o = 1; }",
         "package moved; message Order { Line line = 1; } message Line { int32 n = 1; }",
+        "message Order { L line = 1; } message L { int32 n = 1; } message A { message Order {} }",
         "message Order { message Item { int32 n = 1; } Item line = 1; }",
     ],
 )
@@ -326,7 +327,7 @@ def test_an_openapi_operation_can_be_added_and_not_removed(check, larger, remove
     added = check(".json", api({"/a": "get"}), larger)
     assert (added.verdict, added.bump(Mode.FULL)) == (BOTH, Bump.MINOR)
     gone = check(".json", larger, api({"/a": "get"}))
-    assert (gone.verdict, {one.path for one in gone.findings}) == ("breaking", {removed})
+    assert (gone.verdict, {x.path for x in gone.findings if x.proven}) == ("breaking", {removed})
 
 
 def test_what_an_openapi_operation_needs_is_not_judged(check):
@@ -334,3 +335,21 @@ def test_what_an_openapi_operation_needs_is_not_judged(check):
     assert check(".json", old, api({"/a": "get"})).verdict == "unproven"
     query = '"parameters": [{"name": "q", "in": "query", "required": true, "schema": {}}], "get"'
     assert check(".json", old, old.replace('"get"', query)).verdict == "unproven"
+
+
+def test_openapi_changes_that_look_like_notes_or_whole_things(check, tmp_path):
+    pet = {"type": "object", "discriminator": {"propertyName": "kind"}}
+    dog = {"allOf": [{"$ref": "#/components/schemas/Pet"}]}
+    pets = api({}, schemas={"Pet": pet}), api({}, schemas={"Pet": pet, "Dog": dog})
+    assert {check(".json", *pair).verdict for pair in (pets, pets[::-1])} == {"unproven"}
+
+    schemas = []
+    for kind in ("string", "integer"):
+        (tmp_path / "parts.json").write_text(json.dumps({"tags": {"type": kind}}))
+        (tmp_path / "api.json").write_text(api({}, schemas={"T": {"$ref": "parts.json#/tags"}}))
+        schemas.append(load_schema(tmp_path / "api.json"))
+    assert compare(*schemas).verdict == "unproven"
+
+    bare = json.loads(api({})) | {"openapi": "3.2.0", "paths": {"x-owner": "shop"}}
+    linked = bare | {"paths": {"/a": {"additionalOperations": {"LINK": {}}}}}
+    assert check(".json", json.dumps(linked), json.dumps(bare)).verdict == "breaking"
