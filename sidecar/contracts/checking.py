@@ -1,6 +1,7 @@
 """Checking Kafka values against a schema and expectations, for the gate and for samples."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, TypeVar
 
 from sidecar.contracts.expectations import Breach, Evaluator, Expectation
@@ -17,10 +18,7 @@ class Checker:
 
     def __init__(self, schema: Schema | None, expectations: Iterable[Expectation]) -> None:
         self.validator = RecordValidator(schema or parse_schema({}))
-        self._expectations = tuple(expectations)
-
-    def new_batch(self) -> Evaluator:
-        return Evaluator(self._expectations)
+        self.new_batch = partial(Evaluator, tuple(expectations))
 
     def check(
         self, value: _Value, batch: Evaluator, decode: Callable[[_Value], Any]

@@ -16,17 +16,8 @@ AVAILABILITY = "availability"
 UNLIMITED = "unlimited"
 
 # By folded spelling, with the standard's abbreviations.
-_PROPERTIES = {
-    spelling: name
-    for name, spellings in (
-        (RETENTION, ("retention", "re")),
-        (LATENCY, ("latency", "ly")),
-        (FRESHNESS, ("freshness",)),
-        (TIME_TO_DETECT, ("timetodetect", "td")),
-        (AVAILABILITY, ("availability", "av")),
-    )
-    for spelling in spellings
-}
+_PROPERTIES = {"re": RETENTION, "ly": LATENCY, "td": TIME_TO_DETECT, "av": AVAILABILITY}
+_PROPERTIES |= {name.casefold(): name for name in (*_PROPERTIES.values(), FRESHNESS)}
 _LATER_IS_MORE = ("endofsupport", "es", "endoflife", "el")
 _SHORTER_IS_MORE = ("frequency", "fy", "timetonotify", "tn", "timetorepair", "tr")
 _PERCENT = ("%", "percent", "percentage", "pct")

@@ -13,12 +13,12 @@ from sidecar.contracts import commitments
 from sidecar.contracts.compatibility import Mode
 from sidecar.contracts.errors import ContractError
 from sidecar.contracts.expectations import misfit
-from sidecar.contracts.model import is_within
 from sidecar.contracts.naming import Version, split_schema_name
 from sidecar.contracts.odcs.writing import new_document
 from sidecar.contracts.schemas import Schema, load_schema
 from sidecar.contracts.upstream import Upstream, duration_setting, port_named
 from sidecar.contracts.verification import format_problem, retention_of
+from sidecar.text.files import is_within
 from sidecar.text.names import did_you_mean
 from sidecar.text.yaml_text import to_yaml
 
@@ -142,9 +142,7 @@ def _retention(topic: Topic, notes: list[str]) -> Iterator[dict[str, Any]]:
 
 def _time_limits(upstream: Upstream, notes: list[str]) -> Iterator[dict[str, Any]]:
     streamlets = upstream.streamlets
-    untimed = [
-        name for name in streamlets if not duration_setting(streamlets[name], "batch-timeout")
-    ]
+    untimed = [key for key, one in streamlets.items() if not duration_setting(one, "batch-timeout")]
     route = upstream.slowest_route()
     if route is None:
         notes.append("it promises no latency: records can go round in a loop upstream")

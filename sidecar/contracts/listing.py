@@ -71,12 +71,10 @@ def _untold(value: Any, holder: str = "") -> Any:
         return [kept for item in value if (kept := _untold(item, holder)) != {}]
     if not isinstance(value, dict):
         return value
-    kept = {
-        k: _untold(v, k) for k, v in value.items() if not re.fullmatch(_TOLD.get(holder, ""), k)
-    }
-    return (
-        {} if (holder, *kept) == ("enum", "value") else {k: v for k, v in kept.items() if v != []}
-    )
+    told = _TOLD.get(holder, "")
+    rest = {key: _untold(item, key) for key, item in value.items() if not re.fullmatch(told, key)}
+    is_bare_value = (holder, *rest) == ("enum", "value")
+    return {} if is_bare_value else {key: item for key, item in rest.items() if item != []}
 
 
 def _fields(side: Side) -> _Named:

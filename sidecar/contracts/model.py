@@ -16,6 +16,7 @@ from sidecar.contracts.errors import ContractError
 from sidecar.contracts.expectations import Expectation
 from sidecar.contracts.naming import Version
 from sidecar.contracts.schemas import Field, Schema, load_schema
+from sidecar.text.files import is_within
 
 
 class Status(StrEnum):
@@ -147,8 +148,3 @@ def open_beside(contract: Path, schema: Path, message: str) -> Schema:
             "it refers to, beside the contract or in a folder below"
         )
     return load_schema(schema, root=folder, message=message)
-
-
-def is_within(path: Path, folder: Path) -> bool:
-    """Links are followed."""
-    return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))

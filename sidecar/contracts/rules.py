@@ -45,9 +45,8 @@ def _expectation(rule: str) -> Expectation:
     if not _FIELD.fullmatch(field) or field[0] in "\"'“‘":
         raise ContractError("name one field, without quotes, as in customer.id or items[].sku")
     if name not in _NAMES:
-        raise ContractError(
-            f"{name!r} is not one of {', '.join(_NAMES)}{did_you_mean(name, _NAMES)}"
-        )
+        hint = did_you_mean(name, _NAMES)
+        raise ContractError(f"{name!r} is not one of {', '.join(_NAMES)}{hint}")
     # It would otherwise become part of a pattern or a value, and reject every record.
     if _COMMENT.search(_QUOTED.sub("", rule)):
         raise ContractError("a comment needs a line of its own; in a pattern, write [#]")

@@ -108,9 +108,7 @@ class Upstream:
         try:
             own = parse_rules(given(values, "rules"))
         except ContractError as error:
-            raise ContractError(
-                f"the gate {gate.name}: {text}" for text in error.problems
-            ) from None
+            raise ContractError(f"the gate {gate.name}: {why}" for why in error.problems) from None
         if not given(values, "contract"):
             return own
         schema_name = port_named(gate, PASSED_OUTLET).contract.schema_name

@@ -70,3 +70,9 @@ def _encoding(data: bytes) -> str:
 
 def _unreadable(path: str | os.PathLike[str], cause: str) -> UnreadableFile:
     return UnreadableFile(f"{printable(os.fspath(path))}: {cause}")
+
+
+def is_within(path: os.PathLike[str], folder: os.PathLike[str]) -> bool:
+    """Links are followed."""
+    root = os.path.realpath(folder)
+    return os.path.commonpath([os.path.realpath(path), root]) == root

@@ -1,6 +1,7 @@
 """Files that users stored with release 6038fb0 must open in every later one.
 
 That release wrote the files in `6038fb0/`, apart from the two `.conf` files, which it verified.
+`laxer-contracts` has what it published and a later release would refuse as new.
 Never edit or regenerate them: a failure here is a fault in the code that reads them.
 """
 

@@ -20,7 +20,7 @@ def compare(old: Schema, new: Schema, strict: bool = False) -> Comparison:
     """Compare two versions of a schema, in both directions.
 
     A JSON Schema writer is taken to write only the properties that it declares. `strict` drops
-    that assumption. Raises SchemaError if an outside program that is needed cannot run.
+    that assumption.
     """
     if old.kind is not new.kind:
         reason = f"the schema's language changed from {old.kind} to {new.kind}"

@@ -34,18 +34,15 @@ def publish(
     def in_registry(contract: Contract) -> None:
         # Publishing an old version again must not bring its mode back.
         major = [contract, *(store.history(contract.schema_name) if store.exists() else ())]
-        mode = _level(max(major, key=lambda each: each.version).mode)
-        said.append((_rehearse if dry_run else _register)(registry, contract, name, mode))
+        mode = max(major, key=lambda each: each.version).mode
+        # The store compares with every version of a major, and so should the registry.
+        level = mode.value if mode is Mode.NONE else f"{mode.value}_TRANSITIVE"
+        said.append((_rehearse if dry_run else _register)(registry, contract, name, level))
 
     publication = store.publish(contract, strict=strict, dry_run=dry_run, before_commit=in_registry)
     if dry_run:
         in_registry(contract)
     return publication, said[0]
-
-
-def _level(mode: Mode) -> str:
-    """The store compares with every version of a major, and so should the registry."""
-    return mode.value if mode is Mode.NONE else f"{mode.value}_TRANSITIVE"
 
 
 def _register(registry: Registry, contract: Contract, subject: str, mode: str) -> str:

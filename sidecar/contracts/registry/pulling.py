@@ -198,9 +198,7 @@ def _document(
     url = schema.path.name + f"#{latest.message}" * bool(latest.message)
     entry["authoritativeDefinitions"] = [{"type": "implementation", "url": url}, *kept]
     document["schema"] = [entry]
-    dataset_entry = Dataset(
-        Node(read_document(latest.path), [], entry), schema.path.with_name(_DRAFT)
-    )
-    for node, field in dataset_entry.mistyped(schema):
+    carried = Node(read_document(latest.path), [], entry)
+    for node, field in Dataset(carried, schema.path.with_name(_DRAFT)).mistyped(schema):
         node.value["logicalType"] = field.json_type
     return document

@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from sidecar.contracts.schemas.model import SchemaError
-from sidecar.text.files import UnreadableFile, read_text
+from sidecar.text.files import UnreadableFile, is_within, read_text
 from sidecar.text.json_text import Document, parse_json
 from sidecar.text.units import format_size
 from sidecar.text.yaml_text import parse_yaml
@@ -55,8 +55,7 @@ class Sources:
         return os.path.normpath(self._given.parent / os.path.relpath(path, self.path.parent))
 
     def allows(self, path: Path) -> bool:
-        real = Path(os.path.realpath(path))
-        return self._root is None or real.is_relative_to(os.path.realpath(self._root))
+        return self._root is None or is_within(path, self._root)
 
     def follow(self, reference: str, origin: Path) -> Path:
         """The file that a reference in `origin` names. Raises UnreadableFile."""

@@ -11,15 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from sidecar.contracts.errors import ContractError, reading_files
-from sidecar.contracts.model import Contract, Deprecation, Status, is_within
+from sidecar.contracts.model import Contract, Deprecation, Status
 from sidecar.contracts.naming import Reference, Version
 from sidecar.contracts.schemas import read_document
-from sidecar.text.files import UnreadableFile, read_text
+from sidecar.text.files import UnreadableFile, is_within, read_text
 from sidecar.text.yaml_text import to_yaml
 
 FORMAT = 1
 # A dataset's name cannot start with an underscore, so none can collide with this.
 MARK_FILE = "_store.json"
+MARK_TEXT = json.dumps({"format": FORMAT}, indent=2) + "\n"
 LOCK_FILE = "_lock.json"
 NOTICES_FILE = "notices.json"
 CONTRACT_FILE = "contract.odcs.yaml"
@@ -45,10 +46,6 @@ class Notice:
     target: Reference
     status: Status
     deprecation: Deprecation
-
-
-def mark_text() -> str:
-    return _json({"format": FORMAT})
 
 
 def check_mark(root: Path) -> None:

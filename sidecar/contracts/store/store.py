@@ -17,11 +17,12 @@ from pathlib import Path
 from sidecar.contracts.compatibility import Mode
 from sidecar.contracts.errors import ContractError
 from sidecar.contracts.evolution import check_change, require_room
-from sidecar.contracts.model import Contract, Deprecation, Status, current_of, is_within
+from sidecar.contracts.model import Contract, Deprecation, Status, current_of
 from sidecar.contracts.naming import Reference, Version, checked_dataset, is_version
 from sidecar.contracts.odcs.reading import load_contract, load_published
 from sidecar.contracts.schemas import Schema
 from sidecar.contracts.store import disk, records
+from sidecar.text.files import is_within
 from sidecar.text.names import did_you_mean
 
 
@@ -204,7 +205,7 @@ class Store:
     def _stage(self, name: str, files: dict[str, str], lock: records.Lock) -> None:
         version = {**files, records.LOCK_FILE: records.lock_text(lock)}
         texts = {f"{name}/{file}": text for file, text in version.items()}
-        staging = disk.stage(self.folder, {**texts, records.MARK_FILE: records.mark_text()})
+        staging = disk.stage(self.folder, {**texts, records.MARK_FILE: records.MARK_TEXT})
         # What cannot be changed later must be known to stand on its own now.
         try:
             staged = load_published(staging / name / records.CONTRACT_FILE)
@@ -245,9 +246,7 @@ class Store:
     def _versions(self, folder: Path) -> list[Version]:
         if not folder.is_dir():
             return []
-        return sorted(
-            Version.parse(path.name) for path in folder.iterdir() if is_version(path.name)
-        )
+        return sorted(map(Version.parse, filter(is_version, os.listdir(folder))))
 
     def _missing(self, reference: Reference) -> str:
         known = [contract.version for contract in self.history(reference.dataset)]

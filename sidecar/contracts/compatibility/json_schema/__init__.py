@@ -23,14 +23,7 @@ from sidecar.contracts.compatibility.json_schema.regex import matches, may_take_
 from sidecar.contracts.compatibility.json_schema.shape import same_shape
 from sidecar.contracts.compatibility.json_schema.solver import Solver
 from sidecar.contracts.compatibility.json_schema.translate import RuleId, Translator
-from sidecar.contracts.compatibility.json_schema.values import (
-    Found,
-    Sketch,
-    Unknown,
-    bare,
-    holds,
-    plain,
-)
+from sidecar.contracts.compatibility.json_schema.values import Found, Sketch, Unknown, holds, plain
 from sidecar.contracts.compatibility.json_schema.wording import Wording
 from sidecar.contracts.compatibility.model import MAX_FINDINGS, Comparison, Direction, Finding
 from sidecar.contracts.compatibility.wording import path_step
@@ -66,9 +59,8 @@ class _Inclusion:
                 if len(found) == MAX_FINDINGS:
                     break
         except (TooHard, RecursionError) as error:
-            reason = (
-                str(error) if isinstance(error, TooHard) else "the schemas are nested too deeply"
-            )
+            is_deep = isinstance(error, RecursionError)
+            reason = "the schemas are nested too deeply" if is_deep else str(error)
             found["$", reason] = self._unproven(Unknown(reason))
         return [one for one in found.values() if one.proven] or list(found.values())
 
@@ -162,8 +154,6 @@ def _has_label(value: Any) -> bool:
 
 
 def _has_sketch(value: Any) -> bool:
-    inside = bare(value)
-    children = (
-        inside.values() if isinstance(inside, dict) else inside if isinstance(inside, list) else ()
-    )
-    return isinstance(value, Sketch) or any(map(_has_sketch, children))
+    if isinstance(value, dict):
+        return any(map(_has_sketch, value.values()))
+    return any(map(_has_sketch, value)) if isinstance(value, list) else isinstance(value, Sketch)

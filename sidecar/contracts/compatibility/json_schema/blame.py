@@ -52,9 +52,8 @@ def blame(
     broken = [one for one in reader.rules(node) if not holds(one.formula, value, reader.budget)]
     # Of a value of the wrong type, nothing else is worth saying.
     for rule in [one for one in broken if one.keyword == "type"] or broken:
-        own = Fault(
-            node, rule.keyword, rule.entry, value, hops, (id(node), rule.keyword, rule.entry)
-        )
+        rule_id = id(node), rule.keyword, rule.entry
+        own = Fault(node, rule.keyword, rule.entry, value, hops, rule_id)
         if rule.keyword == "type":
             yield replace(own, excused=(id(node), "", None), excuse=negate(rule.formula))
         elif rule.keyword in ("anyOf", "oneOf"):
@@ -97,18 +96,15 @@ def _blame_child(reader: Translator, rule: Rule, own: Fault) -> Iterator[Fault]:
 
 def excuse_name(fault: Fault) -> Fault:
     """Excuse only this fault's own property, so that other undeclared ones are still found."""
-    name = bare(fault.hops[-1].key)
-    return replace(
-        fault, excused=(id(fault.node), "additional names", None), excuse=string_in([name])
-    )
+    name = string_in([bare(fault.hops[-1].key)])
+    return replace(fault, excused=(id(fault.node), "additional names", None), excuse=name)
 
 
 def _blame_union(reader: Translator, own: Fault) -> Iterator[Fault]:
     """Look into the branch that the value was meant for, if that can be told."""
     value = plain(own.value)
-    outlined = [
-        (one, outline(reader.root, one)) for one in own.node[own.keyword] if one is not False
-    ]
+    branches = (one for one in own.node[own.keyword] if one is not False)
+    outlined = [(one, outline(reader.root, one)) for one in branches]
     typed = [(one, its) for one, its in outlined if type_of(value) in its.types]
     if not typed:
         accepted = {name for _, its in outlined for name in its.types}

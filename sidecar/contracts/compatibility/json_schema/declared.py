@@ -5,20 +5,13 @@ in view. Elsewhere, as under `allOf`, the schema is taken as it stands.
 """
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from sidecar.contracts.schemas.keywords import ANNOTATIONS, BOUNDS, Node, in_place, layers
 
 _HARMLESS = ANNOTATIONS | {"type", "$schema", "$defs"}
-_SCALAR_KEYWORDS = _HARMLESS | {
-    "format",
-    "pattern",
-    "minLength",
-    "maxLength",
-    "multipleOf",
-    *BOUNDS,
-}
+_SCALAR_KEYWORDS = {"format", "pattern", "minLength", "maxLength", "multipleOf", *BOUNDS}
 _ARRAY_KEYWORDS = {"items", "prefixItems", "contains", "unevaluatedItems"}
 _CONTAINER_SIZES = {"minItems", "maxItems", "uniqueItems", "maxProperties"}
 
@@ -33,12 +26,12 @@ class Assumption:
 
     names: frozenset[str] | None = None
     patterns: tuple[str, ...] = ()
-    inside: frozenset[int] = field(default_factory=frozenset)
+    inside: frozenset[int] = frozenset()
 
 
 def assume(root: Node, node: dict[str, Any]) -> Assumption:
     others = list(in_place(root, node))
-    keywords = node.keys() - _SCALAR_KEYWORDS - _CONTAINER_SIZES
+    keywords = node.keys() - _HARMLESS - _SCALAR_KEYWORDS - _CONTAINER_SIZES
     if len(keywords) == 1 and (
         keywords <= {"$ref", "anyOf", "oneOf"} or len(node.get("allOf", ())) == 1
     ):

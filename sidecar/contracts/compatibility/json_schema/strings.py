@@ -5,12 +5,7 @@ from collections.abc import Iterable
 from itertools import islice
 
 from sidecar.contracts.compatibility.json_schema.formats import KNOWN
-from sidecar.contracts.compatibility.json_schema.formulas import (
-    Literals,
-    Op,
-    arguments,
-    size_range,
-)
+from sidecar.contracts.compatibility.json_schema.formulas import Literals, Op, arguments, size_range
 from sidecar.contracts.compatibility.json_schema.regex import automaton, matching_strings
 from sidecar.contracts.compatibility.json_schema.values import (
     Found,

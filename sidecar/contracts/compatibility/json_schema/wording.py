@@ -10,12 +10,8 @@ from sidecar.contracts.compatibility.model import Direction
 from sidecar.contracts.compatibility.wording import listing, path_step, shown
 from sidecar.contracts.schemas.keywords import Node, comparable, listed_values
 
-_SIBLINGS = {
-    "minimum": "exclusiveMinimum",
-    "exclusiveMinimum": "minimum",
-    "maximum": "exclusiveMaximum",
-    "exclusiveMaximum": "maximum",
-}
+_SIBLINGS = {"minimum": "exclusiveMinimum", "maximum": "exclusiveMaximum"}
+_SIBLINGS |= {exclusive: inclusive for inclusive, exclusive in _SIBLINGS.items()}
 # {W} is the writer's schema, {R} the reader's, and {w} and {r} are their second mentions.
 _FIXED = {
     "only one": "{W} allows a value that fits several oneOf branches of {r}, and it must fit "
@@ -92,18 +88,15 @@ class Wording:
                 return ("{R} requires this property, and it is optional in {w}",)
             return ("{R} requires this property, and {w} does not have it",)
         if keyword == "dependentRequired":
-            return (
-                "{R} requires this property whenever {} is present, and {w} does not",
-                fault.entry[0],
-            )
+            trigger = fault.entry[0]
+            return "{R} requires this property whenever {} is present, and {w} does not", trigger
         if keyword == "additionalProperties":
             if self.declares(fault.hops[:-1], fault.hops[-1].key):
                 return ("{W} has this property, and {r} allows only those it declares",)
             return ("{W} allows undeclared properties, and {r} does not",)
         if keyword == "tag":
-            return "{W} has the variant {}, and {r} does not", shown(
-                plain(fault.value)[fault.entry]
-            )
+            variant = plain(fault.value)[fault.entry]
+            return "{W} has the variant {}, and {r} does not", shown(variant)
         if keyword == "type":
             return self._type(fault)
         if keyword in ("enum", "const"):
@@ -117,15 +110,12 @@ class Wording:
     def _type(self, fault: Fault) -> tuple[str, ...]:
         accepted = possible_types(self._reader, fault.node)
         nodes = schemas_at(self._writer, self._record, fault.hops)
-        written = frozenset(TYPES).intersection(
-            *(possible_types(self._writer.root, n) for n in nodes)
-        )
+        of_each = (possible_types(self._writer.root, node) for node in nodes)
+        written = frozenset(TYPES).intersection(*of_each)
         wanted = _type_words(accepted)
         if not nodes and fault.hops and not isinstance(fault.hops[-1].key, int):
-            return (
-                "{W} does not declare this property, so it may hold anything; {r} wants {}",
-                wanted,
-            )
+            undeclared = "{W} does not declare this property, so it may hold anything"
+            return undeclared + "; {r} wants {}", wanted
         if len(written) == len(TYPES):
             return "{W} allows any type, and {r} only {}", wanted
         return "{W} allows {}, and {r} only {}", _type_words(written - accepted), wanted
@@ -141,7 +131,5 @@ class Wording:
 
 
 def _type_words(types: frozenset[str]) -> str:
-    names = [
-        name for name in TYPES if name in types - ({"integer"} if "number" in types else set())
-    ]
-    return listing(names, "or") or "nothing"
+    named = types - {"integer"} if "number" in types else types
+    return listing([name for name in TYPES if name in named], "or") or "nothing"
