@@ -8,7 +8,7 @@ from sidecar.contracts.gate import PASSED_OUTLET, given, is_gate
 from sidecar.contracts.schemas import SchemaKind, load_schema
 from sidecar.contracts.upstream import parameters, port_named
 from sidecar.contracts.verification import schema_findings
-from sidecar.descriptor.port_schemas import read_schemas
+from sidecar.descriptor.port_schemas import saved_schema
 
 
 def check_of(
@@ -21,9 +21,8 @@ def check_of(
     if findings := list(schema_findings(pipeline, path, writes, contract)):
         return False, [text for is_problem, text in findings if is_problem]
     file = pipeline.descriptor_files.get(streamlet.descriptor.name)
-    saved = read_schemas(file).get(path.port) if file else None
-    carried = port_named(streamlet, path.port).contract
-    if not saved or saved.schema is None or saved[:2] != (carried.format, carried.schema_name):
+    saved = saved_schema(file, port_named(streamlet, path.port))
+    if saved is None or saved.schema is None:
         return False, []
     # An inlet that can read all of the contract's records may accept others too.
     return writes or not any(schema_findings(pipeline, path, True, contract)), []

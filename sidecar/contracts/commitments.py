@@ -37,9 +37,10 @@ _UNITS = {
     for spelling in spellings
 }
 _AMOUNT = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,20})?)\s*([A-Za-z%]*)")
-_ISO_DURATION = re.compile(
-    r"P(?:(?P<y>\d{1,9})Y)?(?:(?P<mo>\d{1,9})M)?(?:(?P<w>\d{1,9})W)?(?:(?P<d>\d{1,9})D)?"
-    r"(?:T(?:(?P<h>\d{1,9})H)?(?:(?P<min>\d{1,9})M)?(?:(?P<s>\d{1,9})S)?)?"
+ISO_DURATION = re.compile(
+    r"P(?:(?P<year>\d{1,9})Y)?(?:(?P<month>\d{1,9})M)?(?:(?P<week>\d{1,9})W)?"
+    r"(?:(?P<day>\d{1,9})D)?"
+    r"(?:T(?:(?P<hour>\d{1,9})H)?(?:(?P<minute>\d{1,9})M)?(?:(?P<second>\d{1,9})S)?)?"
 )
 _LONGEST = 200 * 365 * _DAY
 
@@ -77,7 +78,7 @@ def with_unit(value: str, unit: str) -> str:
     """A value may carry its unit already, as `99.5%` and `P30D` do."""
     own = match[2].lower() if (match := _AMOUNT.fullmatch(value)) else ""
     is_repeated = own in _UNITS and _UNITS[own] == _UNITS.get(unit.lower())
-    if is_repeated or {own, unit.lower()} <= {*_PERCENT} or _ISO_DURATION.fullmatch(value):
+    if is_repeated or {own, unit.lower()} <= {*_PERCENT} or ISO_DURATION.fullmatch(value):
         return value
     return f"{value} {unit}".strip()
 
@@ -118,7 +119,7 @@ def _seconds(name: str, text: str) -> float:
 
 
 def _duration(text: str) -> float:
-    if iso := _ISO_DURATION.fullmatch(text):
+    if iso := ISO_DURATION.fullmatch(text):
         return sum(int(count) * _UNITS[unit] for unit, count in iso.groupdict("0").items())
     match = _AMOUNT.fullmatch(text)
     return float(match[1]) * _UNITS.get(match[2].lower(), 0) if match else 0

@@ -65,14 +65,14 @@ def check_change(
     """`published` is the dataset's history, if `old` is in a store."""
     # Readers rely on the published mode, so one edit cannot both loosen it and use that.
     modes = [side.mode for side in (old, new) if isinstance(side, Contract)] or [Mode.FULL]
-    comparison, edits = _compare(old, new, strict)
+    comparison, edits, reshaped = _compare(old, new, strict)
     steps = [(old, comparison)]
     # Two harmless steps of the schema can add up to a breaking one. Promises only grow, and an
     # older release let them shrink, so only the latest ones count.
-    if isinstance(old, Contract) and published and compare(old.schema, _schema(new)).shape_changed:
+    if isinstance(old, Contract) and reshaped:
         major = (x for x in reversed(published) if x.schema_name == old.schema_name)
         earlier = (each for each in major if each.version < old.version)
-        steps += ((each, compare(each.schema, _schema(new), strict)) for each in earlier)
+        steps += ((each, compare(each.schema, reshaped[0], strict)) for each in earlier)
     ordered = sorted(edits, key=lambda edit: -list(Bump).index(edit.bump))
     differences = list(dict.fromkeys(edit.text for edit in ordered))
     return Change(steps, mode or modes[0] | modes[-1], differences, published)
@@ -124,7 +124,8 @@ def _schema(side: Side) -> Schema:
     return side.schema if isinstance(side, Contract) else side
 
 
-def _compare(old: Side, new: Side, strict: bool) -> tuple[Comparison, list[Edit]]:
+def _compare(old: Side, new: Side, strict: bool) -> tuple[Comparison, list[Edit], list[Schema]]:
+    """Also gives those of the new side's schemas whose shape has changed."""
     pairs, promises, edits = [("", old, new)], list[Edit](), list[Edit]()
     if not (isinstance(old, Contract) and isinstance(new, Contract)):
         for side in (side for side in (old, new) if isinstance(side, Contract)):
@@ -135,11 +136,11 @@ def _compare(old: Side, new: Side, strict: bool) -> tuple[Comparison, list[Edit]
             before, after = ({x.entry: x for x in side.datasets or [side]} for side in (old, new))
             pairs = [(f"{name}: ", before[name], after[name]) for name in before if name in after]
             promises += dataset_edits(before, after)
-    findings, is_reshaped = list[Finding](), False
+    findings, reshaped = list[Finding](), list[Schema]()
     for label, one, other in pairs:
         found = compare(_schema(one), _schema(other), strict)
         findings += (replace(each, path=label + each.path) for each in found.findings)
-        is_reshaped |= found.shape_changed
+        reshaped += [_schema(other)] if found.shape_changed else []
         edits += (x._replace(text=label + x.text) for x in schema_edits(one, other, found))
         if isinstance(one, Contract) and isinstance(other, Contract):
             own = promise_edits(one, other)
@@ -147,5 +148,5 @@ def _compare(old: Side, new: Side, strict: bool) -> tuple[Comparison, list[Edit]
     # Whoever relied on a promise is let down, whichever side upgrades first.
     broken = dict.fromkeys(edit for edit in promises if edit.bump is Bump.MAJOR)
     findings += (Finding(way, edit.place, edit.text) for edit in broken for way in Direction)
-    is_reshaped |= any(edit.bump is not Bump.PATCH for edit in promises)
-    return Comparison(tuple(findings), is_reshaped), edits + promises
+    is_reshaped = bool(reshaped) or any(edit.bump is not Bump.PATCH for edit in promises)
+    return Comparison(tuple(findings), is_reshaped), edits + promises, reshaped

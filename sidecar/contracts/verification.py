@@ -107,13 +107,12 @@ def schema_findings(
     pipeline: Pipeline, path: PortPath, writes: bool, contract: Contract
 ) -> Iterator[tuple[bool, str]]:
     streamlet = pipeline.streamlets[path.streamlet]
-    carried = port_named(streamlet, path.port).contract
+    port = port_named(streamlet, path.port)
     file = pipeline.descriptor_files.get(streamlet.descriptor.name)
     unchecked = f"the schema of {path} is not checked against {contract}"
     try:
-        saved = port_schemas.read_schemas(file).get(path.port) if file else None
-        if saved is None or saved[:2] != (carried.format, carried.schema_name):
-            if carried.format in port_schemas.FORMATS_WITH_SCHEMAS:
+        if (saved := port_schemas.saved_schema(file, port)) is None:
+            if port.contract.format in port_schemas.FORMATS_WITH_SCHEMAS:
                 yield False, f"{unchecked}; save it with flow descriptor STREAMLET --output {file}"
             return
         findings = [] if saved.schema is None else _misreadings(saved, contract.schema, writes)

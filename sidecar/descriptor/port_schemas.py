@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from sidecar.descriptor.model import Port
 from sidecar.text.files import UnreadableFile, read_text
 
 # Not .json, since every such file in the folder is a descriptor.
@@ -41,3 +42,10 @@ def read_schemas(descriptor: Path) -> dict[str, PortSchema]:
         return {name: PortSchema(**entry) for name, entry in json.loads(text).items()}
     except (ValueError, TypeError, AttributeError, RecursionError):
         raise UnreadableFile(f"{path}: is not as flow descriptor writes it") from None
+
+
+def saved_schema(descriptor: Path | None, port: Port) -> PortSchema | None:
+    """None unless it was saved for what the port carries now. Raises UnreadableFile."""
+    saved = read_schemas(descriptor).get(port.name) if descriptor else None
+    carried = port.contract.format, port.contract.schema_name
+    return saved if saved and (saved.format, saved.schema_name) == carried else None

@@ -1,29 +1,22 @@
 """Parts of a contract, as its pages show them."""
 
 import os
-import re
 from pathlib import Path
 
 from sidecar.catalog.site.graphs import count
 from sidecar.contracts import Commitment, Contract
-from sidecar.contracts.commitments import AVAILABILITY, FRESHNESS
+from sidecar.contracts.commitments import AVAILABILITY, FRESHNESS, ISO_DURATION
 from sidecar.contracts.errors import reading_files
 from sidecar.contracts.schemas.sources import MAX_BYTES
 from sidecar.text.files import read_text
 from sidecar.text.yaml_text import to_yaml
-
-_ISO_DURATION = re.compile(
-    r"P(?:(?P<year>\d{1,9})Y)?(?:(?P<month>\d{1,9})M)?(?:(?P<week>\d{1,9})W)?"
-    r"(?:(?P<day>\d{1,9})D)?"
-    r"(?:T(?:(?P<hour>\d{1,9})H)?(?:(?P<minute>\d{1,9})M)?(?:(?P<second>\d{1,9})S)?)?"
-)
 
 
 def promised(commitment: Commitment) -> str:
     """Its value, with a unit that needs no standard to read."""
     if commitment.name == AVAILABILITY and commitment.amount is not None:
         return f"{commitment.amount * 100:.12g}%"
-    iso = _ISO_DURATION.fullmatch(commitment.value)
+    iso = ISO_DURATION.fullmatch(commitment.value)
     parts = iso.groupdict("0").items() if iso else ()
     return " ".join(count(int(n), unit) for unit, n in parts if int(n)) or commitment.value
 

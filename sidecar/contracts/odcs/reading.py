@@ -18,13 +18,13 @@ from sidecar.contracts.odcs import standard
 from sidecar.contracts.odcs.dataset import Dataset
 from sidecar.contracts.odcs.nodes import Kind, Node
 from sidecar.contracts.schemas import read_document
+from sidecar.contracts.schemas.json_validator import UUID
 from sidecar.text.names import did_you_mean, nearest
 
 MODE_PROPERTY = "compatibilityMode"
 _NAME = r"[a-z0-9][a-z0-9-]*"
 _PORT = re.compile(rf"{_NAME}\.{_NAME}\.{_NAME}")
 _STREAMLET = re.compile(rf"{_NAME}\.{_NAME}")
-_UUID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 
 Choice = TypeVar("Choice", bound=StrEnum)
 
@@ -130,7 +130,7 @@ def _shared(root: Node, path: Path) -> dict[str, Any]:
 def _dataset(root: Node) -> str:
     """The name is free text, so the id may be the one that a store can use."""
     name, key = root["name"] if root["name"].text else root["id"], root["id"].text
-    if not is_dataset(name.text) and is_dataset(key) and not _UUID.fullmatch(key):
+    if not is_dataset(name.text) and is_dataset(key) and not re.match(UUID, key):
         return key
     with name.reporting(Kind.LACK):
         checked_dataset(name.text)

@@ -242,6 +242,18 @@ def test_an_inline_contract_is_published_and_evolves(project):
     assert report(project, "orders", [{"a": 1}, {"a": "x"}])["bad"] == 1
 
 
+def test_earlier_versions_are_compared_with_their_own_dataset(project):
+    team = {"name": "sales"}
+    orders = {"name": "orders", "properties": [one("string")]}
+    for version in ("1.0.0", "1.0.1"):
+        draft = project.write("c.yaml", odcs(schema=[orders]) | {"version": version, "team": team})
+        published = project.store.publish(load_contract(draft)).contract
+    refunds = {"name": "refunds", "properties": [one("integer")]}
+    both = project.write("both.yaml", odcs(schema=[refunds, orders]) | {"team": team})
+    result = flow("contract", "check", published.dataset, both, "--json")
+    assert (result.exit_code, json.loads(result.stdout)["findings"]) == (0, [])
+
+
 def test_a_file_of_several_datasets(project):
     def several(name, **types):
         entries = [{"name": entry, "properties": [one(types[entry])]} for entry in types]
