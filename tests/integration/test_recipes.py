@@ -1,12 +1,11 @@
-"""The modules in docs/recipes.md, served as they are, behind a real sidecar."""
+"""The modules in docs/recipes.md that keep state, served as they are, behind a real sidecar."""
 
 import json
-import sys
 
 import pytest
 
 from tests.support.kafka import Record
-from tests.support.recipes import SOURCES
+from tests.support.recipes import serve_recipe
 from tests.support.stateful import COMPACT, StatefulStage
 from tests.support.wait import wait_until
 
@@ -20,10 +19,8 @@ def stage(kafka, processes, tmp_path):
 
 def run(stage, name, records, count, **env):
     """Each key's values, once there are so many in all."""
-    module = stage.folder / f"{name}.py"
-    module.write_text(SOURCES[name])
     stage.send([Record(json.dumps(value), key, timestamp=at) for key, value, at in records])
-    stage.start_streamlet([sys.executable, "-m", "sidecar.sdk", module])
+    serve_recipe(stage, name)
     stage.start_sidecar(**env)
     stage.wait_until_committed()
     return {key: list(map(json.loads, each)) for key, each in stage.outputs(count).items()}
