@@ -57,7 +57,7 @@ SETTINGS = (
            "`ankka` or `packed` insists on that protocol. `auto` prefers the packed one."),
     Option("discovery-timeout", kinds.DURATION, "The deadline of one discovery call."),
     Option("reconnect-max-backoff", kinds.DURATION,
-           "The longest wait before a redelivery or a reconnect. Waits start at 500ms."),
+           "The longest backoff before a retry or a reconnect. Backoff starts at 500ms."),
     Option("stall-warning-after", kinds.DURATION, "A stall that lasts this long gets one warning."),
     Option("shutdown-timeout", kinds.DURATION,
            "The process has exited this long after SIGTERM. Batches in flight get 80% of it, the "
@@ -69,16 +69,17 @@ SETTINGS = (
            "After this many failures, split the batch to find the record at fault. `auto` is 3, "
            "unless the failure names a record."),
     Option("on-data-loss", kinds.choice("stall", "continue"),
-           "`stall` or `continue`, when retention has removed records that were never read."),
+           "`stall` or `continue`, when unread records were deleted, a log was truncated, or a "
+           "changelog was lost."),
     Option("guarantee", kinds.GUARANTEE,
            "`at-least-once`, or `exactly-once`, which commits emits and offsets in one "
-           "transaction. A streamlet with state or timers always runs so. See "
-           "[Exactly once](exactly-once.md)."),
+           "transaction. State and timers always use it. See "
+           "[Exactly-once](exactly-once.md)."),
     Option("transactional-id-prefix", kinds.KAFKA_NAME,
-           "For exactly once: how each sidecar's transactional id begins. ACLs go by it.",
+           "For exactly-once: the prefix of each sidecar's `transactional.id`.",
            "`<pipeline>.<streamlet>.`"),
     Option("transaction-timeout", kinds.DURATION,
-           "For exactly once: a transaction that stays open this long is aborted."),
+           "For exactly-once: a transaction that stays open this long is aborted."),
     Option("changelog-topic", kinds.KAFKA_NAME,
            "The compacted topic that holds a streamlet's [state and timers](state.md).",
            "`<pipeline>.<streamlet>.changelog`"),
@@ -90,15 +91,15 @@ SETTINGS = (
            "the message size less 1 KiB"),
     Option("message-max-bytes", kinds.size(2048),
            "The largest gRPC message. The streamlet's server must accept this much."),
-    Option("emits-max-bytes", _LARGE_SIZE, "All the emits of one batch."),
+    Option("emits-max-bytes", _LARGE_SIZE, "The most that one batch may emit."),
     Option("buffer-max-bytes", _LARGE_SIZE,
-           "All records held: fetched, decompressed, emitted and unconfirmed."),
+           "Memory for all records held: fetched, decompressed, emitted and unconfirmed."),
     Option("decompress-max-bytes", _LARGE_SIZE, "What one Kafka batch may decompress to.",
            "the buffer's size"),
     Option("metrics-host", kinds.HOST,
            "Where `/metrics`, `/healthz`, `/readyz`, `/streamletz` and `/status` are served.",
            "all interfaces"),
-    Option("metrics-port", kinds.PORT, "Their port."),
+    Option("metrics-port", kinds.PORT, "The port of those endpoints."),
     Option("state-dir", kinds.PATH, "Where the probe files `ready` and `alive` are written."),
     Option("pod-name", kinds.KAFKA_NAME,
            "With the namespace and a service account, a stall warning is also a Kubernetes event "
@@ -111,8 +112,9 @@ SETTINGS = (
     Option("log-format", kinds.choice("auto", "json", "console", text="console"),
            "`json` or `console`. `auto` is JSON unless on a terminal."),
     Option("kernel", kinds.choice("auto", "compiled", "python"),
-           "If the compiled kernel is missing, `compiled` exits 2 and `auto` warns. `python` runs "
-           "without it, many times slower.", "`auto`"),
+           "The kernel is the C extension that reads and writes records. If it is missing, "
+           "`compiled` exits 2 and `auto` warns. `python` runs without it, many times slower.",
+           "`auto`"),
 )
 
 # `FLOW_<NAME>` sets these for every port, and a port can set its own.
@@ -145,7 +147,8 @@ PORT_SETTINGS = (
            "which is usually its source's.", side="outlet"),
 )
 
-TABLE_TOPIC = Option("topic", kinds.KAFKA_NAME, "A [table](state.md#tables)'s compacted topic.",
+TABLE_TOPIC = Option("topic", kinds.KAFKA_NAME,
+                     "A [table](state.md#tables-ktable-joins)'s compacted topic.",
                      "required for a table")
 # fmt: on
 

@@ -17,7 +17,7 @@ TUNING = (
            sets="request_timeout"),
     Option("metadata.max.age.ms", MILLISECONDS, "How soon new partitions are noticed.",
            sets="metadata_max_age"),
-    Option("retry.backoff.ms", MILLISECONDS, "The first wait after a passing broker error.",
+    Option("retry.backoff.ms", MILLISECONDS, "The first backoff after a retriable error.",
            sets="retry_backoff"),
     Option("allow.auto.create.topics", kinds.BOOLEAN, "Let the broker create a missing topic."),
     Option("auto.offset.reset", kinds.choice("earliest", "latest"),
@@ -28,8 +28,7 @@ TUNING = (
     Option("group.instance.id", kinds.KAFKA_NAME,
            "Static membership. It must differ between replicas.", "none", side="inlet"),
     Option("client.rack", kinds.TEXT,
-           "This pod's zone. A broker with a replica selector then has it read from a replica "
-           "there.", "none", side="inlet"),
+           "This pod's zone, to fetch from a follower there.", "none", side="inlet"),
     Option("session.timeout.ms", MILLISECONDS, "How long a dead sidecar keeps its partitions.",
            sets="session_timeout", side="inlet"),
     Option("heartbeat.interval.ms", MILLISECONDS, "How soon a rebalance is noticed.",
@@ -43,7 +42,7 @@ TUNING = (
     Option("compression.type", kinds.choice("none", "gzip", "snappy", "lz4", "zstd"),
            "`none`, `gzip`, `snappy`, `lz4` or `zstd`.",
            sets="compression", side="outlet", aliases=("compression.codec",)),
-    Option("max.request.size", kinds.size(1024), "The largest request written, whole.",
+    Option("max.request.size", kinds.size(1024), "The largest whole produce request.",
            "the topic's `max.message.bytes`", sets="max_request_bytes", side="outlet"),
 )
 
@@ -78,8 +77,8 @@ TLS = (
     Option("ssl.keystore.key", SECRET, "The key, as PEM text.",
            sets="key", aliases=("ssl.key.pem",)),
     Option("ssl.key.password", SECRET, "Decrypts the key.", sets="key_password"),
-    Option("ssl.truststore.type", _STORE_TYPE, "Not needed: a store's content tells its type."),
-    Option("ssl.keystore.type", _STORE_TYPE, "Likewise."),
+    Option("ssl.truststore.type", _STORE_TYPE, "Not needed: the type is detected."),
+    Option("ssl.keystore.type", _STORE_TYPE, "Not needed either."),
     Option("ssl.endpoint.identification.algorithm",
            kinds.one_of({"https": True, "none": False, "": False}),
            "`none`, or empty, turns off the check of host names.", sets="verify_host_name"),
@@ -95,7 +94,7 @@ SASL = (
     Option("sasl.login.callback.handler.class", kinds.TEXT,
            "Amazon MSK's or Google Managed Kafka's handler selects that service's tokens. "
            "Any other class has no effect.", sets="login_handler"),
-    Option("sasl.client.callback.handler.class", kinds.TEXT, "Likewise.", sets="client_handler"),
+    Option("sasl.client.callback.handler.class", kinds.TEXT, "The same.", sets="client_handler"),
     Option("sasl.jaas.config", SECRET, "A Java login module's options.", sets="jaas_config"),
     Option("sasl.username", SECRET, "For PLAIN and SCRAM.", sets="username"),
     Option("sasl.password", SECRET, "For PLAIN and SCRAM.", sets="password"),

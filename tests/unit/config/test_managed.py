@@ -30,7 +30,7 @@ from tests.support.clouds import (
 from tests.unit.config.helpers import DESCRIPTOR, environment, load, problem, settings, warning
 from tests.unit.config.test_credentials import credentials, failure, token
 
-PAGE = Path(__file__).parents[3] / "docs" / "managed.md"
+PAGE = Path(__file__).parents[3] / "docs" / "security.md"
 RECIPES = re.findall(r"```properties\n(.*?)```", PAGE.read_text(), re.DOTALL)
 
 JAAS = "KAFKA_SASL_JAAS_CONFIG"
@@ -116,7 +116,7 @@ def test_each_recipe_passes_the_check_offline_with_no_warning(recipe, processes,
 
 
 def test_every_service_has_a_recipe():
-    sections = PAGE.read_text().split("\n## ")[1:-1]
+    sections = PAGE.read_text().partition("\n## Managed Kafka services")[2].split("\n### ")[1:]
     assert ["```properties" in section for section in sections] == [True] * 6
 
 
