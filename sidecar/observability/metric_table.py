@@ -21,7 +21,7 @@ class Metric(Enum):
         "flow_partition_lag",
         "gauge",
         _PARTITION,
-        "The log's end, at most 3 s old, minus the committed offset.",
+        "Consumer lag: the end offset, at most 3 s old, minus the committed offset.",
     )
     STALLED = Definition(
         "flow_partition_stalled_seconds",
@@ -74,7 +74,7 @@ class Metric(Enum):
         "counter",
         ("inlet", "outcome"),
         "Batches by outcome: acknowledged, partial (only its first records were), failed, "
-        "interrupted (the conversation ended), dropped (the partition had moved, or an abort had "
+        "interrupted (the gRPC stream ended), dropped (the partition had moved, or an abort had "
         "taken it back) or deferred (its emits found no room).",
     )
     REDELIVERIES = Definition(
@@ -105,13 +105,13 @@ class Metric(Enum):
         "flow_transactions_total",
         "counter",
         ("outcome",),
-        "With exactly once: transactions that were committed or aborted.",
+        "With exactly-once: transactions that were committed or aborted.",
     )
     FENCED = Definition(
         "flow_transactions_fenced_total",
         "counter",
         (),
-        "With exactly once: the aborted ones that had lost a partition or their producer epoch.",
+        "With exactly-once: the aborted ones that had lost a partition or their producer epoch.",
     )
     RESTORING = Definition(
         "flow_restoring",
@@ -151,13 +151,13 @@ class Metric(Enum):
         "Offsets that Kafka no longer had, passed under FLOW_ON_DATA_LOSS=continue.",
     )
     SKIPPED = Definition(
-        "flow_records_skipped_total", "counter", _INLET, "Records passed over by `flow skip`."
+        "flow_records_skipped_total", "counter", _INLET, "Records skipped by `flow skip`."
     )
     OFFSET_RESETS = Definition(
         "flow_offset_resets_total",
         "counter",
         _INLET,
-        "Times that committed offsets vanished, or the log was replaced or cut short under them.",
+        "Times that committed offsets vanished, or their log was recreated or truncated.",
     )
     NULLS = Definition(
         "flow_nulls_flattened_total",
@@ -175,7 +175,7 @@ class Metric(Enum):
         "flow_rebalances_total", "counter", _INLET, "Assignments received, the first included."
     )
     RECONNECTS = Definition(
-        "flow_reconnects_total", "counter", (), "Conversations started after the first."
+        "flow_reconnects_total", "counter", (), "Reconnections to the streamlet."
     )
     LOG_DROPPED = Definition(
         "flow_log_lines_dropped_total",
