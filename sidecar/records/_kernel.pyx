@@ -14,7 +14,7 @@ from cpython.memoryview cimport PyMemoryView_GET_BUFFER, PyMemoryView_GetContigu
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from sidecar.records import layout
+import sidecar.records.layout as layout
 from sidecar.records.errors import EmitsTooLarge, MalformedColumns
 
 cdef extern from "_crc32c.h" nogil:

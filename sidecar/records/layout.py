@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Final, NamedTuple
+from typing import Final, NamedTuple, Protocol
 
 # In a column of lengths: there is no key or value at all.
 NULL: Final = -1
@@ -37,6 +37,25 @@ CONTROL: Final = 0x20
 
 # By their number in the attributes.
 CODECS: Final = ("none", "gzip", "snappy", "lz4", "zstd")
+
+
+# Frozen, so that `Columns` fits. As its base class, this would slow every read of a field.
+@dataclass(frozen=True)
+class ColumnData(Protocol):
+    """What the loops read of `Columns`, which they cannot import: its methods call them."""
+
+    count: int
+    offsets: bytes
+    timestamps: bytes
+    key_lengths: bytes
+    value_lengths: bytes
+    header_counts: bytes
+    header_key_lengths: bytes
+    header_value_lengths: bytes
+    keys: bytes
+    values: bytes
+    header_keys: bytes
+    header_values: bytes
 
 
 class BatchHeader(NamedTuple):

@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from importlib import import_module
 from types import ModuleType
 
 from sidecar.records._loops import loops
@@ -235,7 +234,9 @@ def skips_offsets(data: bytes, fetch_offset: int) -> bool:
 @cache
 def _compression() -> ModuleType:
     """Loaded on demand, because a streamlet imports this package and never decompresses."""
-    return import_module("sidecar.records.compression")
+    import sidecar.records.compression as compression
+
+    return compression
 
 
 def _drain(batch: OpenBatch, collector: loops.Collector, before: int) -> bool:

@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from sidecar.records._twin.columns import Record, to_fields, to_records
 from sidecar.records._twin.hashes import crc32c
@@ -16,12 +15,10 @@ from sidecar.records.layout import (
     MAX_HEADERS,
     MAX_OFFSET,
     BatchHeader,
+    ColumnData,
     Fields,
     OpenBatch,
 )
-
-if TYPE_CHECKING:
-    from sidecar.records.columns import Columns
 
 # The base offset, the length and the magic byte, which every message format has in these places.
 _PREFIX = struct.Struct(">qi4xB")
@@ -164,7 +161,7 @@ def _read_bytes(data: bytes, at: int) -> tuple[bytes | None, int]:
 
 
 def write_batch(
-    parts: Sequence["Columns"],
+    parts: Sequence[ColumnData],
     producer_id: int,
     producer_epoch: int,
     base_sequence: int,

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from sidecar.records._twin.hashes import murmur2
 from sidecar.records.errors import EmitsTooLarge, MalformedColumns
@@ -12,15 +12,13 @@ from sidecar.records.layout import (
     NULL,
     RECORD_OVERHEAD,
     SAME,
+    ColumnData,
     Fields,
     pack_int32s,
     pack_int64s,
     read_int32s,
     read_int64s,
 )
-
-if TYPE_CHECKING:
-    from sidecar.records.columns import Columns
 
 
 class Record(NamedTuple):
@@ -76,11 +74,11 @@ def empty_to_null(lengths: bytes) -> bytes:
     return pack_int32s([length or NULL for length in read_int32s(lengths)])
 
 
-def validate(records: "Columns") -> None:
+def validate(records: ColumnData) -> None:
     _check_header_keys(to_records(records))
 
 
-def resolve(batch: "Columns", sources: bytes, parts: "Columns", max_bytes: int) -> Fields | None:
+def resolve(batch: ColumnData, sources: bytes, parts: ColumnData, max_bytes: int) -> Fields | None:
     """The loop of `resolve_emits`. None stands for `batch` itself, forwarded whole."""
     count = parts.count
     if count * RECORD_OVERHEAD > max_bytes:
@@ -120,7 +118,7 @@ def resolve(batch: "Columns", sources: bytes, parts: "Columns", max_bytes: int) 
     return None if forwarded else to_fields(emits)
 
 
-def partition(records: "Columns", partitions: int, unkeyed: int) -> int | dict[int, Fields]:
+def partition(records: ColumnData, partitions: int, unkeyed: int) -> int | dict[int, Fields]:
     """The records of each partition, or just the partition when it is the same for all."""
     groups = defaultdict(list)
     for record in to_records(records):
@@ -131,7 +129,7 @@ def partition(records: "Columns", partitions: int, unkeyed: int) -> int | dict[i
     return {number: to_fields(groups[number]) for number in sorted(groups)}
 
 
-def cut_points(records: "Columns", max_bytes: int) -> list[int]:
+def cut_points(records: ColumnData, max_bytes: int) -> list[int]:
     """The index of each record that does not fit in the run before it."""
     cuts = []
     used = 0
@@ -166,7 +164,7 @@ def to_fields(records: Sequence[Record]) -> Fields:
     )
 
 
-def to_records(columns: "Columns", *, answer: bool = False) -> list[Record]:
+def to_records(columns: ColumnData, *, answer: bool = False) -> list[Record]:
     """Checks every length. In an `answer`, columns may be empty and parts may be `SAME`."""
     count = columns.count
     if count < 0:
