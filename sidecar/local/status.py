@@ -1,23 +1,20 @@
 """Asking the sidecars that `flow run` started for their `/status` and probes."""
 
-import contextlib
-import http.client
 import json
 
+from sidecar.ops import web
 from sidecar.ops.status import Status, parse_status
 
 _TIMEOUT = 1.0
 
 
 def get(address: str, path: str) -> tuple[int, bytes] | None:
-    """The code and body, or None without an answer. Unlike urllib, it ignores `http_proxy`."""
+    """The code and body, or None without an answer."""
     try:
-        with contextlib.closing(http.client.HTTPConnection(address, timeout=_TIMEOUT)) as client:
-            client.request("GET", path)
-            response = client.getresponse()
-            return response.status, response.read()
-    except (OSError, http.client.HTTPException):
+        page = web.get(f"http://{address}{path}", _TIMEOUT)
+    except web.Unreachable:
         return None
+    return page.code, page.body
 
 
 def read_status(address: str) -> Status | None:

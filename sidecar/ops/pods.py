@@ -1,7 +1,5 @@
 """Asking sidecars for their `/status`, wherever they are."""
 
-import contextlib
-import http.client
 import json
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +9,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from sidecar.config.settings import Connection
-from sidecar.ops import sessions
+from sidecar.ops import sessions, web
 from sidecar.ops.errors import CommandError
 from sidecar.ops.status import PartitionStatus, Stall, Status, parse_status
 from sidecar.ops.target import DEFAULT_BLUEPRINT, connection_to, find_topic
@@ -19,7 +17,6 @@ from sidecar.ops.target import DEFAULT_BLUEPRINT, connection_to, find_topic
 _DEFAULT_PORT = 2050
 # A sidecar whose event loop is stuck says so after 5 s.
 _TIMEOUT = 7.0
-_MAX_BYTES = 32 * 1024 * 1024
 _AT_ONCE = 32
 _OF_THE_STORE = ("store_failed", "changelog_unusable", "state_lost", "partition_count")
 
@@ -122,22 +119,17 @@ def ask(pods: Sequence[Pod]) -> list[Answer]:
 
 
 def _ask(pod: Pod) -> Answer:
-    # Not urllib, which would follow redirects and send a pod's address to `http_proxy`.
-    kind = http.client.HTTPSConnection if pod.is_https else http.client.HTTPConnection
+    host = f"[{pod.host}]" if ":" in pod.host else pod.host
+    url = f"{'https' if pod.is_https else 'http'}://{host}:{pod.port}{pod.path}"
     try:
-        with contextlib.closing(kind(pod.host, pod.port, timeout=_TIMEOUT)) as client:
-            client.request("GET", pod.path)
-            response = client.getresponse()
-            body = response.read(_MAX_BYTES)
-    except OSError as error:
-        return Answer(pod, problem=f"cannot reach {pod.url}: {error.strerror or error}")
-    except UnicodeError:
-        return Answer(pod, problem=f"cannot reach {pod.url}: it is not a valid address")
-    except http.client.HTTPException:
+        code, reason, body = web.get(url, _TIMEOUT)
+    except web.NotHttp:
         return Answer(pod, problem=f"{pod.url} does not speak HTTP: is that FLOW_METRICS_PORT?")
-    if response.status != http.HTTPStatus.OK:
+    except web.Unreachable as cause:
+        return Answer(pod, problem=f"cannot reach {pod.url}: {cause}")
+    if code != 200:
         said = body[:200].decode(errors="replace").strip().partition("\n")[0]
-        problem = f"{pod.url} answered {response.status} for {pod.path}: {said or response.reason}"
+        problem = f"{pod.url} answered {code} for {pod.path}: {said or reason}"
         return Answer(pod, problem=problem)
     try:
         document = json.loads(body)
