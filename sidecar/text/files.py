@@ -1,28 +1,12 @@
 """Reading a file that a person saved, with whatever editor."""
 
-import codecs
+import json
 import os
 
 from sidecar.text.terminal import printable
 from sidecar.text.units import format_size
 
 DEFAULT_MAX_BYTES = 16 * 1024 * 1024
-
-# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "UTF-32"),
-    (codecs.BOM_UTF32_BE, "UTF-32"),
-    (codecs.BOM_UTF16_LE, "UTF-16"),
-    (codecs.BOM_UTF16_BE, "UTF-16"),
-)
-
-# Without a mark, the zero bytes of an ASCII opening give the encoding away.
-_ZERO_PATTERNS = {
-    (False, True, True, True): "UTF-32-LE",
-    (True, True, True, False): "UTF-32-BE",
-    (False, True, False, True): "UTF-16-LE",
-    (True, False, True, False): "UTF-16-BE",
-}
 
 
 class UnreadableFile(Exception):
@@ -49,23 +33,21 @@ def read_bytes(path: str | os.PathLike[str], max_bytes: int = DEFAULT_MAX_BYTES)
 def read_text(path: str | os.PathLike[str], max_bytes: int = DEFAULT_MAX_BYTES) -> str:
     """The file's text, without a byte order mark and with `\\n` ending every line."""
     data = read_bytes(path, max_bytes)
-    encoding = _encoding(data)
+    encoding = json.detect_encoding(data)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise _unreadable(path, f"line {line} is not {encoding} text; save it as UTF-8") from None
+        # Not `data`: with a UTF-8 mark, the error counts from the mark's end.
+        line = _with_newlines(error.object[: error.start].decode(encoding)).count("\n") + 1
+        name = encoding.upper().removesuffix("-SIG")
+        raise _unreadable(path, f"line {line} is not {name} text; save it as UTF-8") from None
     if "\0" in text:
         raise _unreadable(path, "is a binary file, not text")
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return _with_newlines(text.lstrip("\ufeff"))
 
 
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    zeros = tuple(byte == 0 for byte in data[:4])
-    return next((name for pattern, name in _ZERO_PATTERNS.items() if pattern == zeros), "UTF-8")
+def _with_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _unreadable(path: str | os.PathLike[str], cause: str) -> UnreadableFile:
