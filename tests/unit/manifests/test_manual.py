@@ -38,5 +38,5 @@ def test_the_blueprint_with_state_verifies(tmp_path):
 
 
 def test_the_descriptor_is_valid(tmp_path):
-    (tmp_path / "sink.json").write_text(examples("ports.md", "json")[0])
+    (tmp_path / "sink.json").write_text(examples("blueprints.md", "json")[0])
     assert read_descriptor(tmp_path / "sink.json") == SINK
