@@ -4,6 +4,7 @@ FROM python:3.11.14-bookworm AS build
 ARG EXTRAS=otel
 WORKDIR /build
 COPY constraints.txt pyproject.toml setup.py README.md ./
+COPY proto proto
 COPY sidecar sidecar
 RUN python -m venv /build/tools \
  && /build/tools/bin/pip install --no-cache-dir --constraint constraints.txt setuptools Cython \

@@ -1,9 +1,14 @@
-"""Compiles the Cython modules. Without a C compiler the install goes on, in plain Python."""
+"""Compiles the Cython modules, and puts the .proto files in the package.
+
+Without a C compiler the install goes on, in plain Python.
+"""
 
 from glob import glob
+from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_py import build_py
 
 # Debug symbols would make the modules five times larger.
 FLAGS = ["-g0"]
@@ -28,4 +33,16 @@ extensions = cythonize([kernel, *short_cuts], quiet=True)
 for extension in extensions:
     extension.optional = True
 
-setup(ext_modules=extensions)
+
+class BuildWithProtos(build_py):
+    """For `flow proto`. Package data cannot come from outside the package."""
+
+    def run(self):
+        super().run()
+        for source in Path("proto").rglob("*.proto"):
+            copy = Path(self.build_lib, "sidecar/protocol", source)
+            self.mkpath(str(copy.parent))
+            self.copy_file(str(source), str(copy))
+
+
+setup(ext_modules=extensions, cmdclass={"build_py": BuildWithProtos})
