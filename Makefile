@@ -62,6 +62,7 @@ bench-short: .venv/has-dev
 
 stubs: .venv/has-dev
 	$(BIN)/python proto/generate.py
+	$(BIN)/python proto/generate_templates.py
 
 # Moves every pin to the newest version that pyproject.toml allows.
 pins:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from sidecar.cli._local import reporting
-from sidecar.local.project import create_project
+from sidecar.local.project import Language, create_project
 from sidecar.text.terminal import printable
 
 app = typer.Typer()
@@ -18,10 +18,11 @@ def init(
     folder: Annotated[
         Path, typer.Argument(metavar="NAME", help="The new folder, and the pipeline's name.")
     ],
+    language: Annotated[Language, typer.Option(help="The streamlet's.")] = Language.PYTHON,
 ) -> None:
     """Write a streamlet, its test and descriptor, a blueprint, a Dockerfile and sample records."""
     with reporting():
-        create_project(folder)
+        create_project(folder, language)
     quoted = printable(shlex.quote(str(folder)))
     print(f"Wrote {quoted}. Its README.md goes on from here:\n")
     print(f"  cd {quoted}")
