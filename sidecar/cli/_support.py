@@ -4,7 +4,7 @@ import importlib.util
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
@@ -12,6 +12,7 @@ from sidecar.text.terminal import printable
 
 if TYPE_CHECKING:
     from sidecar.blueprint import Pipeline
+    from sidecar.config.kinds import Kind
 
 BlueprintArgument = Annotated[
     Path, typer.Argument(metavar="BLUEPRINT", help="The blueprint file.", show_default=False)
@@ -36,7 +37,7 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JS
 # What each extra brings.
 _EXTRAS = {
     "local": ("confluent_kafka",),
-    "registry": ("confluent_kafka", "httpx2"),
+    "registry": ("confluent_kafka",),
     "contracts": (
         "avro",
         "confluent_kafka",
@@ -60,6 +61,14 @@ def warn(lines: str | Iterable[str]) -> None:
 def fail(problems: str | Iterable[str]) -> NoReturn:
     warn(problems)
     raise typer.Exit(1)
+
+
+def parsed(kind: "Kind", text: str, argument: str) -> Any:
+    """An argument that is written as one of the daemon's variables is."""
+    try:
+        return kind.parse(text)
+    except ValueError:
+        raise typer.BadParameter(f"must be {kind.expected}", param_hint=argument) from None
 
 
 def require_extra(name: str) -> None:

@@ -1,14 +1,17 @@
-"""Write a Python streamlet's descriptor, or check that a saved one is up to date."""
+"""Write a streamlet's descriptor, or check that a saved one is up to date."""
 
+import asyncio
 import contextlib
 import dataclasses
+import re
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from sidecar.cli._support import fail, warn
+from sidecar.cli._support import fail, parsed, warn
+from sidecar.config.kinds import PROCESS_ADDRESS
 from sidecar.descriptor import Descriptor, DescriptorError, differences, read_descriptor, to_json
 from sidecar.descriptor.port_schemas import (
     FORMATS_WITH_SCHEMAS,
@@ -24,11 +27,20 @@ from sidecar.text.files import UnreadableFile
 
 app = typer.Typer()
 
+# What follows the colon can be no class's name.
+_ADDRESS = re.compile(r".*:[0-9]+|unix:.*[/.].*")
+_DISCOVERY_SECONDS = 10.0
+
 
 @app.command()
 def descriptor(
     streamlet: Annotated[
-        str, typer.Argument(metavar="STREAMLET", help="module:Class, or path/to/file.py:Class.")
+        str,
+        typer.Argument(
+            metavar="STREAMLET",
+            help="module:Class or path/to/file.py:Class, or in any language, the HOST:PORT or "
+            "unix:PATH at which it is running.",
+        ),
     ],
     output: Annotated[
         Path | None,
@@ -38,9 +50,29 @@ def descriptor(
         bool, typer.Option("--check", help="Write nothing, and exit 1 if --output is out of date.")
     ] = False,
 ) -> None:
-    """Write a Python streamlet's descriptor, or check that a saved one is up to date."""
+    """Write a streamlet's descriptor, or check that a saved one is up to date."""
     if check and output is None:
         raise typer.BadParameter("name the file to check with --output", param_hint="--check")
+    declared, loaded = (
+        (_ask(streamlet), None) if _ADDRESS.fullmatch(streamlet) else _load(streamlet)
+    )
+    if output is None:
+        typer.echo(to_json(declared).encode(), nl=False)
+        return
+    if check:
+        _check(declared, output)
+    else:
+        _write(output, to_json(declared))
+    # Discovery carries no schemas. Under any other name, `flow verify` would not read them.
+    if loaded and output.suffix.lower() == ".json":
+        schemas = _schemas_of(loaded)
+        if check:
+            _check_schemas(schemas, output)
+        else:
+            _write(schemas_path(output), schemas_text(schemas) if schemas else None)
+
+
+def _load(streamlet: str) -> tuple[Descriptor, type[Streamlet]]:
     try:
         # What the module prints as it loads is no part of the descriptor.
         with contextlib.redirect_stdout(sys.stderr):
@@ -51,20 +83,16 @@ def descriptor(
         fail(error.problems)
     if problem := timer_problem(loaded):
         fail(problem)
-    if output is None:
-        typer.echo(to_json(declared).encode(), nl=False)
-        return
-    if check:
-        _check(declared, output)
-    else:
-        _write(output, to_json(declared))
-    # Under any other name, `flow verify` would not read it.
-    if output.suffix.lower() == ".json":
-        schemas = _schemas_of(loaded)
-        if check:
-            _check_schemas(schemas, output)
-        else:
-            _write(schemas_path(output), schemas_text(schemas) if schemas else None)
+    return declared, loaded
+
+
+def _ask(address: str) -> Descriptor:
+    from sidecar.conformance.suite import check_discovery
+    from sidecar.conformance.target import settings_to_reach
+
+    settings = settings_to_reach(parsed(PROCESS_ADDRESS, address, "STREAMLET"), _DISCOVERY_SECONDS)
+    result, found = asyncio.run(check_discovery(settings))
+    return found.descriptor if found else fail(result.detail)
 
 
 def _schemas_of(streamlet: type[Streamlet]) -> dict[str, PortSchema]:

@@ -59,13 +59,9 @@ def send(
     """Write each line of FILE to TOPIC as one record."""
     if file == Path("-"):
         file = None
-    reader = LineReader(
-        format=input_format or Format.likely(file, key_field),
-        is_saved=None if input_format in (None, Format.RECORDS) and not key_field else False,
-        key=None if key is None else os.fsencode(key),
-        key_field=key_field,
-        headers=[_header(each) for each in header or ()],
-    )
+    reader = LineReader.of(file, input_format, key_field)
+    reader.key = None if key is None else os.fsencode(key)
+    reader.headers = [_header(each) for each in header or ()]
     if key_field and reader.format is not Format.JSON:
         raise typer.BadParameter("it needs --format json", param_hint="--key-field")
 

@@ -50,7 +50,17 @@ class LineReader:
     key_field: str | None = None
     # Added to every record.
     headers: Sequence[tuple[str, bytes | None]] = ()
-    _saved_inlet: str | None = None
+    # What the lines of a saved file have named so far.
+    saved_inlet: str | None = None
+
+    @classmethod
+    def of(cls, file: Path | None, format: Format | None, key_field: str | None) -> "LineReader":
+        """For what --format and --key-field say, if anything."""
+        return cls(
+            format=format or Format.likely(file, key_field),
+            is_saved=None if format in (None, Format.RECORDS) and not key_field else False,
+            key_field=key_field,
+        )
 
     def read_file(self, path: Path) -> list[Message]:
         """All of the file or, if a line is bad, none of it."""
@@ -108,12 +118,12 @@ class LineReader:
     def _message(self, line: str) -> Message:
         if self.is_saved:
             inlet, row = saved.read_row(line)
-            if self._saved_inlet not in (None, inlet):
+            if self.saved_inlet not in (None, inlet):
                 raise ValueError(
-                    f"is from inlet {inlet!r}, and earlier lines from {self._saved_inlet!r}. "
+                    f"is from inlet {inlet!r}, and earlier lines from {self.saved_inlet!r}. "
                     "Send each inlet's lines on their own, after the file's first line"
                 )
-            self._saved_inlet = inlet
+            self.saved_inlet = inlet
             return Message(row.value, row.key, row.headers)
         if self.format is Format.TEXT:
             return Message(line.encode())

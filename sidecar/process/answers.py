@@ -34,8 +34,10 @@ _MERGE_EVERY = 512
 _NO_RECORDS = Columns()
 
 
-def violation(what: str, *, culprit: int | None = None) -> ConversationLost:
-    return ConversationLost(f"the streamlet broke the protocol: {what}", culprit=culprit)
+class Violation(ConversationLost):
+    def __init__(self, what: str, *, culprit: int | None = None) -> None:
+        super().__init__(f"the streamlet broke the protocol: {what}", culprit=culprit)
+        self.what = what
 
 
 class _OutletEmits:
@@ -131,8 +133,8 @@ class Answers:
         if answer := self._sent.get(wire_id):
             return answer
         if 0 < wire_id <= self._last_wire_id:
-            raise violation(f"it answered batch {wire_id}, which is not in flight any more")
-        raise violation(f"it answered batch {wire_id}, which was never sent")
+            raise Violation(f"it answered batch {wire_id}, which is not in flight any more")
+        raise Violation(f"it answered batch {wire_id}, which was never sent")
 
     def drop(self, batch_id: int) -> None:
         for answer in self._sent.values():
@@ -143,7 +145,7 @@ class Answers:
         if outlet not in self._outlets:
             name = clipped(outlet, NAME_MAX_CHARACTERS)
             what = f"it emitted to the outlet {name!r}, which it does not declare"
-            raise violation(what, culprit=answer.batch_id)
+            raise Violation(what, culprit=answer.batch_id)
 
     def check_message_size(self, answer: Answer, size: int) -> None:
         limit = self._settings.message_max_bytes
@@ -193,7 +195,7 @@ class Answers:
         if (outlet := self._changeable.get(name)) is None:
             name = clipped(name, NAME_MAX_CHARACTERS)
             what = f"it changed the state or timer {name!r}, which it does not declare"
-            raise violation(what, culprit=answer.batch_id)
+            raise Violation(what, culprit=answer.batch_id)
         zeros = bytes(len(sources))
         if outlet.startswith(OF_A_TIMER):
             given, kept = (

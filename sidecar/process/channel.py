@@ -39,10 +39,14 @@ def _receive_limit(settings: Settings) -> int:
     return min(largest + MIB, _LARGEST_GRPC_LIMIT)
 
 
+def is_failed_write(code: grpc.StatusCode, details: str) -> bool:
+    """After one, grpc.aio replaces the call's real status with this."""
+    return code is grpc.StatusCode.INTERNAL and details.startswith("Internal error from Core")
+
+
 def explain(error: grpc.aio.AioRpcError) -> str:
     code, details = error.code(), clipped(error.details() or "no details")
-    if code is grpc.StatusCode.INTERNAL and details.startswith("Internal error from Core"):
-        # A failed write makes grpc.aio replace the call's real status with this one.
+    if is_failed_write(code, details):
         return "the stream closed while a message was being sent"
     if code is grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in details:
         details += "; both ends must keep to FLOW_MESSAGE_MAX_BYTES and accept that much"

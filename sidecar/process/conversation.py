@@ -16,7 +16,7 @@ import grpc
 
 from sidecar.config.settings import MESSAGE_ENVELOPE_BYTES, Settings
 from sidecar.delivery.types import TIMERS, Entries, Partition
-from sidecar.process.answers import Answer, Answers, violation
+from sidecar.process.answers import Answer, Answers, Violation
 from sidecar.process.channel import explain
 from sidecar.protocol import (
     ANKKA,
@@ -39,7 +39,7 @@ from sidecar.text.units import format_duration
 _CALL_ENDED = (grpc.aio.BaseError, asyncio.InvalidStateError)
 # Gathering costs a copy, which past this takes longer than a message of its own does.
 _GATHER_BYTES = 512 * 1024
-_OFFERED = (packed.PARTIAL_ACK, packed.RETRY_AFTER, packed.DRAIN, packed.STATE)
+OFFERED = (packed.PARTIAL_ACK, packed.RETRY_AFTER, packed.DRAIN, packed.STATE)
 
 
 class _Queued(NamedTuple):
@@ -57,7 +57,7 @@ def _on_the_wire(partition: Partition) -> tuple[str, int]:
     return "" if partition.inlet == TIMERS else partition.inlet, partition.number
 
 
-class _Conversation(ABC):
+class GrpcConversation(ABC):
     """All that the two protocols share. A subclass translates messages."""
 
     protocol: ClassVar[str]
@@ -71,7 +71,9 @@ class _Conversation(ABC):
         listener: StreamletListener,
     ) -> None:
         run: grpc.aio.StreamStreamMultiCallable[bytes, bytes] = channel.stream_stream(self._method)
-        self._call = run(metadata=((EMITS_MAX_BYTES_KEY, str(settings.emits_max_bytes)),))
+        self.call = run(metadata=((EMITS_MAX_BYTES_KEY, str(settings.emits_max_bytes)),))
+        # Only the packed protocol has a place for it. `flow conform` plays other sidecars by it.
+        self.offer: packed.Offer | None = packed.Offer(OFFERED, policy_from(settings).batch_time)
         self._settings = settings
         self._answers = answers
         self._listener = listener
@@ -113,16 +115,16 @@ class _Conversation(ABC):
         ending = "it closed the stream without an error; its own log may say why"
         try:
             # Iterating, unlike `read`, still gives the answers that came before a failed write.
-            messages = aiter(self._call)
+            messages = aiter(self.call)
             await self._open(start, messages)
             self._listener.conversation_started(self)
             await self._exchange(messages)
         except grpc.aio.AioRpcError as error:
             ending = explain(error)
         except MalformedMessage as error:
-            raise violation(f"it sent {error}") from None
+            raise Violation(f"it sent {error}") from None
         finally:
-            self._call.cancel()
+            self.call.cancel()
         if not self._stopping or self._answers.unanswered:
             raise ConversationLost(f"the streamlet ended the conversation: {ending}")
 
@@ -146,18 +148,18 @@ class _Conversation(ABC):
                     self._has_queued.clear()
                     await self._has_queued.wait()
                 if isinstance(self._to_send[0], Stop):
-                    await self._call.write(self._encode_stop(self._to_send[0]))
-                    await self._call.done_writing()
+                    await self.call.write(self._encode_stop(self._to_send[0]))
+                    await self.call.done_writing()
                     return
                 if isinstance(notice := self._to_send[0], bytes):
                     self._to_send.popleft()
-                    await self._call.write(notice)
+                    await self.call.write(notice)
                 else:
                     await self._write_batches()
 
     async def _write_batches(self) -> None:
         if messages := self._take_batches():
-            await self._call.write(packed.gather(messages))
+            await self.call.write(packed.gather(messages))
 
     def _take_batches(self) -> list[bytes]:
         """The next, and those after it that may share its message."""
@@ -175,7 +177,7 @@ class _Conversation(ABC):
 
     async def _write_start(self, message: bytes) -> None:
         with contextlib.suppress(*_CALL_ENDED):
-            await self._call.write(message)
+            await self.call.write(message)
 
     @abstractmethod
     async def _open(self, start: Start, messages: AsyncIterator[bytes]) -> None:
@@ -191,7 +193,7 @@ class _Conversation(ABC):
     async def _receive(self, data: bytes) -> None: ...
 
 
-class AnkkaConversation(_Conversation):
+class AnkkaConversation(GrpcConversation):
     protocol = ANKKA
     _method = ANKKA_RUN
 
@@ -223,16 +225,15 @@ class AnkkaConversation(_Conversation):
             answers.fail(answer, message.error.message)
 
 
-class PackedConversation(_Conversation):
+class PackedConversation(GrpcConversation):
     protocol = PACKED
     _method = PACKED_RUN
 
     async def _open(self, start: Start, messages: AsyncIterator[bytes]) -> None:
         timeout = self._settings.discovery_timeout
-        offer = packed.Offer(_OFFERED, policy_from(self._settings).batch_time)
         try:
             async with asyncio.timeout(timeout):
-                await self._write_start(packed.encode_start(start, offer))
+                await self._write_start(packed.encode_start(start, self.offer))
                 first = await anext(messages)
         except TimeoutError:
             raise ConversationLost(
@@ -242,7 +243,7 @@ class PackedConversation(_Conversation):
         except StopAsyncIteration:
             raise ConversationLost("the streamlet closed the stream before it was ready") from None
         if not isinstance(ready := packed.decode_from_process(first), packed.Ready):
-            raise violation("its first message was not Ready")
+            raise Violation("its first message was not Ready")
         if self._settings.store and packed.STATE not in ready.features:
             problem = "it declares a state, a timer or a table, and its Ready lacks the feature"
             raise StreamletRefused([f"{problem} {packed.STATE!r}"])
@@ -266,7 +267,7 @@ class PackedConversation(_Conversation):
         answers = self._answers
         decoded = packed.decode_from_process(data)
         if isinstance(decoded, packed.Ready):
-            raise violation("it sent Ready twice")
+            raise Violation("it sent Ready twice")
         for message in decoded if isinstance(decoded, list) else (decoded,):
             answer = answers.find(message.batch_id)
             if isinstance(message, packed.Fail):

@@ -39,7 +39,7 @@ class Discovered:
 
 async def discover(channel: grpc.aio.Channel, settings: Settings) -> Discovered:
     """Raises `ConversationLost` if there is no answer, and `StreamletRefused` for a wrong one."""
-    spec = await _ask(channel, settings)
+    spec = await ask_for_spec(channel, settings)
     try:
         descriptor = from_spec(spec)
     except MalformedMessage as error:
@@ -57,7 +57,7 @@ async def discover(channel: grpc.aio.Channel, settings: Settings) -> Discovered:
     except ConfigError as error:
         problems += error.problems
 
-    packed = settings.protocol != "ankka" and await _serves_packed(channel, settings)
+    packed = settings.protocol != "ankka" and await serves_packed(channel, settings)
     if settings.protocol == "packed" and not packed:
         problems.append(f"FLOW_PROTOCOL is packed, but the streamlet does not serve {PACKED}")
     elif descriptor.needs_store and not packed:
@@ -71,7 +71,7 @@ async def discover(channel: grpc.aio.Channel, settings: Settings) -> Discovered:
     return Discovered(descriptor, parameters, packed)
 
 
-async def _ask(channel: grpc.aio.Channel, settings: Settings) -> Spec:
+async def ask_for_spec(channel: grpc.aio.Channel, settings: Settings) -> Spec:
     info = SidecarInfo(protocol_version=PROTOCOL_VERSION, sidecar_version=__version__)
     where = settings.process_address
     try:
@@ -93,7 +93,7 @@ async def _ask(channel: grpc.aio.Channel, settings: Settings) -> Spec:
         raise ConversationLost(reason) from None
 
 
-async def _serves_packed(channel: grpc.aio.Channel, settings: Settings) -> bool:
+async def serves_packed(channel: grpc.aio.Channel, settings: Settings) -> bool:
     try:
         await _method(channel, PACKED_PROBE)(b"", timeout=settings.discovery_timeout)
     except grpc.aio.AioRpcError as error:
@@ -127,12 +127,16 @@ def _port_problems(descriptor: Descriptor, settings: Settings) -> Iterator[str]:
 async def _refusal(channel: grpc.aio.Channel, problems: list[str]) -> StreamletRefused:
     """Tell the streamlet, whose log is where its author looks."""
     problems = [clipped(problem) for problem in problems]
-    report = Problems(problems=[Problem(message=problem) for problem in problems])
     try:
-        await _method(channel, REPORT_ERROR)(report.SerializeToString(), timeout=_REPORT_TIMEOUT)
+        await report_error(channel, problems, _REPORT_TIMEOUT)
     except grpc.aio.AioRpcError as error:
         log.warning("could not tell the streamlet why it is refused", error=explain(error))
     return StreamletRefused(problems)
+
+
+async def report_error(channel: grpc.aio.Channel, problems: list[str], timeout: float) -> None:
+    report = Problems(problems=[Problem(message=problem) for problem in problems])
+    await _method(channel, REPORT_ERROR)(report.SerializeToString(), timeout=timeout)
 
 
 def _method(

@@ -34,16 +34,16 @@ class GrpcStreamlet:
             )
             answers = Answers(settings, {port.name for port in descriptor.outlets}, listener)
             kind = PackedConversation if found.packed else AnkkaConversation
-            await kind(channel, settings, answers, listener).run(self._start(found))
+            await kind(channel, settings, answers, listener).run(new_start(settings, found))
 
-    def _start(self, found: Discovered) -> Start:
-        settings = self._settings
-        return Start(
-            conversation_id=str(uuid.uuid4()),
-            pipeline=settings.pipeline,
-            streamlet=settings.streamlet,
-            config_json=json.dumps(found.parameters, sort_keys=True),
-            inlets=[PortBinding(port=port.name, topic=port.topic) for port in settings.inlets],
-            outlets=[PortBinding(port=port.name, topic=port.topic) for port in settings.outlets],
-            max_message_bytes=settings.message_max_bytes,
-        )
+
+def new_start(settings: Settings, found: Discovered) -> Start:
+    return Start(
+        conversation_id=str(uuid.uuid4()),
+        pipeline=settings.pipeline,
+        streamlet=settings.streamlet,
+        config_json=json.dumps(found.parameters, sort_keys=True),
+        inlets=[PortBinding(port=port.name, topic=port.topic) for port in settings.inlets],
+        outlets=[PortBinding(port=port.name, topic=port.topic) for port in settings.outlets],
+        max_message_bytes=settings.message_max_bytes,
+    )

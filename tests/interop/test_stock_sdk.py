@@ -5,7 +5,7 @@ import sys
 from sidecar.protocol import ANKKA
 from sidecar.records import Row
 from tests.support.kafka import Record
-from tests.support.processes import free_port
+from tests.support.processes import FLOW, free_port
 from tests.support.sdk_client import Client, discover
 from tests.support.stock_sdk import conformance_command, stock_python
 from tests.support.wait import wait_until
@@ -138,3 +138,17 @@ def test_an_emit_after_its_ack_ends_the_conversation_and_is_never_written(new_st
     # The acknowledgement itself was in order, so it counts.
     stage.wait_until_committed()
     assert stage.read() == []
+
+
+def test_the_stock_sdk_passes_flow_conform(processes, tmp_path):
+    port = free_port()
+    processes.start(conformance_command(), env={"FLOW_PROCESS_PORT": port})
+    keys = ["plain", "fan", "skip", "fail", "unkeyed", "header-echo", "multiply"]
+    (records := tmp_path / "records.jsonl").write_text("".join(f'{{"k": "{k}"}}\n' for k in keys))
+    options = ["--records", records, "--key-field=k", "--timeout=30s"]
+    conform = processes.run([*FLOW, "conform", f"127.0.0.1:{port}", *options], timeout=150)
+    # It serves only ankka.flow.v1.
+    assert (conform.returncode, conform.output.splitlines()[-1]) == (
+        0,
+        "11 passed, 0 failed, 1 skipped",
+    )

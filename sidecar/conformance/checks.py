@@ -1,0 +1,216 @@
+"""The checks for every streamlet. Each returns what it saw, or raises `Broken` or `Skipped`."""
+
+from collections.abc import Sequence
+
+from sidecar.config.settings import MESSAGE_ENVELOPE_BYTES
+from sidecar.conformance.player import Batch, Player
+from sidecar.conformance.rules import Broken, Rule, Skipped, Suspect, meaning
+from sidecar.conformance.target import Target, numbered, with_new_keys
+from sidecar.delivery.types import Partition
+from sidecar.ops.words import counted
+from sidecar.protocol import packed
+from sidecar.records import HEADER_OVERHEAD, Columns, Row
+from sidecar.text.units import format_size
+
+MOST_SAMPLES = 1000
+_PARTITIONS = 4
+_ROUNDS = 3
+# For an emit that a thread or a promise sends after the acknowledgement.
+_STRAGGLER_SECONDS = 0.25
+_PADDING_HEADER = "flow-conform-padding"
+# A large batch leaves this much of a message for its states.
+_ENTRIES_BYTES = 64 * 1024
+_SMALL_LIMIT_BYTES = 16 * 1024
+_UNREADABLE = b"\xff\xfe flow conform expects this to fail"
+
+
+async def start(target: Target) -> str:
+    async with Player(target) as player:
+        ready = packed.decode_from_process(player.transcript.received[0])
+    assert isinstance(ready, packed.Ready)
+    target.features = ready.features
+    return f"its features are {', '.join(ready.features)}" if ready.features else "no features"
+
+
+async def batches(target: Target) -> str:
+    """Each sample alone, which shows the later checks what it can process."""
+    async with Player(target) as player:
+        for inlet in target.inlets:
+            good, bad = target.good.setdefault(inlet, []), target.bad.setdefault(inlet, [])
+            for row in target.samples(inlet)[:MOST_SAMPLES]:
+                batch = await player.deliver([row], inlet)
+                (bad if batch.failure else good).append(row)
+                if batch.failure and not target.failure:
+                    target.failure = batch.failure.message
+                for name, rows in batch.output.items():
+                    target.emitted.setdefault(name, []).extend(rows)
+                target.keeps_keys &= all(emit.key == row.key for emit in batch.emits)
+        await player.listen(_STRAGGLER_SECONDS)
+    acknowledged, failed = (sum(map(len, each.values())) for each in (target.good, target.bad))
+    return f"{counted(acknowledged, 'record')} acknowledged, and {failed:,} failed"
+
+
+async def emits(target: Target) -> str:
+    """Only says whether the other checks have emits to judge."""
+    given = [inlet for inlet in target.inlets if inlet in target.given]
+    if given and not any(target.good[inlet] for inlet in given):
+        raise Broken(f"it failed every record: {target.failure}", Rule.SAMPLES)
+    if not (outlets := [port.name for port in target.descriptor.outlets]):
+        raise Skipped("it has no outlet")
+    if not any(name in target.emitted for name in outlets):
+        cause = (
+            f"failed the record {{}} ({target.failure})" if target.failure else "emitted nothing"
+        )
+        cause = "emitted nothing" if given else cause
+        raise Skipped(f"it {cause}, so no emit is checked: give --records that make it emit")
+    return ", ".join(f"{len(target.emitted.get(name, ())):,} to {name}" for name in outlets)
+
+
+def partitions(target: Target) -> list[Partition]:
+    """Ones that may all have a batch in flight. With state, no two of them share a number."""
+    step = _PARTITIONS if target.descriptor.needs_store else 0
+    return [
+        Partition(inlet, index * step + number)
+        for index, inlet in enumerate(target.inlets)
+        for number in range(_PARTITIONS)
+    ]
+
+
+def a_few(target: Target, partition: Partition) -> list[Row]:
+    return numbered(with_new_keys(target.records(2, partition.inlet)))
+
+
+async def overlapping(target: Target) -> str:
+    async with Player(target) as player:
+        for _ in range(_ROUNDS):
+            sent = [await player.send(each, a_few(target, each)) for each in partitions(target)]
+            await player.answered(*sent)
+            check_own_emits(target, sent)
+    return f"{counted(len(sent), 'partition')} at once, {_ROUNDS} times"
+
+
+def check_own_emits(target: Target, sent: Sequence[Batch]) -> None:
+    owners = {row.key: batch.batch_id for batch in sent for row in batch.rows}
+    for batch in sent if target.keeps_keys else ():
+        for emit in batch.emits:
+            if (owner := owners.get(emit.key, batch.batch_id)) != batch.batch_id:
+                problem = f"batch {batch.batch_id} got an emit for a record of batch {owner}"
+                raise Broken(problem, Rule.OWN_EMITS, batch.batch_id)
+
+
+async def records_in(target: Target, player: Player, seconds: float) -> int:
+    """How many it processes in about that time, up to the most that a batch holds."""
+    most, count = target.settings.inlets[0].batch_max_records, 1
+    most = min(most, fitting(target.records(most), target.settings.message_max_bytes // 2))
+    while True:
+        batch = await player.deliver(with_new_keys(target.records(count)))
+        if count == most or batch.seconds * 8 > seconds:
+            return max(1, min(most, int(count * seconds / batch.seconds)))
+        count = min(most, count * 4)
+
+
+def fitting(rows: Sequence[Row], nbytes: int) -> int:
+    """How many of the first rows take no more than that, and one at least."""
+    for count, row in enumerate(rows):
+        if (nbytes := nbytes - Columns.from_rows([row]).nbytes) < 0:
+            return max(count, 1)
+    return len(rows)
+
+
+async def large_batch(target: Target) -> str:
+    async with Player(target) as player:
+        # Several records, so that an emit which copies one still fits a message.
+        count = max(4, await records_in(target, player, target.timeout / 5))
+        room = target.settings.message_max_bytes - _ENTRIES_BYTES
+        rows = with_new_keys(target.records(count))
+        rows = rows[: fitting(rows, room)]
+        spare = (room - Columns.from_rows(rows).nbytes) // len(rows)
+        padding = (_PADDING_HEADER, b"." * (spare - HEADER_OVERHEAD - len(_PADDING_HEADER)))
+        with meaning(Rule.KEEP_OPEN, Rule.LIMITS):
+            await player.deliver([row._replace(headers=[*row.headers, padding]) for row in rows])
+        size = max(map(len, player.transcript.sent))
+    return f"{counted(len(rows), 'record')} in a message of {size / 2**20:.1f} MiB"
+
+
+async def large_answer(target: Target) -> str:
+    """A low limit, which a streamlet that makes records larger or more numerous will reach."""
+    seen = [
+        *target.records(MOST_SAMPLES),
+        *(row for rows in target.emitted.values() for row in rows),
+    ]
+    largest = max(Columns.from_rows([row]).nbytes for row in seen)
+    limit = min(max(_SMALL_LIMIT_BYTES, 8 * largest), target.settings.message_max_bytes)
+    async with Player(target) as player:
+        rows = with_new_keys(target.records(await records_in(target, player, target.timeout / 5)))
+    async with Player(target, message_max_bytes=limit) as player:
+        await player.deliver(rows[: fitting(rows, limit - MESSAGE_ENVELOPE_BYTES)])
+        if sum(map(len, player.transcript.received)) <= limit:
+            raise Skipped(f"its answer to a full batch fits one message of {format_size(limit)}")
+    return f"it kept to a limit of {format_size(limit)}"
+
+
+async def with_a_bad_record(target: Target, player: Player) -> tuple[Batch, Row]:
+    """Deliver one that it fails, third of four. Raises `Skipped` if it fails nothing."""
+    [good] = target.records(1)
+    for bad in [*target.bad[target.inlet][:1], good._replace(value=_UNREADABLE)]:
+        player.forget_state()
+        if (await player.deliver([bad])).is_refused:
+            break
+    else:
+        raise Skipped("it failed no record: add one that it fails to --records")
+    # Under other keys, their states cannot make the bad record a good one.
+    others = [row for _ in range(3) for row in with_new_keys([good])]
+    if not (await player.deliver(others)).acknowledged == len(others):
+        raise Skipped("it acknowledged no record: give --records that it can process")
+    others = with_new_keys(others)
+    batch = await player.deliver([*others[:2], bad, others[2]])
+    if batch.acknowledged > 2:
+        problem = f"it fails the record at offset {batch.rows[2].offset} alone, but acknowledged it"
+        raise Suspect(f"{problem} among others", Rule.NO_LOSS)
+    return batch, batch.rows[2]
+
+
+async def failed_batch(target: Target) -> str:
+    async with Player(target) as player:
+        batch, bad = await with_a_bad_record(target, player)
+        if batch.failure and batch.failure.offset not in (None, bad.offset):
+            problem = f"its Fail names the offset {batch.failure.offset}, and not {bad.offset}"
+            raise Suspect(problem, Rule.FAIL_OFFSET, batch.batch_id)
+        # As the daemon does.
+        await player.answered(await player.send(batch.partition, batch.rows[batch.acknowledged :]))
+    return "the conversation went on, and the batch was answered again"
+
+
+async def unbound_outlets(target: Target) -> str:
+    if not target.descriptor.outlets:
+        raise Skipped("it has no outlet")
+    async with Player(target) as player:
+        before = await player.deliver(with_new_keys(target.records(1)))
+    async with Player(target, outlets=()) as player:
+        after = await player.deliver(with_new_keys(target.records(1)))
+        if after.is_refused and not before.failure:
+            raise Suspect("it fails a batch when its outlets have no topic", Rule.UNBOUND)
+    return "Start listed no outlet"
+
+
+async def broken_stream(target: Target) -> str:
+    unanswered = {each: a_few(target, each) for each in partitions(target)}
+    async with Player(target) as player:
+        for partition, rows in unanswered.items():
+            await player.send(partition, rows)
+        await player.hang_up()
+    async with Player(target) as player:
+        sent = [await player.send(partition, rows) for partition, rows in unanswered.items()]
+        await player.answered(*sent)
+        check_own_emits(target, sent)
+        await player.listen(_STRAGGLER_SECONDS)
+    return "a new conversation answered the same batches"
+
+
+async def stop(target: Target) -> str:
+    async with Player(target) as player:
+        sent = [player.queue(each, a_few(target, each)) for each in partitions(target)]
+        await player.stop()
+    # It must still be there for a sidecar that starts again.
+    async with Player(target):
+        return f"it answered the {len(sent)} in flight, closed with OK, and went on serving"
