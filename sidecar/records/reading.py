@@ -71,6 +71,12 @@ class RecordQueue:
         return len(batch.body) if batch and batch.header.attributes & CODEC_MASK else 0
 
     @property
+    def opened_end(self) -> int | None:
+        """The offset after the batch that is partly taken, if one is."""
+        header = self._open.header if self._open else None
+        return header.base_offset + header.last_offset_delta + 1 if header else None
+
+    @property
     def end_without_decompressing(self) -> int | None:
         """The offset after the next batch, if it is open or plain. Taking less opens no other."""
         if self._put_back.count:
