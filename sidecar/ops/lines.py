@@ -1,7 +1,6 @@
 """The input of `flow send`: one record a line."""
 
 import base64
-import codecs
 import io
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -150,7 +149,7 @@ def _arriving_lines(stream: io.BufferedIOBase) -> Iterator[Iterable[bytes]]:
 
 
 def _decoded(line: bytes) -> str:
-    if b"\0" in line or line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if b"\0" in line or json.detect_encoding(line) == "utf-16":
         raise ValueError("is UTF-16 or binary; pipe UTF-8, or give the file by its name")
     try:
         return line.removesuffix(b"\r").decode()
