@@ -8,7 +8,6 @@ from sidecar.conformance.rules import Broken, Rule
 from sidecar.delivery.types import Reason
 from sidecar.process.answers import Answer, Answers, Violation
 from sidecar.protocol import packed
-from sidecar.protocol.generated.ankka_pb2 import Record
 from sidecar.records.layout import read_int64s
 from sidecar.runtime.streamlet import StreamletListener
 
@@ -35,8 +34,8 @@ class StrictAnswers(Answers):
         except Violation as violation:
             self._on_broken(Broken(violation.what, rule, batch_id))
             raise
-        if answer and (failure := answer.failure):
-            rule = Rule.LIMITS if failure.reason is Reason.LIMIT_EXCEEDED else rule
+        # How much one batch may emit is the operator's choice, and no rule.
+        if answer and (failure := answer.failure) and failure.reason is not Reason.LIMIT_EXCEEDED:
             self._on_broken(Broken(failure.message, rule, batch_id))
 
     def find(self, wire_id: int) -> Answer:
@@ -51,10 +50,6 @@ class StrictAnswers(Answers):
         if size > (limit := self._settings.message_max_bytes):
             problem = f"it sent a message of {size:,} bytes, and max_message_bytes is {limit:,}"
             self._on_broken(Broken(problem, Rule.LIMITS, answer.wire_id))
-
-    def add_record(self, answer: Answer, outlet: str, record: Record) -> None:
-        with self._under(Rule.LIMITS, answer.wire_id, answer):
-            super().add_record(answer, outlet, record)
 
     def add_packed(self, answer: Answer, emits: packed.Emits) -> None:
         rule = Rule.COLUMNS if emits.outlet in self._outlets else Rule.CHANGES

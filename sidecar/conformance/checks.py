@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sidecar.config.settings import MESSAGE_ENVELOPE_BYTES
 from sidecar.conformance.player import Batch, Player
 from sidecar.conformance.rules import Broken, Rule, Skipped, Suspect, meaning
-from sidecar.conformance.target import Target, numbered, with_new_keys
+from sidecar.conformance.target import Target, numbered
 from sidecar.delivery.types import Partition
 from sidecar.ops.words import counted
 from sidecar.protocol import packed
@@ -45,6 +45,8 @@ async def batches(target: Target) -> str:
                 for name, rows in batch.output.items():
                     target.emitted.setdefault(name, []).extend(rows)
                 target.keeps_keys &= all(emit.key == row.key for emit in batch.emits)
+        if target.good[target.inlet]:
+            target.takes_new_keys = not (await player.deliver(target.fresh(1))).is_refused
         await player.listen(_STRAGGLER_SECONDS)
     acknowledged, failed = (sum(map(len, each.values())) for each in (target.good, target.bad))
     return f"{counted(acknowledged, 'record')} acknowledged, and {failed:,} failed"
@@ -58,10 +60,9 @@ async def emits(target: Target) -> str:
     if not (outlets := [port.name for port in target.descriptor.outlets]):
         raise Skipped("it has no outlet")
     if not any(name in target.emitted for name in outlets):
-        cause = (
-            f"failed the record {{}} ({target.failure})" if target.failure else "emitted nothing"
-        )
-        cause = "emitted nothing" if given else cause
+        cause = "emitted nothing"
+        if target.failure and not given:
+            cause = f"failed the record {{}} ({target.failure})"
         raise Skipped(f"it {cause}, so no emit is checked: give --records that make it emit")
     return ", ".join(f"{len(target.emitted.get(name, ())):,} to {name}" for name in outlets)
 
@@ -77,7 +78,7 @@ def partitions(target: Target) -> list[Partition]:
 
 
 def a_few(target: Target, partition: Partition) -> list[Row]:
-    return numbered(with_new_keys(target.records(2, partition.inlet)))
+    return numbered(target.fresh(2, partition.inlet))
 
 
 async def overlapping(target: Target) -> str:
@@ -91,7 +92,7 @@ async def overlapping(target: Target) -> str:
 
 def check_own_emits(target: Target, sent: Sequence[Batch]) -> None:
     owners = {row.key: batch.batch_id for batch in sent for row in batch.rows}
-    for batch in sent if target.keeps_keys else ():
+    for batch in sent if target.keeps_keys and target.takes_new_keys else ():
         for emit in batch.emits:
             if (owner := owners.get(emit.key, batch.batch_id)) != batch.batch_id:
                 problem = f"batch {batch.batch_id} got an emit for a record of batch {owner}"
@@ -103,7 +104,7 @@ async def records_in(target: Target, player: Player, seconds: float) -> int:
     most, count = target.settings.inlets[0].batch_max_records, 1
     most = min(most, fitting(target.records(most), target.settings.message_max_bytes // 2))
     while True:
-        batch = await player.deliver(with_new_keys(target.records(count)))
+        batch = await player.deliver(target.fresh(count))
         if count == most or batch.seconds * 8 > seconds:
             return max(1, min(most, int(count * seconds / batch.seconds)))
         count = min(most, count * 4)
@@ -122,7 +123,7 @@ async def large_batch(target: Target) -> str:
         # Several records, so that an emit which copies one still fits a message.
         count = max(4, await records_in(target, player, target.timeout / 5))
         room = target.settings.message_max_bytes - _ENTRIES_BYTES
-        rows = with_new_keys(target.records(count))
+        rows = target.fresh(count)
         rows = rows[: fitting(rows, room)]
         spare = (room - Columns.from_rows(rows).nbytes) // len(rows)
         padding = (_PADDING_HEADER, b"." * (spare - HEADER_OVERHEAD - len(_PADDING_HEADER)))
@@ -141,7 +142,7 @@ async def large_answer(target: Target) -> str:
     largest = max(Columns.from_rows([row]).nbytes for row in seen)
     limit = min(max(_SMALL_LIMIT_BYTES, 8 * largest), target.settings.message_max_bytes)
     async with Player(target) as player:
-        rows = with_new_keys(target.records(await records_in(target, player, target.timeout / 5)))
+        rows = target.fresh(await records_in(target, player, target.timeout / 5))
     async with Player(target, message_max_bytes=limit) as player:
         await player.deliver(rows[: fitting(rows, limit - MESSAGE_ENVELOPE_BYTES)])
         if sum(map(len, player.transcript.received)) <= limit:
@@ -159,10 +160,11 @@ async def with_a_bad_record(target: Target, player: Player) -> tuple[Batch, Row]
     else:
         raise Skipped("it failed no record: add one that it fails to --records")
     # Under other keys, their states cannot make the bad record a good one.
-    others = [row for _ in range(3) for row in with_new_keys([good])]
-    if not (await player.deliver(others)).acknowledged == len(others):
+    others = [row for _ in range(3) for row in target.with_new_keys([good])]
+    if (await player.deliver(others)).failure:
         raise Skipped("it acknowledged no record: give --records that it can process")
-    others = with_new_keys(others)
+    player.forget_state()
+    others = target.with_new_keys(others)
     batch = await player.deliver([*others[:2], bad, others[2]])
     if batch.acknowledged > 2:
         problem = f"it fails the record at offset {batch.rows[2].offset} alone, but acknowledged it"
@@ -185,9 +187,9 @@ async def unbound_outlets(target: Target) -> str:
     if not target.descriptor.outlets:
         raise Skipped("it has no outlet")
     async with Player(target) as player:
-        before = await player.deliver(with_new_keys(target.records(1)))
+        before = await player.deliver(target.fresh(1))
     async with Player(target, outlets=()) as player:
-        after = await player.deliver(with_new_keys(target.records(1)))
+        after = await player.deliver(target.fresh(1))
         if after.is_refused and not before.failure:
             raise Suspect("it fails a batch when its outlets have no topic", Rule.UNBOUND)
     return "Start listed no outlet"

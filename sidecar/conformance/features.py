@@ -9,7 +9,7 @@ from sidecar.conformance.checks import (
 )
 from sidecar.conformance.player import Player
 from sidecar.conformance.rules import Rule, Skipped, Suspect, meaning
-from sidecar.conformance.target import Target, numbered, with_new_keys
+from sidecar.conformance.target import Target, numbered
 from sidecar.delivery.types import TIMERS, Partition
 from sidecar.process.conversation import OFFERED
 from sidecar.protocol import packed
@@ -28,7 +28,7 @@ async def older_sidecar(target: Target) -> str:
     """It offers nothing. For a streamlet with state, which must turn that down, only state."""
     offer = [packed.STATE] if target.descriptor.needs_store else None
     async with Player(target, offer=offer) as player:
-        await player.deliver(with_new_keys(target.records(2)))
+        await player.deliver(target.fresh(2))
         try:
             await with_a_bad_record(target, player)
         except Skipped:
@@ -39,7 +39,7 @@ async def older_sidecar(target: Target) -> str:
 async def newer_sidecar(target: Target) -> str:
     with meaning(Rule.READY, Rule.OFFER):
         async with Player(target, offer=["not-yet-invented", *OFFERED]) as player:
-            await player.deliver(with_new_keys(target.records(2)))
+            await player.deliver(target.fresh(2))
     return "it ignored an unknown feature"
 
 
@@ -69,11 +69,11 @@ async def partial_ack(target: Target) -> str:
 async def batch_time(target: Target) -> str:
     _require(target, packed.PARTIAL_ACK)
     async with Player(target) as player:
-        one = await player.deliver(with_new_keys(target.records(1)))
+        one = await player.deliver(target.fresh(1))
         allowed = _BATCH_SECONDS + _OVERRUN_SECONDS + 2 * one.seconds
         count = await records_in(target, player, min(2 * allowed, target.timeout * 0.8))
     async with Player(target, batch_seconds=_BATCH_SECONDS) as player:
-        rows = numbered(with_new_keys(target.records(count)))
+        rows = numbered(target.fresh(count))
         await player.answered(batch := await player.send(Partition(target.inlet, 0), rows))
         took = (
             f"{batch.seconds * 1000:,.0f} ms, with a batch_time_ms of {_BATCH_SECONDS * 1000:.0f}"
@@ -89,7 +89,7 @@ async def drain(target: Target) -> str:
     _require(target, packed.DRAIN)
     partition = Partition(target.inlet, 0)
     async with Player(target) as player:
-        before = await player.deliver(with_new_keys(target.records(1)))
+        before = await player.deliver(target.fresh(1))
         running = await player.send(partition, a_few(target, partition))
         player.conversation.drain(partition, target.timeout)
         await player.answered(running)
@@ -97,7 +97,7 @@ async def drain(target: Target) -> str:
         lost = [partition, partition._replace(number=99)]
         for each in lost + [Partition(TIMERS, 0)] * bool(target.descriptor.timers):
             player.conversation.drain(each, 0)
-        after = await player.deliver(with_new_keys(target.records(1)))
+        after = await player.deliver(target.fresh(1))
         if after.failure and not before.failure:
             problem = f"it failed a batch that came after a Drain: {after.failure.message}"
             raise Suspect(problem, Rule.DRAIN, after.batch_id)

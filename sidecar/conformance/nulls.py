@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from sidecar.conformance.player import Batch, Player
 from sidecar.conformance.rules import Broken, Rule, Suspect
-from sidecar.conformance.target import Target, with_new_keys
+from sidecar.conformance.target import Target
 from sidecar.records import Row
 
 _ODD_PARTS: dict[str, dict[str, object]] = {
@@ -26,7 +26,7 @@ _ODD_PARTS: dict[str, dict[str, object]] = {
 async def empty_and_null(target: Target) -> str:
     [usual] = target.records(1)
     rows = {
-        name: with_new_keys([usual])[0]._replace(**parts)  # type: ignore[arg-type]
+        name: target.with_new_keys([usual])[0]._replace(**parts)  # type: ignore[arg-type]
         for name, parts in _ODD_PARTS.items()
     }
     async with Player(target) as player:

@@ -153,7 +153,7 @@ class Player:
             await self._until(lambda: any(batch.is_answered for batch in waiting), late)
         for batch in batches:
             if batch.failure and batch.failure.reason is Reason.LIMIT_EXCEEDED:
-                raise Skipped(f"the sample records are too large: {batch.failure.message}")
+                raise Skipped("the sample records, or their emits, are too large for this check")
 
     async def deliver(self, rows: Sequence[Row], inlet: str = "", timer: str = "") -> Batch:
         """One batch, and then whatever of it is not acknowledged, until it is done or fails.
@@ -285,7 +285,7 @@ class Player:
         self._finish(batch_id).failure = failure
 
     def overflowed(self, batch_id: int, failure: Failure) -> None:
-        """`StrictAnswers` has already said so."""
+        """`failed` follows, or else the timeout."""
 
     def nulls_flattened(self, inlet: str, count: int) -> None:
         """That is the protocol's doing, and not the streamlet's."""

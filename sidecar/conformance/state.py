@@ -6,7 +6,7 @@ import grpc
 
 from sidecar.conformance.player import Player
 from sidecar.conformance.rules import Broken, Rule, Skipped, Suspect
-from sidecar.conformance.target import Target, sample, with_new_keys
+from sidecar.conformance.target import Target, sample
 from sidecar.ops.words import counted
 from sidecar.process.conversation import OFFERED
 from sidecar.protocol import packed
@@ -46,7 +46,7 @@ async def states(target: Target) -> str:
         return [player.store[name].get(batches[0][0].key or b"") for name in names]
 
     def of_a_new_key() -> list[Row]:
-        return with_new_keys(row._replace(key=key) for row in target.records(_RECORDS))
+        return target.with_new_keys(row._replace(key=key) for row in target.records(_RECORDS))
 
     key = target.records(1)[0].key
     async with Player(target) as player:
@@ -72,7 +72,7 @@ async def timers(target: Target) -> str:
         raise Skipped("it declares no timer")
     seen = []
     async with Player(target) as player:
-        first = await player.deliver(with_new_keys(target.records(_RECORDS)))
+        first = await player.deliver(target.fresh(_RECORDS))
         for timer in target.descriptor.timers:
             times = {
                 row.key: row.timestamp for row in first.output.get(OF_A_TIMER + timer.name, ())
@@ -92,7 +92,8 @@ async def tables(target: Target) -> str:
     if not target.descriptor.tables:
         raise Skipped("it declares no table")
     async with Player(target) as player:
-        [without] = with_new_keys(rows := target.records(1))
+        rows = target.records(1)
+        without = rows[0]._replace(key=(rows[0].key or b"") + b"-without-a-row")
         for table in target.descriptor.tables:
             value = target.samples(table.name)[0].value
             player.store[table.name].setdefault(rows[0].key or b"", value or b"")

@@ -12,7 +12,7 @@ from sidecar.descriptor import Descriptor
 from sidecar.protocol import PACKED
 from sidecar.records import Row
 
-# Far more than the daemon's default, since how much a streamlet may emit is the operator's choice.
+# Far more than the daemon's default, for a streamlet that emits many records for each of a batch.
 _EMITS_MAX_BYTES = 256 * MIB
 _NO_KAFKA = Connection(bootstrap_servers=(), client_id="")
 
@@ -29,12 +29,6 @@ def sample(key: bytes | None, value: bytes | None) -> Row:
 def numbered(rows: Iterable[Row]) -> list[Row]:
     """With offsets that no other record has had."""
     return [row._replace(offset=next(_offsets)) for row in rows]
-
-
-def with_new_keys(rows: Iterable[Row]) -> list[Row]:
-    """Equal keys stay equal, and a key that was a number still is one."""
-    suffix = b"%d" % next(_key_suffixes)
-    return [row._replace(key=(row.key or b"") + suffix) for row in rows]
 
 
 def settings_to_reach(address: str, timeout: float) -> Settings:
@@ -85,6 +79,8 @@ class Target:
     # By outlet.
     emitted: dict[str, list[Row]] = field(default_factory=dict)
     keeps_keys: bool = True
+    # False if it fails a record under an altered key, as when keys are JSON or name a table's rows.
+    takes_new_keys: bool = True
     # Of the latest conversation.
     transcript: Transcript | None = None
 
@@ -113,3 +109,14 @@ class Target:
         """Ones that it has acknowledged, if there are any."""
         inlet = inlet or self.inlet
         return list(islice(cycle(self.good.get(inlet) or self.samples(inlet)), how_many))
+
+    def with_new_keys(self, rows: Iterable[Row]) -> list[Row]:
+        """Equal keys stay equal, and a key that was a number still is one."""
+        if not self.takes_new_keys:
+            return list(rows)
+        suffix = b"%d" % next(_key_suffixes)
+        return [row._replace(key=(row.key or b"") + suffix) for row in rows]
+
+    def fresh(self, how_many: int, inlet: str | None = None) -> list[Row]:
+        """As `records`, under keys that it has never seen."""
+        return self.with_new_keys(self.records(how_many, inlet))

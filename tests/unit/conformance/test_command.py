@@ -43,6 +43,23 @@ class Till(Streamlet):
         self.total.delete(record)
 
 
+class Rows(Streamlet):
+    name = "rows"
+    changes = JsonInlet("changes", schema_name="changes.v1")
+    out = JsonOutlet("out", schema_name="rows.v1")
+
+    def process_record(self, record):
+        row = json.loads(record.key) | self.changes.decode(record)
+        return self.out.emit(record, value=row)
+
+
+class Idle(Streamlet):
+    name = "idle"
+
+    def process(self, batch):
+        pass
+
+
 class Caller(Streamlet):
     name = "caller"
     orders = BytesInlet("orders", schema_name="orders.v1")
@@ -111,6 +128,21 @@ def test_our_sdk_passes_in_both_protocols_with_slow_records_at_once(flow, serve,
     assert not_passed == {"state-not-offered", "state", "timers", "tables"}
     assert set(outcomes(done, "ankka.flow.v1").values()) == {"passed"}
     assert "FLOW_CONTRACT_FORMATS=bytes,json" in done.stdout
+
+
+def test_keys_that_cannot_be_altered_are_kept(flow, serve, tmp_path):
+    address = serve("sidecar.sdk", f"{tmp_path}/till.py:Rows")
+    (tmp_path / "changes.jsonl").write_text('{"key": {"id": 1}, "value": {}}\n')
+    done = flow("conform", address, "--json", "--records=changes.jsonl", "--format=records")
+    assert done.returncode == 0, done.stdout + done.stderr
+    # This one is skipped unless the records around the bad one are acknowledged.
+    assert outcomes(done)["partial-ack"] == "passed"
+
+
+def test_a_streamlet_with_no_inlet_is_started_and_stopped(flow, serve, tmp_path):
+    done = flow("conform", serve("sidecar.sdk", f"{tmp_path}/till.py:Idle"), "--json")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert [name for name, each in outcomes(done).items() if each == "passed"] == ["start", "stop"]
 
 
 def test_a_failure_shows_what_was_sent_what_came_back_and_the_rule(flow, serve):
