@@ -26,6 +26,12 @@ def is_free(port: int) -> bool:
         return True
 
 
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        probe.settimeout(0.1)
+        return probe.connect_ex((LOOPBACK, port)) == 0
+
+
 def free_port() -> int:
     """A free TCP port that no other caller of this function, in any process, is given.
 

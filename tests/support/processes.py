@@ -10,7 +10,7 @@ from sidecar.local.ports import free_port
 from sidecar.local.tether import TetheredProcess
 from tests.support.wait import wait_until
 
-__all__ = ["FLOW", "SIDECAR", "Child", "Processes", "free_port", "is_alive"]
+__all__ = ["FLOW", "SIDECAR", "Child", "Processes", "descendants", "free_port", "is_alive"]
 
 FLOW = [str(Path(sys.executable).with_name("flow"))]
 SIDECAR = [sys.executable, "-m", "sidecar"]
@@ -20,6 +20,17 @@ def is_alive(pid):
     """Whether a process runs. One that has ended but is not yet reaped does not."""
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
     return state.strip()[:1] not in (b"", b"Z")
+
+
+def descendants(pid):
+    """{pid: command line}"""
+    listing = subprocess.check_output(["ps", "-Awwo", "pid=,ppid=,args="], text=True)
+    rows = [line.split(maxsplit=2) for line in listing.splitlines()]
+    found, parents = {}, {pid}
+    while children := {int(row[0]): row[2] for row in rows if int(row[1]) in parents}:
+        found |= children
+        parents = children.keys()
+    return found
 
 
 class Child:

@@ -41,6 +41,7 @@ class Child:
         self._final_codes = final_codes
         self._child: TetheredProcess | None = None
         self._unfinished_line = b""
+        self._output_ended = False
         self._start_at: float | None = 0.0
         self._kill_at: float | None = None
         self._started_at = 0.0
@@ -50,6 +51,10 @@ class Child:
     def running(self) -> bool:
         return self._child is not None
 
+    @property
+    def stopping(self) -> bool:
+        return self.running and self._kill_at is not None
+
     def tend(self) -> None:
         now = time.monotonic()
         if self._child is None:
@@ -57,13 +62,16 @@ class Child:
                 self._start()
             return
         self._pass_on_output()
-        overdue = self._kill_at is not None and now >= self._kill_at
-        if overdue and self._child.running:
-            self._note(f"{self.label} did not stop in time, and was killed")
-        if overdue or not self._child.running:
-            code = self.kill()
-            if self._kill_at is None:
+        if self._kill_at is None:
+            if not self._child.running:
+                code = self.kill()
                 self._exited(code, f"{self.label} {_ending(code)}")
+        # `go run` dies of SIGTERM at once. Its program holds the pipe until it has stopped too.
+        elif self._output_ended and not self._child.running:
+            self.kill()
+        elif now >= self._kill_at:
+            self._note(f"{self.label} did not stop in time, and was killed")
+            self.kill()
 
     def stop(self, grace: float) -> None:
         self._start_at = None
@@ -82,7 +90,7 @@ class Child:
         self._pass_on_output()
         self._print([self._unfinished_line] if self._unfinished_line else [])
         self._pipe().close()
-        self._child, self._unfinished_line = None, b""
+        self._child, self._unfinished_line, self._output_ended = None, b"", False
         return code
 
     def _start(self) -> None:
@@ -116,6 +124,7 @@ class Child:
             data = os.read(self._pipe().fileno(), _READ_BYTES)
         except BlockingIOError:
             return
+        self._output_ended = not data
         *lines, self._unfinished_line = (self._unfinished_line + data).split(b"\n")
         if len(self._unfinished_line) >= _READ_BYTES:
             lines.append(self._unfinished_line)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sidecar.blueprint import Pipeline, Streamlet, sidecar_environment
 from sidecar.descriptor import to_json
-from sidecar.local.ports import LOOPBACK, free_port
+from sidecar.local.ports import LOOPBACK, free_port, is_listening
 from sidecar.local.runner.child import Child, Log
 from sidecar.local.runner.screen import Screen
 from sidecar.local.status import get, read_status
@@ -61,6 +61,7 @@ class Replica:
         self.name = streamlet.name
         process_port, metrics_port = free_port(), free_port()
         self.address = f"{LOOPBACK}:{metrics_port}"
+        self._process_port = process_port
         self._screen = screen
         self._hung_at = -_RESTART_AGAIN_AFTER
 
@@ -70,6 +71,8 @@ class Replica:
             # Output would otherwise wait in a buffer, and a quick edit could meet stale bytecode.
             "PYTHONUNBUFFERED": "1",
             "PYTHONDONTWRITEBYTECODE": "1",
+            # A `go run` that is stopped leaves its work folder behind.
+            "GOTMPDIR": str(folder),
             **_inherited("FLOW_REGISTRY_"),
             **streamlet.container.env,
             "FLOW_PROCESS_PORT": str(process_port),
@@ -101,6 +104,11 @@ class Replica:
             note=screen.note,
             final_codes=(REFUSED, MISCONFIGURED),
         )
+
+    def is_listening(self) -> bool:
+        """Whether the streamlet is up. One that is making way for a restart does not count."""
+        is_current = self.streamlet.running and not self.streamlet.stopping
+        return is_current and is_listening(self._process_port)
 
     def ask(self) -> tuple[Status | None, bool]:
         """The sidecar's status, and whether it says that the streamlet has hung."""

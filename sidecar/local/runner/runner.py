@@ -25,6 +25,7 @@ from sidecar.ops.topics import broker_count, create_missing
 
 _TICK = 0.02
 _LOOK_EVERY = 0.25
+_TOOLCHAINS = {"go": "Go", "npm": "Node.js and npm", "node": "Node.js"}
 
 
 def labels(streamlet: Streamlet) -> list[str]:
@@ -51,7 +52,10 @@ def check_commands(pipeline: Pipeline) -> None:
         elif not shutil.which(
             folder.absolute() / program if os.sep in program else program, path=path
         ):
-            problems.append(f"streamlet '{name}' runs '{program}', which is no program here")
+            problem = f"streamlet '{name}' runs '{program}', which is no program here"
+            if program in _TOOLCHAINS:
+                problem += f": install {_TOOLCHAINS[program]}, or add '{program}' to the PATH"
+            problems.append(problem)
     if problems:
         raise CommandError(*problems)
 
@@ -90,6 +94,8 @@ class Runner:
             if watch and streamlet.command and streamlet.replicas
         }
         self._replicas: list[Replica] = []
+        # For each streamlet that is starting, its first replica and those that wait for it.
+        self._starting: dict[str, list[Replica]] = {}
         self._refusals_told: set[str] = set()
         self._looked_at = 0.0
         self._cleanup = contextlib.ExitStack()
@@ -115,6 +121,8 @@ class Runner:
                     self._replicas.append(replica)
                     cleanup.callback(replica.streamlet.kill)
                     cleanup.callback(replica.sidecar.kill)
+                if streamlet.replicas:
+                    self._start(streamlet.name)
             session = dataclasses.replace(
                 self._session,
                 blueprint=str(self._pipeline.path.resolve()),
@@ -143,6 +151,7 @@ class Runner:
         if time.monotonic() - self._looked_at >= _LOOK_EVERY:
             self._look_at_sidecars()
             self._look_at_sources()
+            self._look_at_starts()
             self._looked_at = time.monotonic()
 
     def _tend_children(self) -> None:
@@ -150,6 +159,24 @@ class Runner:
             replica.streamlet.tend()
             replica.sidecar.tend()
         time.sleep(_TICK)
+
+    def _start(self, name: str) -> None:
+        """Start or restart the first replica's streamlet. The others wait until it listens.
+
+        A command such as `npm start` installs and compiles, which two cannot do in one folder.
+        """
+        first, *others = self._starting[name] = [x for x in self._replicas if x.name == name]
+        first.streamlet.restart(STREAMLET_GRACE)
+        for replica in others:
+            self._screen.note(f"{replica.label} starts once {first.label} is listening.")
+            replica.streamlet.stop(STREAMLET_GRACE)
+
+    def _look_at_starts(self) -> None:
+        for name, (first, *others) in list(self._starting.items()):
+            if first.is_listening():
+                del self._starting[name]
+                for replica in others:
+                    replica.streamlet.restart(STREAMLET_GRACE)
 
     def _stop(self, children: Sequence[Child], grace: float) -> None:
         for child in children:
@@ -187,9 +214,8 @@ class Runner:
             if (changed := watcher.changed()) is None:
                 continue
             self._screen.note(f"{changed.name} has changed; restarting {name}")
+            self._start(name)
             for replica in self._replicas:
-                if replica.name == name:
-                    replica.streamlet.restart(STREAMLET_GRACE)
-                    if replica.sidecar.final_code is not None:
-                        replica.sidecar.restart(STREAMLET_GRACE)
-                        self._refusals_told.discard(replica.label)
+                if replica.name == name and replica.sidecar.final_code is not None:
+                    replica.sidecar.restart(STREAMLET_GRACE)
+                    self._refusals_told.discard(replica.label)

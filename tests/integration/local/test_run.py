@@ -2,14 +2,14 @@
 
 import json
 import signal
-import subprocess
+import sys
 from collections import defaultdict
 from pathlib import Path
 
 import pytest
 
 from tests.support.kafka import Record, require_real_kafka, unique
-from tests.support.processes import FLOW, is_alive
+from tests.support.processes import FLOW, descendants, is_alive
 from tests.support.stock_sdk import stock_python
 from tests.support.wait import wait_until
 
@@ -123,15 +123,40 @@ def test_it_restarts_a_crashed_or_hung_streamlet_and_drains_on_ctrl_c(chain, kaf
     assert values == [b"crash a", b"hang a", b"slow a"]
 
 
-def descendants(pid):
-    """{pid: command line}"""
-    listing = subprocess.check_output(["ps", "-Awwo", "pid=,ppid=,args="], text=True)
-    rows = [line.split(maxsplit=2) for line in listing.splitlines()]
-    found, parents = {}, {pid}
-    while children := {int(row[0]): row[2] for row in rows if int(row[1]) in parents}:
-        found |= children
-        parents = children.keys()
-    return found
+BEHIND_A_WRAPPER = """\
+import os, pathlib, time
+from ours import Stage, serve
+
+def wait_for(name):
+    print("waiting for", name)
+    while not os.path.exists(name):
+        time.sleep(0.02)
+
+wait_for("built")
+serve(Stage())
+wait_for("finish")
+pathlib.Path(f"finished-{os.getpid()}").touch()
+"""
+
+
+def test_one_replica_builds_first_and_a_program_outlasts_its_wrapper(chain, kafka, processes):
+    # Like `go run`, this shell dies of SIGTERM at once.
+    command = ["sh", "-c", '"$0" wrapped.py; exit', sys.executable]
+    chain(a={"command": command, "replicas": 2})
+    Path("wrapped.py").write_text(BEHIND_A_WRAPPER)
+    runner = processes.start([*FLOW, *RUN, "--kafka", kafka.bootstrap_servers])
+    runner.wait_for_output("waiting for built")
+    runner.wait_for_output("waiting for the streamlet", count=2)
+    assert sum("; exit" in each for each in descendants(runner.pid).values()) == 1
+    Path("built").touch()
+    runner.wait_for_output("is running", 120)
+    assert "exited" not in runner.output
+
+    runner.signal(signal.SIGINT)
+    runner.wait_for_output("waiting for finish", count=2)
+    Path("finish").touch()
+    assert runner.wait() == 0
+    assert len(list(Path().glob("finished-*"))) == 2
 
 
 def test_nothing_is_left_when_the_runner_is_killed(chain, processes, tmp_path):

@@ -19,3 +19,7 @@ def test_only_python_and_flow_are_found_without_the_path(tmp_path, monkeypatch):
     check("flow contract gate orders.v1")
     with pytest.raises(CommandError, match="'pytest', which is no program here"):
         check("pytest")
+    with pytest.raises(CommandError, match="install Go, or add 'go' to the PATH"):
+        check("go run .")
+    with pytest.raises(CommandError, match=r"install Node\.js and npm"):
+        check("npm start")
