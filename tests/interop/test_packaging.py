@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,9 @@ import pytest
 
 from tests.support.kafka import require_real_kafka
 from tests.support.pipeline import Sidecar
+from tests.support.processes import Processes, descendants, free_port, is_alive
+from tests.support.templates import TOOLS, require_tools
+from tests.support.wait import wait_until
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -19,11 +23,15 @@ BASE_PYTHON = Path(sys.base_prefix) / "bin" / "python3"
 SHOW_KERNEL = ["-I", "-c", "from sidecar.records import KERNEL; print(KERNEL)"]
 
 
+def clone(folder):
+    """A clone of what is committed, so that nothing built or left lying about can help."""
+    subprocess.run(["git", "clone", "--quiet", REPOSITORY, folder / "checkout"], check=True)
+    return folder / "checkout"
+
+
 @pytest.fixture
 def checkout(tmp_path):
-    """A clone of what is committed, so that nothing built or left lying about can help."""
-    subprocess.run(["git", "clone", "--quiet", REPOSITORY, tmp_path / "checkout"], check=True)
-    return tmp_path / "checkout"
+    return clone(tmp_path)
 
 
 @pytest.fixture
@@ -36,22 +44,75 @@ def succeed(processes, tmp_path):
     return run
 
 
-@pytest.mark.heavy
-def test_a_wheel_runs_the_demo_on_kafka_without_any_extra(checkout, succeed, tmp_path):
+@pytest.fixture(scope="module")
+def programs(tmp_path_factory):
+    """The `bin` of an environment with the wheel. Its tests share a worker, and so one build."""
     require_real_kafka()
-    # By way of the source distribution, which shows that to be whole as well.
-    succeed(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", checkout)
-    (wheel,) = (tmp_path / "dist").glob("*.whl")
-    succeed(BASE_PYTHON, "-m", "venv", "env")
-    programs = tmp_path / "env" / "bin"
-    succeed(programs / "pip", "install", "--constraint", checkout / "constraints.txt", wheel)
-    shutil.rmtree(checkout)
+    folder = tmp_path_factory.mktemp("wheel")
+    checkout, programs = clone(folder), folder / "env" / "bin"
+    with Processes(folder) as processes:
 
+        def succeed(*command):
+            child = processes.run(command, cwd=folder, timeout=600)
+            assert child.returncode == 0, child.output
+
+        # By way of the source distribution, which shows that to be whole as well.
+        succeed(sys.executable, "-m", "build", "--outdir", "dist", checkout)
+        (wheel,) = folder.glob("dist/*.whl")
+        succeed(BASE_PYTHON, "-m", "venv", "env")
+        succeed(programs / "pip", "install", "--constraint", checkout / "constraints.txt", wheel)
+    shutil.rmtree(checkout)
+    return programs
+
+
+@pytest.mark.heavy
+@pytest.mark.xdist_group("wheel")
+def test_a_wheel_runs_the_demo_on_kafka_without_any_extra(programs, succeed, tmp_path):
     assert "confluent" not in succeed(programs / "pip", "freeze")
     assert succeed(programs / "python", *SHOW_KERNEL) == "compiled\n"
     assert "in-memory" not in succeed(programs / "flow", "demo")
     succeed(programs / "flow", "init", "shop")
     succeed(programs / "python", "-m", "unittest", cwd=tmp_path / "shop")
+    succeed(programs / "flow", "proto", "protos")
+    for name in ("ankka/flow/v1/ankka.proto", "flow/packed/v1/packed.proto"):
+        committed = succeed("git", "show", f"HEAD:proto/{name}", cwd=REPOSITORY)
+        assert (tmp_path / "protos" / name).read_text() == committed
+
+
+@pytest.mark.heavy
+@pytest.mark.xdist_group("wheel")
+@pytest.mark.parametrize("language", TOOLS)
+def test_three_commands_take_a_new_project_to_a_record_in_its_outlet(
+    language, programs, succeed, processes, tmp_path
+):
+    tools, flow, shop = require_tools(language), programs / "flow", tmp_path / "shop"
+    there = {"cwd": shop, "env": {"XDG_STATE_HOME": tmp_path / "state"}}
+    advice = succeed(flow, "init", "shop", "--language", language).splitlines()[-1]
+    runner = processes.start([flow, *advice.split()[1:]], **there)
+    runner.wait_for_output("is running", 600)
+    succeed(flow, "send", "orders", "orders.jsonl", "--key-field", "customer", **there)
+
+    tail = succeed(flow, "tail", "priced", "--from-beginning", "--count", 4, "--json", **there)
+    priced = [json.loads(line) for line in tail.splitlines()]
+    totals = sorted((each["key"], json.loads(each["value"])["total_cents"]) for each in priced)
+    assert totals == [("c-1", 1125), ("c-1", 1400), ("c-2", 4400), ("c-3", 4700)]
+    started = descendants(runner.pid)
+    runner.signal(signal.SIGINT)
+    assert runner.wait() == 0
+    assert re.search(r"^pricer +\|.* stopped$", runner.output, re.MULTILINE)
+    assert "has changed" not in runner.output
+    wait_until(lambda: not any(map(is_alive, started)), "every process to end")
+
+    succeed(*tools.test, cwd=shop)
+    if language == "go":
+        assert succeed("gofmt", "-l", ".", cwd=shop) == ""
+        succeed("go", "vet", "./...", cwd=shop)
+    address = f"127.0.0.1:{(port := free_port())}"
+    streamlet = processes.start(tools.start, env={"FLOW_PROCESS_PORT": port}, cwd=shop)
+    streamlet.wait_for_output(f"listening on {address}")
+    succeed(flow, "conform", address, "--records", "orders.jsonl", cwd=shop)
+    streamlet.wait_for_output("refused by the sidecar: flow conform")
+    assert succeed(flow, "descriptor", address) == (shop / "descriptors/pricer.json").read_text()
 
 
 @pytest.mark.long
@@ -102,6 +163,7 @@ def test_the_image_s_steps_give_a_daemon_that_does_the_job(
     assert int(last["USER"].split(":")[0]) != 0
     packages = {path.name.lower() for path in image.glob("lib/*/site-packages/*")}
     assert "sidecar" in packages
+    assert succeed(image / "bin/python", "-B", image / "bin/flow", "proto", "p").count("wrote") == 2
     assert not packages & {"pip", "setuptools", "cython"}
 
     def files():

@@ -22,6 +22,22 @@ def test_the_folder_names_the_pipeline(tmp_path, name):
     assert not any("PROJECT_NAME" in each.read_text() for each in files)
 
 
+@pytest.mark.parametrize(
+    ("language", "command"),
+    [("python", "python pricer.py"), ("go", "go run ."), ("typescript", "npm start")],
+)
+def test_each_language_gets_the_pipeline_and_only_its_own_source(tmp_path, language, command):
+    folder = tmp_path / "shop"
+    assert flow("init", folder, "--language", language).exit_code == 0
+    pipeline = load_pipeline(folder / "blueprint.conf", None, [folder / "local.conf"])
+    assert " ".join(pipeline.streamlets["pricer"].command) == command
+    files = [each for each in folder.rglob("*") if each.is_file()]
+    assert {"Dockerfile", ".gitignore", "README.md", "orders.jsonl"} <= {x.name for x in files}
+    assert len({each.suffix for each in files} & {".py", ".go", ".ts"}) == 1
+    # In a lock file, that would name the registry of whoever last wrote it.
+    assert not any('"resolved"' in each.read_text() for each in files)
+
+
 def test_init_overwrites_nothing_and_refuses_a_bad_name(tmp_path):
     (tmp_path / "used").mkdir()
     (tmp_path / "used/README.md").write_text("mine")
