@@ -30,6 +30,7 @@ app = typer.Typer()
 
 # Several must fit one message.
 _SAMPLE_MAX_BYTES = 1024 * 1024
+_JSON_KEYS = ("name", "protocol", "outcome", "detail", "rule", "sent", "received")
 
 
 @app.command()
@@ -79,10 +80,14 @@ def conform(
         results = asyncio.run(_run(settings, files, (lambda *_: None) if as_json else _show))
     counts = Counter(result.outcome for result in results)
     totals = {outcome: counts[outcome] for outcome in ("passed", "failed", "skipped")}
+    # The two protocols may word one warning differently.
+    warnings = list({each.name: each.detail for each in results if each.is_warning}.values())
     if as_json:
-        print(json.dumps(totals | {"checks": list(map(dataclasses.asdict, results))}, indent=2))
+        checks = [{key: getattr(result, key) for key in _JSON_KEYS} for result in results]
+        print(json.dumps({**totals, "warnings": warnings, "checks": checks}, indent=2))
     else:
-        print("\n" + ", ".join(f"{count} {outcome}" for outcome, count in totals.items()))
+        summary = ", ".join(f"{count} {outcome}" for outcome, count in totals.items())
+        print("", *(f"warning: {printable(each)}" for each in warnings), summary, sep="\n")
     if counts["failed"]:
         raise typer.Exit(1)
 

@@ -1,10 +1,11 @@
 """The checks for every streamlet. Each returns what it saw, or raises `Broken` or `Skipped`."""
 
 from collections.abc import Sequence
+from time import monotonic
 
 from sidecar.config.settings import MESSAGE_ENVELOPE_BYTES
 from sidecar.conformance.player import Batch, Player
-from sidecar.conformance.rules import Broken, Rule, Skipped, Suspect, meaning
+from sidecar.conformance.rules import Broken, Rule, Skipped, Suspect, Untested, meaning
 from sidecar.conformance.target import Target, numbered
 from sidecar.delivery.types import Partition
 from sidecar.ops.words import counted
@@ -13,8 +14,8 @@ from sidecar.records import HEADER_OVERHEAD, Columns, Row
 from sidecar.text.units import format_size
 
 MOST_SAMPLES = 1000
-_PARTITIONS = 4
-_ROUNDS = 3
+_PARTITIONS = 8
+_OVERLAP_SECONDS = 1.0
 # For an emit that a thread or a promise sends after the acknowledgement.
 _STRAGGLER_SECONDS = 0.25
 _PADDING_HEADER = "flow-conform-padding"
@@ -63,7 +64,7 @@ async def emits(target: Target) -> str:
         cause = "emitted nothing"
         if target.failure and not given:
             cause = f"failed the record {{}} ({target.failure})"
-        raise Skipped(f"it {cause}, so no emit is checked: give --records that make it emit")
+        raise Untested(f"it {cause}, so no emit is checked: give --records that make it emit")
     return ", ".join(f"{len(target.emitted.get(name, ())):,} to {name}" for name in outlets)
 
 
@@ -83,11 +84,15 @@ def a_few(target: Target, partition: Partition) -> list[Row]:
 
 async def overlapping(target: Target) -> str:
     async with Player(target) as player:
-        for _ in range(_ROUNDS):
-            sent = [await player.send(each, a_few(target, each)) for each in partitions(target)]
-            await player.answered(*sent)
+        rounds, deadline = 0, monotonic() + _OVERLAP_SECONDS
+        # A race needs many tries to show.
+        while rounds < 2 or monotonic() < deadline:
+            with meaning(Rule.ONE_SENDER, Rule.MESSAGES, Rule.KEEP_OPEN):
+                sent = await player.send_all({x: a_few(target, x) for x in partitions(target)})
+                await player.answered(*sent)
             check_own_emits(target, sent)
-    return f"{counted(len(sent), 'partition')} at once, {_ROUNDS} times"
+            rounds += 1
+    return f"{counted(len(sent), 'partition')} at once, {rounds} times"
 
 
 def check_own_emits(target: Target, sent: Sequence[Batch]) -> None:
@@ -127,7 +132,7 @@ async def large_batch(target: Target) -> str:
         rows = rows[: fitting(rows, room)]
         spare = (room - Columns.from_rows(rows).nbytes) // len(rows)
         padding = (_PADDING_HEADER, b"." * (spare - HEADER_OVERHEAD - len(_PADDING_HEADER)))
-        with meaning(Rule.KEEP_OPEN, Rule.LIMITS):
+        with meaning(Rule.LIMITS, Rule.KEEP_OPEN):
             await player.deliver([row._replace(headers=[*row.headers, padding]) for row in rows])
         size = max(map(len, player.transcript.sent))
     return f"{counted(len(rows), 'record')} in a message of {size / 2**20:.1f} MiB"
@@ -198,11 +203,10 @@ async def unbound_outlets(target: Target) -> str:
 async def broken_stream(target: Target) -> str:
     unanswered = {each: a_few(target, each) for each in partitions(target)}
     async with Player(target) as player:
-        for partition, rows in unanswered.items():
-            await player.send(partition, rows)
+        await player.send_all(unanswered)
         await player.hang_up()
     async with Player(target) as player:
-        sent = [await player.send(partition, rows) for partition, rows in unanswered.items()]
+        sent = await player.send_all(unanswered)
         await player.answered(*sent)
         check_own_emits(target, sent)
         await player.listen(_STRAGGLER_SECONDS)

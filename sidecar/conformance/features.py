@@ -27,17 +27,18 @@ def _require(target: Target, feature: str) -> None:
 async def older_sidecar(target: Target) -> str:
     """It offers nothing. For a streamlet with state, which must turn that down, only state."""
     offer = [packed.STATE] if target.descriptor.needs_store else None
+    offered = "only state offered" if offer else "no feature offered"
     async with Player(target, offer=offer) as player:
         await player.deliver(target.fresh(2))
         try:
             await with_a_bad_record(target, player)
         except Skipped:
-            return "it works with no feature offered"
-    return "it works, and fails a batch whole, with no feature offered"
+            return f"it works with {offered}"
+    return f"it works, and fails a batch whole, with {offered}"
 
 
 async def newer_sidecar(target: Target) -> str:
-    with meaning(Rule.READY, Rule.OFFER):
+    with meaning(Rule.OFFER, Rule.READY):
         async with Player(target, offer=["not-yet-invented", *OFFERED]) as player:
             await player.deliver(target.fresh(2))
     return "it ignored an unknown feature"

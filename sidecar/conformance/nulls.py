@@ -30,7 +30,13 @@ async def empty_and_null(target: Target) -> str:
         for name, parts in _ODD_PARTS.items()
     }
     async with Player(target) as player:
-        alone = {name: await player.deliver([row]) for name, row in rows.items()}
+        alone: dict[str, Batch] = {}
+        for name, row in rows.items():
+            try:
+                alone[name] = await player.deliver([row])
+            except Broken as broken:
+                # Only this batch is worth showing.
+                raise type(broken)(f"given {name}, {broken}", broken.rule, len(alone) + 1) from None
         taken = {name: batch for name, batch in alone.items() if not batch.failure}
         forwarded = [part for part in ("key", "value", "headers") if _forwards(part, taken)]
         for name, batch in taken.items():

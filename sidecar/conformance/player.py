@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from time import monotonic
 from typing import Any, Self, cast
@@ -145,6 +145,9 @@ class Player:
         await self._until(lambda: self._writes > writes or batch.is_answered, unread)
         return batch
 
+    async def send_all(self, batches: Mapping[Partition, Sequence[Row]]) -> list[Batch]:
+        return [await self.send(partition, rows) for partition, rows in batches.items()]
+
     async def answered(self, *batches: Batch) -> None:
         """Each batch that ends gives the others the whole timeout again."""
         while waiting := [batch for batch in batches if not batch.is_answered]:
@@ -243,9 +246,11 @@ class Player:
         return await self._ended(str(error), Rule.STOP if is_stopping else Rule.KEEP_OPEN)
 
     async def _ended(self, problem: str, rule: Rule) -> Broken:
-        call = self.conversation.call
+        code, details = await self.conversation.call.code(), await self.conversation.call.details()
+        if code is grpc.StatusCode.UNKNOWN:
+            problem += " (an uncaught exception, which its own log should show)"
         # Another attempt may get to see the streamlet's own status.
-        is_hidden = is_failed_write(await call.code(), await call.details())
+        is_hidden = is_failed_write(code, details)
         return (Suspect if is_hidden else Broken)(problem, rule)
 
     def _note(self, broken: Broken) -> None:

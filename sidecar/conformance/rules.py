@@ -24,6 +24,7 @@ class Rule(StrEnum):
         "It answers only a batch that is in flight in this conversation, by that batch's id. "
         "Nothing follows a batch's acknowledgement or Fail."
     )
+    ONE_SENDER = "Batches overlap, and only one thread at a time may send on a gRPC stream."
     OWN_EMITS = "Batches overlap, so each emit carries the id of the batch that it comes from."
     DECLARED = "It emits only to outlets, and changes only states and timers, that it declares."
     COLUMNS = (
@@ -61,6 +62,8 @@ class Rule(StrEnum):
         "State comes from Batch.entries, updated by the batch's own changes as it goes. "
         "Nothing is kept from one batch to the next."
     )
+    KEYS = "A key is bytes, which need not be UTF-8."
+    MILLISECONDS = "A timer's time is in milliseconds since the Unix epoch."
     TIMERS = "A batch whose `timer` is set has no inlet, and is answered like any other."
 
 
@@ -81,12 +84,16 @@ class Skipped(Exception):
     """The check does not apply, or could not provoke what it looks for."""
 
 
+class Untested(Skipped):
+    """Something that matters went unchecked, which the summary repeats."""
+
+
 @contextlib.contextmanager
-def meaning(general: Rule, particular: Rule) -> Iterator[None]:
-    """In this step of a check, to break the one rule is to break the other."""
+def meaning(particular: Rule, *general: Rule) -> Iterator[None]:
+    """In this step of a check, that rule is the likely cause if a general one is broken."""
     try:
         yield
     except Broken as broken:
-        if broken.rule is general:
+        if broken.rule in general:
             broken.rule = particular
         raise

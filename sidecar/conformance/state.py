@@ -1,11 +1,13 @@
 """The checks of states, timers and tables."""
 
+import contextlib
 from collections.abc import Sequence
+from time import time
 
 import grpc
 
 from sidecar.conformance.player import Player
-from sidecar.conformance.rules import Broken, Rule, Skipped, Suspect
+from sidecar.conformance.rules import Broken, Rule, Skipped, Suspect, Untested
 from sidecar.conformance.target import Target, sample
 from sidecar.ops.words import counted
 from sidecar.process.conversation import OFFERED
@@ -14,6 +16,7 @@ from sidecar.records import Row
 from sidecar.runtime.stores import OF_A_TIMER
 
 _RECORDS = 3
+_TEN_YEARS = 10 * 365 * 86_400
 
 
 async def state_not_offered(target: Target) -> str:
@@ -35,28 +38,22 @@ async def state_not_offered(target: Target) -> str:
 
 async def states(target: Target) -> str:
     """One key gets a few records in several ways, which must all leave the same states."""
-    if not (names := [state.name for state in target.descriptor.states]):
+    if not target.descriptor.states:
         raise Skipped("it declares no state")
 
-    async def left_by(*batches: Sequence[Row]) -> list[bytes | None]:
-        player.forget_state()
-        for rows in batches:
-            if (batch := await player.deliver(rows)).failure:
-                raise Skipped(f"it failed a record: {batch.failure.message}")
-        return [player.store[name].get(batches[0][0].key or b"") for name in names]
-
     def of_a_new_key() -> list[Row]:
-        return target.with_new_keys(row._replace(key=key) for row in target.records(_RECORDS))
+        rows = target.records(_RECORDS)
+        return target.with_new_keys(row._replace(key=rows[0].key) for row in rows)
 
-    key = target.records(1)[0].key
     async with Player(target) as player:
-        one_by_one = [[row] for row in of_a_new_key()]
-        expected = await left_by(*one_by_one)
-        if not any(value is not None for value in expected):
-            raise Skipped("it set no state: give --records that make it set one")
-        again = await left_by(*one_by_one)
-        together = await left_by(of_a_new_key())
-        if await left_by(*[[row] for row in of_a_new_key()]) != expected:
+        rows = of_a_new_key()
+        expected, answers = await _left_by(target, player, *([row] for row in rows))
+        if expected == [None] * len(expected):
+            raise Untested("it set no state: give --records that make it set one")
+        again, _ = await _left_by(target, player, *([row] for row in rows))
+        together, _ = await _left_by(target, player, of_a_new_key())
+        # Last, so that a state which follows the clock shows as one that varies.
+        if (await _left_by(target, player, *([row] for row in of_a_new_key())))[0] != expected:
             return "its changes are well formed, and vary too much to be compared"
         if again != expected:
             problem = f"with no entries, the same records left {again} after leaving {expected}"
@@ -64,7 +61,37 @@ async def states(target: Target) -> str:
         if together != expected:
             problem = f"a key's records left {expected} one by one, but {together} in one batch"
             raise Suspect(problem, Rule.ENTRIES)
+        if [(await _left_by(target, player, [row]))[1][0] for row in rows] == answers:
+            raise Untested("a stored state made no difference to it: does it read Batch.entries?")
+        await _check_binary_keys(target, player, rows[0])
     return "a key's records left the same state one by one, in one batch and a second time"
+
+
+async def _left_by(
+    target: Target, player: Player, *batches: Sequence[Row]
+) -> tuple[list[bytes | None], list[object]]:
+    """From an empty store: the last record's states in the end, and what each batch answered."""
+    player.forget_state()
+    answers: list[object] = []
+    for rows in batches:
+        if (batch := await player.deliver(rows)).failure:
+            raise Skipped(f"it failed a record: {batch.failure.message}")
+        answers.append({name: [row.value for row in each] for name, each in batch.output.items()})
+    key = batches[-1][-1].key or b""
+    return [player.store[state.name].get(key) for state in target.descriptor.states], answers
+
+
+async def _check_binary_keys(target: Target, player: Player, row: Row) -> None:
+    """Decoded as UTF-8 with replacement, these two keys would be one."""
+    first, second = (row._replace(key=(row.key or b"") + end) for end in (b"\xfe", b"\xff"))
+    # It may fail such a key, which loses nothing.
+    with contextlib.suppress(Skipped):
+        alone, _ = await _left_by(target, player, [second])
+        if (together := (await _left_by(target, player, [first, second]))[0]) != alone:
+            problem = (
+                f"the key {second.key!r} got {together} after {first.key!r}, and {alone} alone"
+            )
+            raise Suspect(problem, Rule.KEYS)
 
 
 async def timers(target: Target) -> str:
@@ -74,10 +101,11 @@ async def timers(target: Target) -> str:
     async with Player(target) as player:
         first = await player.deliver(target.fresh(_RECORDS))
         for timer in target.descriptor.timers:
-            times = {
-                row.key: row.timestamp for row in first.output.get(OF_A_TIMER + timer.name, ())
-            }
-            due = [Row(0, time, key, b"") for key, time in times.items() if time != -1]
+            changes = first.output.get(OF_A_TIMER + timer.name, ())
+            times = {row.key: row.timestamp for row in changes}
+            due = [Row(0, at, key, b"") for key, at in times.items() if at != -1]
+            for row in due:
+                _check_unit(timer.name, row.timestamp, first.batch_id)
             unset = [sample(first.rows[0].key, b"")]
             batch = await player.deliver(due or unset, timer=timer.name)
             if due and batch.failure and batch.is_refused:
@@ -86,6 +114,13 @@ async def timers(target: Target) -> str:
             keys = counted(len(due), "key") if due else "a key that had not set it"
             seen.append(f"{timer.name} fired for {keys}")
     return ", ".join(seen)
+
+
+def _check_unit(timer: str, at: int, batch_id: int) -> None:
+    for unit, per_second in (("seconds", 1), ("microseconds", 10**6), ("nanoseconds", 10**9)):
+        if abs(at / per_second - time()) < _TEN_YEARS:
+            problem = f"it set the timer {timer!r} for {at}, which looks like a time in {unit}"
+            raise Broken(problem, Rule.MILLISECONDS, batch_id)
 
 
 async def tables(target: Target) -> str:

@@ -31,6 +31,8 @@ def summary(answers: Sequence[Answer]) -> Text:
         return Text("no sidecar gave a status", "red")
     line = f"{stalled} of {counted(len(partitions), 'partition')} stalled"
     line += f", on {counted(len(statuses), 'sidecar')}"
+    if exactly_once := sum(status.guarantee == "exactly-once" for status in statuses):
+        line += f"; {exactly_once} exactly-once"
     if timers:
         line += f"; timers stalled in {counted(timers, 'partition')}"
     if unready:

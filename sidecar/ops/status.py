@@ -76,6 +76,7 @@ class Status:
     partitions: tuple[PartitionStatus, ...]
     pipeline: str = ""
     streamlet: str = ""
+    guarantee: str = "at-least-once"
     # If the streamlet has a state, a timer or a table.
     store: Store | None = None
 
@@ -86,7 +87,7 @@ def parse_status(document: dict[str, Any]) -> Status:
     not_ready = tuple(map(str, document["not_ready"]))
     store = _store(document["store"]) if document.get("store") else None
     parsed = {"partitions": partitions, "not_ready": not_ready, "store": store}
-    return _typed(Status, {**document, **parsed})
+    return _typed(Status, {"guarantee": "at-least-once", **document, **parsed})
 
 
 def _store(entry: dict[str, Any]) -> Store:

@@ -149,8 +149,8 @@ class PackedRun:
         return len(values)
 
     def failure(self, batch, index):
-        if MISTAKE == "ends-the-stream-to-fail":
-            self.call.abort(grpc.StatusCode.INTERNAL, "not JSON")
+        if MISTAKE == "raises-to-fail":
+            raise ValueError("not JSON")
         offsets = batch.records.offsets
         offset = {"fail-names-an-index": index, "fails-whole": None}.get(MISTAKE, offsets[index])
         fail = packed.Fail(batch_id=batch.batch_id, message="not JSON", offset=offset)
@@ -172,7 +172,7 @@ class PackedRun:
                 yield packed.FromProcess(answers=packed.Answers(answers=[answer]))
             else:
                 yield packed.FromProcess(answer=answer)
-        if MISTAKE == "empty-message":
+        if MISTAKE == "empty-message" or (MISTAKE == "garbles-overlaps" and batch.partition):
             yield packed.FromProcess()
 
     def emits(self, keys, values):
@@ -194,14 +194,19 @@ class PackedRun:
                 held = each.entries
                 values = split(held.value_lengths, held.values)
                 counts.update(zip(split(held.key_lengths, held.keys), values, strict=True))
+        if MISTAKE == "keys-as-text":
+            keys = [key.decode(errors="replace").encode() for key in keys]
         new = []
         for key in keys:
+            if MISTAKE == "never-reads-state":
+                counts.clear()
             new.append(b"%d" % (int(counts.get(key, b"0")) + 1))
             if MISTAKE != "reads-entries-only":
                 counts[key] = new[-1]
         parts = packed.Columns(count=len(keys))
         parts.value_lengths[:], parts.values = joined(new)
-        times = packed.Columns(count=len(keys), timestamps=[1_900_000_000_000] * len(keys))
+        soon = int(time.time() + 60) * (1 if MISTAKE == "timer-in-seconds" else 1000)
+        times = packed.Columns(count=len(keys), timestamps=[soon] * len(keys))
         name, sources = "total" if MISTAKE == "undeclared-state" else "count", range(len(keys))
         return [
             packed.Changes(name=name, sources=sources, parts=parts),

@@ -354,7 +354,9 @@ class Member:
 
     def _joining(self) -> BrokerError:
         return BrokerError(
-            ErrorCode.rebalance_in_progress, f"joining the group {self._config.group}"
+            ErrorCode.rebalance_in_progress,
+            f"joining the group {self._config.group}, which waits for any member that was killed "
+            "until its session.timeout.ms",
         )
 
 

@@ -138,6 +138,10 @@ def test_keys_that_cannot_be_altered_are_kept(flow, serve, tmp_path):
     # This one is skipped unless the records around the bad one are acknowledged.
     assert outcomes(done)["partial-ack"] == "passed"
 
+    unsampled = flow("conform", address)
+    assert unsampled.returncode == 0
+    assert unsampled.stdout.splitlines()[-2].startswith("warning: it failed the record {} (")
+
 
 def test_a_streamlet_with_no_inlet_is_started_and_stopped(flow, serve, tmp_path):
     done = flow("conform", serve("sidecar.sdk", f"{tmp_path}/till.py:Idle"), "--json")

@@ -29,11 +29,12 @@ MISTAKES = [
     ("answers-unasked", "batch", Rule.ANSWERS, "no Batches had come"),
     ("exits-on-stop", "batch", Rule.KEEP_SERVING, "no streamlet answered"),
     ("one-partition", "overlapping-batches", Rule.ANSWER, "batch 2 had no final answer"),
+    ("garbles-overlaps", "overlapping-batches", Rule.ONE_SENDER, "an empty message"),
     ("mixes-batches --ankka", "overlapping-batches", Rule.OWN_EMITS, "a record of batch 4"),
     ("null-becomes-empty", "empty-and-null", Rule.NULLS, "turned a null key into an empty one"),
     ("null-becomes-empty --ankka", "empty-and-null", Rule.NULLS, "a null key into an empty one"),
     ("null-takes-a-byte", "empty-and-null", Rule.NULLS, "garbled them in one batch"),
-    ("ends-the-stream-to-fail", "empty-and-null", Rule.KEEP_OPEN, "INTERNAL: not JSON"),
+    ("raises-to-fail", "empty-and-null", Rule.KEEP_OPEN, "given a null value, the streamlet ended"),
     ("low-receive-limit", "large-batch", Rule.LIMITS, "ended the conversation"),
     ("one-large-answer", "large-answer", Rule.LIMITS, "max_message_bytes is 16,384"),
     ("fail-names-an-index", "failed-batch", Rule.FAIL_OFFSET, "the offset 0, which is not"),
@@ -56,6 +57,8 @@ MISTAKES = [
     ("takes-start-without-state --state", "state-not-offered", Rule.STATE_OFFER, "answered Ready"),
     ("remembers-state --state", "state", Rule.ENTRIES, "with no entries, the same records left"),
     ("reads-entries-only --state", "state", Rule.ENTRIES, "[b'3'] one by one, but [b'1'] in one"),
+    ("keys-as-text --state", "state", Rule.KEYS, "got [b'2'] after"),
+    ("timer-in-seconds --state", "timers", Rule.MILLISECONDS, "looks like a time in seconds"),
     ("fails-timers --state", "timers", Rule.TIMERS, "failed a timer that it had set"),
     ("dies-of-a-table --state", "tables", Rule.KEEP_OPEN, "INTERNAL: no such state"),
     ("no-report-error", "report-error", Rule.REPORT_ERROR, "UNIMPLEMENTED"),
@@ -109,6 +112,12 @@ def test_without_a_mistake_the_same_streamlet_passes(results_of, arguments, skip
     results = results_of(arguments, timeout=10)
     assert [each for each in results if each.outcome == "failed"] == []
     assert {each.name for each in results if each.outcome == "skipped"} <= skipped
+
+
+def test_a_state_that_is_never_read_gets_a_warning(results_of):
+    [warning] = [each for each in results_of("never-reads-state --state", 10) if each.is_warning]
+    assert (warning.name, warning.outcome) == ("state", "skipped")
+    assert "does it read Batch.entries?" in warning.detail
 
 
 def test_every_rule_and_every_check_has_a_test_that_breaks_it():

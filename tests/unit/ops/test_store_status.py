@@ -24,7 +24,7 @@ def kept(number, state, remaining=None, lateness=0, error=None):
 def serve(pod):  # noqa: F811
     partitions = [kept(0, "running", lateness=90.2), kept(1, "restoring", 1234, error="no leader")]
     store = {"bytes": 3 << 20, "changelog": "log", "partitions": partitions}
-    return lambda *entries: pod(list(entries), store=store)
+    return lambda *entries: pod(list(entries), store=store, guarantee="exactly-once")
 
 
 def flow(*words):
@@ -42,7 +42,7 @@ def test_a_restore_and_stalled_timers_are_shown(serve):
         "the timers of partition 0 are stalled",
         "has a store of 3.0 MiB, and the changelog log",
         "is restoring 1 partition, with 1,234 offsets to read",
-        "0 of 2 partitions stalled, on 1 sidecar; timers stalled in 1 partition",
+        "0 of 2 partitions stalled, on 1 sidecar; 1 exactly-once; timers stalled in 1 partition",
     ):
         assert expected in printed
     assert "flow inspect" not in printed and "flow skip" not in printed

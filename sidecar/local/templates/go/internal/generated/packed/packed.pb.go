@@ -967,8 +967,8 @@ type Changes struct {
 	// `count` is the number of changes.
 	//
 	// For a state, `value_lengths` and `values` hold the new values, and a length of -1 deletes one.
-	// For a timer, `timestamps` holds the times at which to fire, and -1 cancels one. Other columns
-	// are ignored.
+	// For a timer, `timestamps` holds the times at which to fire, in milliseconds since the Unix
+	// epoch, and -1 cancels one. Other columns are ignored.
 	Parts         *Columns `protobuf:"bytes,3,opt,name=parts,proto3" json:"parts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

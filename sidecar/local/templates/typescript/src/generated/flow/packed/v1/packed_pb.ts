@@ -530,8 +530,8 @@ export type Changes = Message<"flow.packed.v1.Changes"> & {
    * `count` is the number of changes.
    *
    * For a state, `value_lengths` and `values` hold the new values, and a length of -1 deletes one.
-   * For a timer, `timestamps` holds the times at which to fire, and -1 cancels one. Other columns
-   * are ignored.
+   * For a timer, `timestamps` holds the times at which to fire, in milliseconds since the Unix
+   * epoch, and -1 cancels one. Other columns are ignored.
    *
    * @generated from field: flow.packed.v1.Columns parts = 3;
    */
