@@ -11,13 +11,13 @@ DELIVERY_TESTS := $(patsubst %,tests/integration/test_%.py,\
 	promises data_loss stopping static_members record_batches log_contract exactly_once state)
 
 .PHONY: demo test lint test-heavy test-long test-versions simulate chaos soak fuzz bench bench-short
-.PHONY: stubs pins
+.PHONY: bytecode stubs pins
 
 # `make demo KAFKA=3.7.2` runs it on that version.
 demo: .venv/has-local
 	$(if $(KAFKA),$(BIN)/python -m tests.support.versions $(KAFKA)) $(BIN)/flow demo
 
-test: lint
+test: lint bytecode
 	$(PYTEST)
 
 lint: .venv/has-dev
@@ -26,11 +26,15 @@ lint: .venv/has-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-heavy: .venv/has-dev
-	$(BIN)/pytest -n 2 --dist loadgroup -m heavy
-	FLOW_KERNEL=python $(BIN)/pytest tests/unit/sdk
+# The tests start a thousand processes. With PYTHONDONTWRITEBYTECODE, each would compile our code.
+bytecode: .venv/has-dev
+	$(BIN)/python -m compileall -q -x /templates/ sidecar tests/support
 
-test-long: .venv/has-dev
+test-heavy: bytecode
+	$(BIN)/pytest -n 3 --dist loadgroup -m heavy
+	FLOW_KERNEL=python $(PYTEST) tests/unit/sdk
+
+test-long: bytecode
 	$(BIN)/pytest -n 2 --dist loadgroup -m long
 
 test-versions: .venv/has-dev
