@@ -31,7 +31,7 @@ bytecode: .venv/has-dev
 	$(BIN)/python -m compileall -q -x /templates/ sidecar tests/support
 
 test-heavy: bytecode
-	$(BIN)/pytest -n 3 --dist loadgroup -m heavy
+	$(BIN)/pytest -n 3 --dist loadgroup -m 'heavy and not long'
 	FLOW_KERNEL=python $(PYTEST) tests/unit/sdk
 
 test-long: bytecode

@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
-import structlog
 import typer
+from structlog.testing import capture_logs
 
 from sidecar.cli._local import reporting
 from sidecar.cli._support import JsonOption, parsed, warn
@@ -73,9 +73,8 @@ def conform(
     )
     if key_field and input_format not in (None, Format.JSON):
         raise typer.BadParameter("it needs --format json", param_hint="--key-field")
-    # The daemon's lines would only repeat the results.
-    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
-    with reporting():
+    # The daemon's log lines would only repeat the results.
+    with reporting(), capture_logs():
         files = [_read(each, input_format, key_field) for each in records or ()]
         results = asyncio.run(_run(settings, files, (lambda *_: None) if as_json else _show))
     counts = Counter(result.outcome for result in results)

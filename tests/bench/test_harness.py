@@ -37,6 +37,7 @@ def results_of(trials):
     return {"trials": trials, "machine": MACHINE, "seconds": 1}
 
 
+@pytest.mark.long
 def test_two_contenders_are_measured_checked_and_published(kafka, tmp_path):
     backlog = fill(kafka, ROUTER.shape, 1)
     # From the very start, since so small a backlog can pass between two looks.

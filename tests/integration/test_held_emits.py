@@ -21,7 +21,7 @@ def kafka():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("protocol", ["packed", "ankka"])
+@pytest.mark.parametrize("protocol", ["packed", pytest.param("ankka", marks=pytest.mark.long)])
 def test_batches_that_each_outgrow_the_buffer_get_through_a_refusal(
     kafka, processes, tmp_path, protocol
 ):

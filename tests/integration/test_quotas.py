@@ -23,7 +23,7 @@ def assert_names(throttled, port, client_id, quota):
     assert entry["seconds"] >= 0
 
 
-@pytest.mark.heavy
+@pytest.mark.long
 def test_a_produce_quota_is_waited_out_and_named(new_stage, scripted, kafka):
     stage, client_id = new_stage(), unique("writer")
     set_quota(kafka, client_id, "produce", 30_000)

@@ -13,13 +13,17 @@ from tests.support.kafka import skip_or_fail
 _SEEDS_A_TEST = 50
 
 
-@pytest.mark.parametrize("first", range(0, 200, _SEEDS_A_TEST))
+def _long(first):
+    return pytest.param(first, marks=pytest.mark.long)
+
+
+@pytest.mark.parametrize("first", [0, 50, _long(100), _long(150)])
 def test_every_promise_is_kept(first):
     found = {seed: simulate(seed).violations for seed in range(first, first + _SEEDS_A_TEST)}
     assert {seed: str(violations[0]) for seed, violations in found.items() if violations} == {}
 
 
-@pytest.mark.parametrize("first", range(0, 100, _SEEDS_A_TEST))
+@pytest.mark.parametrize("first", [0, _long(50)])
 def test_every_emit_is_read_once_with_exactly_once(first):
     seeds = range(first, first + _SEEDS_A_TEST)
     found = {seed: simulate(seed, is_exactly_once=True).violations for seed in seeds}
@@ -64,6 +68,7 @@ def test_the_kernel_and_its_twin_make_the_same_history():
         assert twin == kernel
 
 
+@pytest.mark.long
 def test_a_seed_replays_exactly_in_another_process():
     program = (
         "from tests.simulation.__main__ import replay\n"

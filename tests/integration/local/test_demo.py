@@ -1,10 +1,13 @@
 import shutil
 
+import pytest
+
 from sidecar.local import project
 from tests.support.kafka import require_real_kafka
 from tests.support.processes import FLOW
 
 
+@pytest.mark.long
 def test_the_demo_runs_to_its_end(processes, tmp_path):
     require_real_kafka()
     demo = processes.run([*FLOW, "demo"], cwd=tmp_path, timeout=170)

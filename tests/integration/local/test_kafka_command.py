@@ -9,6 +9,7 @@ from tests.support.kafka import Kafka, require_real_kafka
 from tests.support.processes import FLOW, free_port
 
 
+@pytest.mark.long
 def test_without_java_it_says_so_and_other_commands_find_the_in_memory_broker(flow, processes):
     broker = processes.start([*FLOW, "kafka"], env={"PATH": "", "JAVA_HOME": None})
     broker.wait_for_output("Ready")
@@ -35,7 +36,7 @@ def test_the_in_memory_broker_names_what_it_lacks(flow, monkeypatch):
     assert "pip install '.[local]'" in flow("kafka", "--in-memory").stderr
 
 
-@pytest.mark.heavy
+@pytest.mark.long
 def test_data_is_kept_for_the_next_run(flow, processes, tmp_path):
     require_real_kafka()
     port, data = free_port(), tmp_path / "données de Kafka"
@@ -50,7 +51,7 @@ def test_data_is_kept_for_the_next_run(flow, processes, tmp_path):
     assert flow("tail", "notes", "--no-follow").stdout.endswith("kept\n")
 
 
-@pytest.mark.heavy
+@pytest.mark.long
 def test_send_and_tail_sign_in_and_use_every_broker_of_a_cluster(flow, monkeypatch):
     require_real_kafka()
     module = "org.apache.kafka.common.security.plain.PlainLoginModule required"

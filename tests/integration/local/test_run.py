@@ -73,7 +73,7 @@ def chain(flow):
 RUN = ["run", "b.conf", "--conf", "local.conf"]
 
 
-@pytest.mark.parametrize("guarantee", [None, "exactly-once"])
+@pytest.mark.parametrize("guarantee", [pytest.param(None, marks=pytest.mark.long), "exactly-once"])
 def test_three_stages_on_two_sdks_keep_each_keys_order(chain, kafka, processes, guarantee):
     stock = {"command": [str(stock_python()), "stock.py", "b"]}
     pipeline = chain(guarantee, a={"replicas": 2}, b=stock, c={})

@@ -74,7 +74,7 @@ def fail_without_an_offset(streamlet, batch):
     raise ValueError("the database is away")
 
 
-@pytest.mark.parametrize("sdk", ["sidecar.sdk", "ankka_flow"])
+@pytest.mark.parametrize("sdk", ["sidecar.sdk", pytest.param("ankka_flow", marks=pytest.mark.long)])
 def test_the_runbook_s_three_commands_get_a_partition_moving(kafka, new_stage, processes, sdk):
     python = sys.executable if sdk == "sidecar.sdk" else stock_python()
     section = RUNBOOK.read_text().partition("### A bad record")[2]

@@ -21,7 +21,7 @@ from tests.support.processes import FLOW
 from tests.support.scripted import choke_on_poison
 from tests.support.wait import wait_until
 
-pytestmark = pytest.mark.xdist_group("skip-acls")
+pytestmark = [pytest.mark.long, pytest.mark.xdist_group("skip-acls")]
 
 READ, WRITE, DESCRIBE = AclOperation.READ, AclOperation.WRITE, AclOperation.DESCRIBE
 GROUP, TOPIC = ResourceType.GROUP, ResourceType.TOPIC

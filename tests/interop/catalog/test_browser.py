@@ -66,6 +66,7 @@ def test_hostile_text_is_shown_and_does_nothing(node, chromium, tmp_path):
 
 
 @pytest.mark.parametrize("pipelines", [10, 1])
+@pytest.mark.long
 def test_no_figure_of_200_streamlets_needs_scrolling(node, chromium, tmp_path, pipelines):
     site = build(lambda folder: catalogs.large(folder, pipelines, 200 // pipelines), tmp_path)
     pages = visit(node, chromium, site, ["index.html", "pipeline-*", "*web?parse-1.*"])

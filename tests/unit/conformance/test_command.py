@@ -5,7 +5,9 @@ import subprocess
 import sys
 
 import pytest
+from typer.testing import CliRunner
 
+from sidecar.cli.main import app
 from sidecar.conformance.rules import Rule
 from sidecar.descriptor import to_json
 from sidecar.records import Columns, Row
@@ -189,7 +191,8 @@ def test_nothing_listening_fails_discovery(flow):
     ]
 
 
-def test_bad_arguments_name_the_cause(flow, serve, tmp_path):
+def test_bad_arguments_name_the_cause(serve, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     address = serve("sidecar.sdk", f"{tmp_path}/till.py:Till")
     (tmp_path / "empty.jsonl").write_text("\n")
     (tmp_path / "bad.jsonl").write_text("{}\n{\n")
@@ -207,8 +210,8 @@ def test_bad_arguments_name_the_cause(flow, serve, tmp_path):
         ([address, "--records=large.txt"], 1, "large.txt: record 1 is over 1 MiB"),
         ([address, "--param=currency=EUR", "--records=order=good.jsonl"], 1, "no inlet or table"),
     ]:
-        done = flow("conform", *words)
-        assert (done.returncode, cause in done.stderr) == (code, True), done.stderr
+        done = CliRunner().invoke(app, ["conform", *words], catch_exceptions=False)
+        assert (done.exit_code, cause in done.stderr) == (code, True), done.stderr
 
 
 def test_a_running_streamlet_gives_the_descriptor_that_its_source_does(flow, serve, tmp_path):
