@@ -79,8 +79,7 @@ def conform(
         results = asyncio.run(_run(settings, files, (lambda *_: None) if as_json else _show))
     counts = Counter(result.outcome for result in results)
     totals = {outcome: counts[outcome] for outcome in ("passed", "failed", "skipped")}
-    # The two protocols may word one warning differently.
-    warnings = list({each.name: each.detail for each in results if each.is_warning}.values())
+    warnings = [f"{x.name}, in {x.protocol}: {x.detail}" for x in results if x.is_warning]
     if as_json:
         checks = [{key: getattr(result, key) for key in _JSON_KEYS} for result in results]
         print(json.dumps({**totals, "warnings": warnings, "checks": checks}, indent=2))

@@ -39,7 +39,7 @@ def descriptor(
         typer.Argument(
             metavar="STREAMLET",
             help="module:Class or path/to/file.py:Class, or in any language, the HOST:PORT or "
-            "unix:PATH at which it is running.",
+            "unix:/PATH at which it is running.",
         ),
     ],
     output: Annotated[

@@ -26,6 +26,8 @@ class StrictAnswers(Answers):
         super().__init__(settings, outlets, listener)
         self._offered = offered
         self._on_broken = on_broken
+        # The daemon ignores such an offset, so only the check that is about it objects.
+        self.stray_offset: Broken | None = None
 
     @contextlib.contextmanager
     def _under(self, rule: Rule, batch_id: int, answer: Answer | None = None) -> Iterator[None]:
@@ -78,5 +80,5 @@ class StrictAnswers(Answers):
     ) -> None:
         if offset is not None and offset not in read_int64s(answer.records.offsets):
             problem = f"its Fail names the offset {offset}, which is not in the batch"
-            self._on_broken(Broken(problem, Rule.FAIL_OFFSET, answer.wire_id))
+            self.stray_offset = Broken(problem, Rule.FAIL_OFFSET, answer.wire_id)
         super().fail(answer, message, offset, trace, retry_after)

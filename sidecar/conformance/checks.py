@@ -5,7 +5,16 @@ from time import monotonic
 
 from sidecar.config.settings import MESSAGE_ENVELOPE_BYTES
 from sidecar.conformance.player import Batch, Player
-from sidecar.conformance.rules import Broken, Rule, Skipped, Suspect, Untested, meaning
+from sidecar.conformance.rules import (
+    Broken,
+    Doubtful,
+    Rule,
+    Skipped,
+    Suspect,
+    TooLarge,
+    Untested,
+    meaning,
+)
 from sidecar.conformance.target import Target, numbered
 from sidecar.delivery.types import Partition
 from sidecar.ops.words import counted
@@ -18,9 +27,11 @@ _PARTITIONS = 8
 _OVERLAP_SECONDS = 1.0
 # For an emit that a thread or a promise sends after the acknowledgement.
 _STRAGGLER_SECONDS = 0.25
+_BACKOFF_SECONDS = 1.0
 _PADDING_HEADER = "flow-conform-padding"
 # A large batch leaves this much of a message for its states.
 _ENTRIES_BYTES = 64 * 1024
+_INHERITED_BYTES = 32 * 1024 * 1024
 _SMALL_LIMIT_BYTES = 16 * 1024
 _UNREADABLE = b"\xff\xfe flow conform expects this to fail"
 
@@ -36,35 +47,52 @@ async def start(target: Target) -> str:
 async def batches(target: Target) -> str:
     """Each sample alone, which shows the later checks what it can process."""
     async with Player(target) as player:
-        for inlet in target.inlets:
-            good, bad = target.good.setdefault(inlet, []), target.bad.setdefault(inlet, [])
-            for row in target.samples(inlet)[:MOST_SAMPLES]:
-                batch = await player.deliver([row], inlet)
-                (bad if batch.failure else good).append(row)
-                if batch.failure and not target.failure:
-                    target.failure = batch.failure.message
-                for name, rows in batch.output.items():
-                    target.emitted.setdefault(name, []).extend(rows)
-                target.keeps_keys &= all(emit.key == row.key for emit in batch.emits)
-        if target.good[target.inlet]:
+        try:
+            for inlet in target.inlets:
+                await _try_samples(target, player, inlet)
+        except TooLarge:
+            problem = "its emits for one record take more than any sidecar holds by default"
+            raise Broken(problem, Rule.EMITS_LIMIT, player.last_batch_id) from None
+        if target.takes_new_keys and target.good[target.inlet]:
             target.takes_new_keys = not (await player.deliver(target.fresh(1))).is_refused
         await player.listen(_STRAGGLER_SECONDS)
     acknowledged, failed = (sum(map(len, each.values())) for each in (target.good, target.bad))
     return f"{counted(acknowledged, 'record')} acknowledged, and {failed:,} failed"
 
 
+async def _try_samples(target: Target, player: Player, inlet: str) -> None:
+    good, bad = target.good.setdefault(inlet, []), target.bad.setdefault(inlet, [])
+    for row in target.samples(inlet):
+        batch = await player.deliver([row], inlet)
+        if batch.is_refused and not (good or bad):
+            # The other protocol's checks may have used up a rate limit.
+            await player.listen(_BACKOFF_SECONDS)
+            batch = await player.deliver([row], inlet)
+        (bad if batch.failure else good).append(row)
+        if batch.failure and not target.failure:
+            target.failure = batch.failure.message
+        for name, rows in batch.output.items():
+            target.emitted.setdefault(name, []).extend(rows)
+        target.fan_out = max(target.fan_out, len(batch.emits))
+        target.keeps_keys &= all(emit.key == row.key for emit in batch.emits)
+        # Its service is down, and each further sample would only add a wait.
+        if batch.failure and not batch.is_refused and not good:
+            break
+
+
 async def emits(target: Target) -> str:
-    """Only says whether the other checks have emits to judge."""
-    given = [inlet for inlet in target.inlets if inlet in target.given]
-    if given and not any(target.good[inlet] for inlet in given):
-        raise Broken(f"it failed every record: {target.failure}", Rule.SAMPLES)
+    """Only says whether the other checks have acknowledgements and emits to judge."""
+    if not any(target.good.values()):
+        if any(inlet in target.given for inlet in target.inlets):
+            raise Broken(f"it failed every record: {target.failure}", Rule.SAMPLES)
+        advice = "so little is checked: give --records that it can process"
+        raise Untested(f"it failed the record {{}} ({target.failure}), {advice}")
     if not (outlets := [port.name for port in target.descriptor.outlets]):
         raise Skipped("it has no outlet")
     if not any(name in target.emitted for name in outlets):
-        cause = "emitted nothing"
-        if target.failure and not given:
-            cause = f"failed the record {{}} ({target.failure})"
-        raise Untested(f"it {cause}, so no emit is checked: give --records that make it emit")
+        raise Untested(
+            "it emitted nothing, so no emit is checked: give --records that make it emit"
+        )
     return ", ".join(f"{len(target.emitted.get(name, ())):,} to {name}" for name in outlets)
 
 
@@ -85,13 +113,18 @@ def a_few(target: Target, partition: Partition) -> list[Row]:
 async def overlapping(target: Target) -> str:
     async with Player(target) as player:
         rounds, deadline = 0, monotonic() + _OVERLAP_SECONDS
+        refused = {each for each in partitions(target) if target.good[each.inlet]}
         # A race needs many tries to show.
         while rounds < 2 or monotonic() < deadline:
             with meaning(Rule.ONE_SENDER, Rule.MESSAGES, Rule.KEEP_OPEN):
                 sent = await player.send_all({x: a_few(target, x) for x in partitions(target)})
                 await player.answered(*sent)
             check_own_emits(target, sent)
+            refused &= {batch.partition for batch in sent if batch.is_refused}
             rounds += 1
+    if refused:
+        inlet, number = min(refused)
+        raise Doubtful(f"in each of {rounds} rounds it failed partition {number} of inlet {inlet}")
     return f"{counted(len(sent), 'partition')} at once, {rounds} times"
 
 
@@ -109,9 +142,12 @@ async def records_in(target: Target, player: Player, seconds: float) -> int:
     most, count = target.settings.inlets[0].batch_max_records, 1
     most = min(most, fitting(target.records(most), target.settings.message_max_bytes // 2))
     while True:
-        batch = await player.deliver(target.fresh(count))
-        if count == most or batch.seconds * 8 > seconds:
-            return max(1, min(most, int(count * seconds / batch.seconds)))
+        took = (await player.deliver(target.fresh(count))).seconds
+        if took * 8 > seconds:
+            # It may only have been warming up, or waiting for a busy machine.
+            took = min(took, (await player.deliver(target.fresh(count))).seconds)
+        if count == most or took * 8 > seconds:
+            return max(1, min(most, int(count * seconds / took)))
         count = min(most, count * 4)
 
 
@@ -128,14 +164,17 @@ async def large_batch(target: Target) -> str:
         # Several records, so that an emit which copies one still fits a message.
         count = max(4, await records_in(target, player, target.timeout / 5))
         room = target.settings.message_max_bytes - _ENTRIES_BYTES
+        # Each emit may inherit its record's padding.
+        room = min(room, _INHERITED_BYTES // target.fan_out)
         rows = target.fresh(count)
         rows = rows[: fitting(rows, room)]
         spare = (room - Columns.from_rows(rows).nbytes) // len(rows)
         padding = (_PADDING_HEADER, b"." * (spare - HEADER_OVERHEAD - len(_PADDING_HEADER)))
         with meaning(Rule.LIMITS, Rule.KEEP_OPEN):
-            await player.deliver([row._replace(headers=[*row.headers, padding]) for row in rows])
+            padded = [row._replace(headers=[*row.headers, padding]) for row in rows]
+            verdict = "failed" if (await player.deliver(padded)).failure else "acknowledged"
         size = max(map(len, player.transcript.sent))
-    return f"{counted(len(rows), 'record')} in a message of {size / 2**20:.1f} MiB"
+    return f"it {verdict} {counted(len(rows), 'record')} in a message of {size / 2**20:.1f} MiB"
 
 
 async def large_answer(target: Target) -> str:
@@ -160,7 +199,8 @@ async def with_a_bad_record(target: Target, player: Player) -> tuple[Batch, Row]
     [good] = target.records(1)
     for bad in [*target.bad[target.inlet][:1], good._replace(value=_UNREADABLE)]:
         player.forget_state()
-        if (await player.deliver([bad])).is_refused:
+        # More often than it will get among others, in case it gives up on a record in the end.
+        if (await player.deliver([bad], attempts=5)).is_refused:
             break
     else:
         raise Skipped("it failed no record: add one that it fails to --records")
@@ -179,12 +219,14 @@ async def with_a_bad_record(target: Target, player: Player) -> tuple[Batch, Row]
 
 async def failed_batch(target: Target) -> str:
     async with Player(target) as player:
-        batch, bad = await with_a_bad_record(target, player)
-        if batch.failure and batch.failure.offset not in (None, bad.offset):
+        try:
+            batch, bad = await with_a_bad_record(target, player)
+        finally:
+            if stray := player.answers.stray_offset:
+                raise stray
+        if batch.failure and batch.is_refused and batch.failure.offset not in (None, bad.offset):
             problem = f"its Fail names the offset {batch.failure.offset}, and not {bad.offset}"
             raise Suspect(problem, Rule.FAIL_OFFSET, batch.batch_id)
-        # As the daemon does.
-        await player.answered(await player.send(batch.partition, batch.rows[batch.acknowledged :]))
     return "the conversation went on, and the batch was answered again"
 
 

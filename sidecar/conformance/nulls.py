@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from sidecar.conformance.player import Batch, Player
-from sidecar.conformance.rules import Broken, Rule, Suspect
+from sidecar.conformance.rules import Broken, Doubtful, Rule, Suspect
 from sidecar.conformance.target import Target
 from sidecar.records import Row
 
@@ -35,16 +35,16 @@ async def empty_and_null(target: Target) -> str:
             try:
                 alone[name] = await player.deliver([row])
             except Broken as broken:
-                # Only this batch is worth showing.
-                raise type(broken)(f"given {name}, {broken}", broken.rule, len(alone) + 1) from None
+                problem = f"given {name}, {broken}"
+                raise type(broken)(problem, broken.rule, player.last_batch_id) from None
         taken = {name: batch for name, batch in alone.items() if not batch.failure}
         forwarded = [part for part in ("key", "value", "headers") if _forwards(part, taken)]
-        for name, batch in taken.items():
-            _check_kept_apart(target, name, batch, forwarded)
         if taken:
-            player.forget_state()
-            together = await player.deliver([rows[name] for name in taken])
-            _check_together(together, list(taken.values()), forwarded)
+            together = await _together(target, player, [rows[name] for name in taken])
+            _check_not_garbled(together, list(taken.values()), forwarded)
+        # Only the packed protocol has a null value.
+        nullable = ("key", "value") if target.is_packed else ("key",)
+        _check_kept_apart(taken, [part for part in nullable if part in forwarded])
     failed = [name for name in alone if name not in taken]
     if not taken or not failed:
         return f"it {'acknowledged' if taken else 'failed'} each of {len(alone)} records"
@@ -69,21 +69,36 @@ def _flat(part: bytes | Sequence[tuple[str, bytes | None]] | None) -> object:
     return tuple((name, value or b"") for name, value in part)
 
 
-def _check_kept_apart(target: Target, name: str, batch: Batch, forwarded: Sequence[str]) -> None:
-    # Only the packed protocol has a null value.
-    for part in {"key", "value" if target.is_packed else "key"}.intersection(forwarded):
-        ours = getattr(batch.rows[0], part)
-        for emit in batch.emits:
-            if {ours, getattr(emit, part)} == {None, b""}:
-                became = "an empty one" if ours is None else "a null one"
-                problem = f"it passes each {part} on as it is, but turned {name} into {became}"
-                raise Broken(problem, Rule.NULLS, batch.batch_id)
+def _check_kept_apart(taken: dict[str, Batch], parts: Sequence[str]) -> None:
+    def swapped(name: str, part: str, other: bytes | None) -> bool:
+        return name in taken and any(getattr(emit, part) == other for emit in taken[name].emits)
+
+    for part in parts:
+        if swapped(name := f"a null {part}", part, b""):
+            problem = f"it passes each {part} on as it is, but turned {name} into an empty one"
+            raise Broken(problem, Rule.NULLS, taken[name].batch_id)
+    # Some streamlets mean to, as FLOW_OUTLET_<PORT>_EMPTY_AS_TOMBSTONE does.
+    for part in parts:
+        if swapped(f"an empty {part}", part, None):
+            raise Doubtful(f"it passes each {part} on as it is, but made an empty one null")
 
 
-def _check_together(together: Batch, alone: Sequence[Batch], forwarded: Sequence[str]) -> None:
-    if together.failure and together.is_refused:
-        problem = "it acknowledges each of these records alone, but failed them in one batch"
-        raise Suspect(f"{problem}: {together.failure.message}", Rule.NULLS, together.batch_id)
+async def _together(target: Target, player: Player, rows: Sequence[Row]) -> Batch:
+    """To fail them is to misread them, if it takes as many ordinary records in between."""
+    for _ in range(2):
+        player.forget_state()
+        together = await player.deliver(rows)
+        if together.failure is None or not together.is_refused:
+            return together
+        ordinary = [row for _ in rows for row in target.fresh(1)]
+        if (await player.deliver(ordinary)).failure:
+            return together
+    assert together.failure is not None
+    problem = "it acknowledges each of these records alone, but failed them in one batch"
+    raise Suspect(f"{problem}: {together.failure.message}", Rule.NULLS, together.batch_id)
+
+
+def _check_not_garbled(together: Batch, alone: Sequence[Batch], forwarded: Sequence[str]) -> None:
     expected: list[Row] = [emit for batch in alone for emit in batch.emits]
     # With another number of emits, it works on the batch as a whole.
     for part in forwarded if len(together.emits) == len(expected) else ():

@@ -11,7 +11,7 @@ from typing import Any, Self, cast
 import grpc
 
 from sidecar.conformance.answers import StrictAnswers
-from sidecar.conformance.rules import Broken, Rule, Skipped, Suspect
+from sidecar.conformance.rules import Broken, Doubtful, Rule, Skipped, Suspect, TooLarge
 from sidecar.conformance.target import Target, numbered
 from sidecar.conformance.transcript import RecordedCall, Transcript
 from sidecar.delivery.types import TIMERS, Emits, Entries, Failure, Partition, Reason
@@ -33,6 +33,7 @@ from sidecar.text.units import format_duration
 
 # How long a streamlet has to close the stream, where that is not what is being checked.
 _CLOSING_SECONDS = 1.0
+_LONGEST_RETRY_SECONDS = 1.0
 
 
 @dataclass
@@ -82,7 +83,7 @@ class Player:
         self._has_started = False
         self._batches: list[Batch] = []
         self._writes = 0
-        self._broken: Broken | None = None
+        self._broken: Broken | TooLarge | None = None
         self._changed = asyncio.Event()
         self.transcript = target.transcript = Transcript(target.protocol)
         # The values of each state and table, by key. Partitions share them.
@@ -102,7 +103,8 @@ class Player:
 
     async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         try:
-            if (error is None or isinstance(error, Skipped)) and not self._task.cancelled():
+            is_sound = error is None or isinstance(error, Skipped | Doubtful)
+            if is_sound and not (isinstance(error, TooLarge) or self._task.cancelled()):
                 await self._close()
         finally:
             await self.hang_up()
@@ -112,7 +114,8 @@ class Player:
         async with open_channel(settings) as channel:
             found = await discover(channel, settings)
             outlets = {port.name for port in found.descriptor.outlets}
-            answers = StrictAnswers(settings, outlets, self, set(self._offer or ()), self._note)
+            offered = set(self._offer or ())
+            answers = self.answers = StrictAnswers(settings, outlets, self, offered, self._note)
             kind = PackedConversation if found.packed else AnkkaConversation
             conversation = self._conversation = kind(channel, settings, answers, self)
             conversation.offer = (
@@ -129,9 +132,13 @@ class Player:
         assert self._conversation is not None
         return self._conversation
 
+    @property
+    def last_batch_id(self) -> int:
+        return len(self._batches)
+
     def queue(self, partition: Partition, rows: Sequence[Row], timer: str = "") -> Batch:
         """Batches that are queued together share a message, if the streamlet has asked for that."""
-        batch = Batch(len(self._batches) + 1, partition, list(rows), timer)
+        batch = Batch(self.last_batch_id + 1, partition, list(rows), timer)
         self._batches.append(batch)
         columns, entries = Columns.from_rows(rows), self._entries(rows)
         self.conversation.send(batch.batch_id, partition, columns, entries, timer)
@@ -154,27 +161,29 @@ class Player:
             first = waiting[0].batch_id
             late = Broken(f"batch {first} had no final answer", Rule.ANSWER, first)
             await self._until(lambda: any(batch.is_answered for batch in waiting), late)
-        for batch in batches:
-            if batch.failure and batch.failure.reason is Reason.LIMIT_EXCEEDED:
-                raise Skipped("the sample records, or their emits, are too large for this check")
 
-    async def deliver(self, rows: Sequence[Row], inlet: str = "", timer: str = "") -> Batch:
-        """One batch, and then whatever of it is not acknowledged, until it is done or fails.
+    async def deliver(
+        self, rows: Sequence[Row], inlet: str = "", timer: str = "", attempts: int = 3
+    ) -> Batch:
+        """As the daemon does, until all is acknowledged or it has failed so many times in a row.
 
-        The result is the last of them, with the records, the output and the time of all.
+        The result is the last batch, with the records, the output and the time of them all.
         """
         partition = Partition(TIMERS if timer else inlet or self._target.inlet, 0)
         rows = numbered(rows)
         output: defaultdict[str, list[Row]] = defaultdict(list)
-        done, started = 0, monotonic()
+        done, failures, started = 0, 0, monotonic()
         while True:
             await self.answered(batch := await self.send(partition, rows[done:], timer))
             done += batch.acknowledged
+            failures = failures + 1 if batch.failure else 0
             for name, emits in batch.output.items():
                 output[name] += emits
-            if batch.failure or done == len(rows):
+            if failures == attempts or done == len(rows):
                 seconds = monotonic() - started
                 return replace(batch, rows=rows, acknowledged=done, output=output, seconds=seconds)
+            if batch.failure and batch.failure.retry_after:
+                await self.listen(min(batch.failure.retry_after, _LONGEST_RETRY_SECONDS))
 
     def forget_state(self) -> None:
         self.store.clear()
@@ -253,7 +262,7 @@ class Player:
         is_hidden = is_failed_write(code, details)
         return (Suspect if is_hidden else Broken)(problem, rule)
 
-    def _note(self, broken: Broken) -> None:
+    def _note(self, broken: Broken | TooLarge) -> None:
         self._broken = self._broken or broken
         self._changed.set()
 
@@ -288,9 +297,11 @@ class Player:
 
     def failed(self, batch_id: int, failure: Failure) -> None:
         self._finish(batch_id).failure = failure
+        if failure.reason is Reason.LIMIT_EXCEEDED:
+            self.overflowed(batch_id, failure)
 
     def overflowed(self, batch_id: int, failure: Failure) -> None:
-        """`failed` follows, or else the timeout."""
+        self._note(TooLarge(f"a batch or its emits passed a limit: {failure.message}"))
 
     def nulls_flattened(self, inlet: str, count: int) -> None:
         """That is the protocol's doing, and not the streamlet's."""

@@ -35,7 +35,8 @@ class Rule(StrEnum):
         "It accepts messages of up to Start.max_message_bytes, and sends none larger: "
         "in flow.packed.v1, it spreads a large answer over several."
     )
-    NULLS = "A null is not an empty value. In columns its length is -1, and it takes up no bytes."
+    EMITS_LIMIT = "One batch's emits take no more than FLOW_EMITS_MAX_BYTES."
+    NULLS = "A null that is passed on stays null. In columns it has the length -1, and no bytes."
     SAMPLES = "The records given with --records are ones that it can process."
     NO_LOSS = "It never acknowledges a record that it has failed to process."
     FAIL_OFFSET = "Fail.offset is the Kafka offset of the record that failed, and not its index."
@@ -86,6 +87,14 @@ class Skipped(Exception):
 
 class Untested(Skipped):
     """Something that matters went unchecked, which the summary repeats."""
+
+
+class TooLarge(Skipped):
+    """A batch or its emits passed one of the sidecar's limits, which are the operator's to set."""
+
+
+class Doubtful(Exception):
+    """The check has passed, with a warning: no rule is broken, but this may not be meant."""
 
 
 @contextlib.contextmanager

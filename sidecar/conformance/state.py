@@ -7,7 +7,7 @@ from time import time
 import grpc
 
 from sidecar.conformance.player import Player
-from sidecar.conformance.rules import Broken, Rule, Skipped, Suspect, Untested
+from sidecar.conformance.rules import Broken, Doubtful, Rule, Skipped, Suspect, Untested
 from sidecar.conformance.target import Target, sample
 from sidecar.ops.words import counted
 from sidecar.process.conversation import OFFERED
@@ -110,6 +110,8 @@ async def timers(target: Target) -> str:
             batch = await player.deliver(due or unset, timer=timer.name)
             if due and batch.failure and batch.is_refused:
                 problem = f"it failed a timer that it had set: {batch.failure.message}"
+                if target.descriptor.tables:
+                    raise Doubtful(f"{problem}. That may be for want of a table's row")
                 raise Suspect(problem, Rule.TIMERS, batch.batch_id)
             keys = counted(len(due), "key") if due else "a key that had not set it"
             seen.append(f"{timer.name} fired for {keys}")

@@ -9,7 +9,7 @@ import grpc
 from sidecar.config.parameters import resolve_parameters
 from sidecar.config.settings import Settings
 from sidecar.conformance import checks, features, nulls, state
-from sidecar.conformance.rules import Broken, Rule, Skipped, Suspect, Untested
+from sidecar.conformance.rules import Broken, Doubtful, Rule, Skipped, Suspect, Untested
 from sidecar.conformance.target import Target, with_ports_bound
 from sidecar.conformance.transcript import one_line
 from sidecar.descriptor import DEFAULT_FORMATS, Descriptor, Port, State, Timer, validate
@@ -70,7 +70,7 @@ class Result:
     rule: str | None = None
     sent: Sequence[str] = ()
     received: Sequence[str] = ()
-    # It was skipped, and that leaves much unchecked.
+    # It has not failed, but the summary should repeat it.
     is_warning: bool = False
 
 
@@ -177,6 +177,8 @@ async def _run(name: str, check: _Check, target: Target) -> Result:
             return Result(name, "passed", await check(target))
         except Skipped as reason:
             return Result(name, "skipped", str(reason), is_warning=isinstance(reason, Untested))
+        except Doubtful as doubt:
+            return Result(name, "passed", str(doubt), is_warning=True)
         except Broken as error:
             broken = error
             if not isinstance(error, Suspect):

@@ -78,11 +78,17 @@ class Target:
     failure: str = ""
     # By outlet.
     emitted: dict[str, list[Row]] = field(default_factory=dict)
+    # The most emits for one record.
+    fan_out: int = 1
     keeps_keys: bool = True
-    # False if it fails a record under an altered key, as when keys are JSON or name a table's rows.
+    # False if it fails a record under an altered key, as when keys are JSON.
     takes_new_keys: bool = True
     # Of the latest conversation.
     transcript: Transcript | None = None
+
+    def __post_init__(self) -> None:
+        # An altered key would lose its row.
+        self.takes_new_keys = not any(table.name in self.given for table in self.descriptor.tables)
 
     @property
     def is_packed(self) -> bool:

@@ -13,16 +13,28 @@ from sidecar.protocol.generated import ankka_pb2, packed_pb2
 
 # Enough for every emit of a full batch, in the protocol that has a message for each.
 _KEPT_MESSAGES = 20_000
+_KEPT_BYTES = 32 * 1024 * 1024
 _SHOWN_MESSAGES = 4
 _SHOWN_ITEMS = 4
 _SHOWN_CHARACTERS = 60
 
 
+class _Latest(deque[bytes]):
+    """Drops its oldest messages, since a streamlet may emit without end."""
+
+    nbytes = 0
+
+    def append(self, message: bytes) -> None:
+        while self and (len(self) == _KEPT_MESSAGES or self.nbytes > _KEPT_BYTES):
+            self.nbytes -= len(self.popleft())
+        self.nbytes += len(message)
+        super().append(message)
+
+
 class Transcript:
     def __init__(self, protocol: str) -> None:
         self._types: Any = packed_pb2 if protocol == PACKED else ankka_pb2
-        self.sent: deque[bytes] = deque(maxlen=_KEPT_MESSAGES)
-        self.received: deque[bytes] = deque(maxlen=_KEPT_MESSAGES)
+        self.sent, self.received = _Latest(), _Latest()
 
     def kinds_sent(self) -> set[str]:
         return {self._types.ToProcess.FromString(each).WhichOneof("message") for each in self.sent}

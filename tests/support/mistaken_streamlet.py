@@ -40,6 +40,7 @@ def discover(info, call):
     if HAS_STATE:
         streamlet.states.add(name="count")
         streamlet.timers.add(name="quiet")
+    if HAS_STATE and MISTAKE != "fails-timers":
         streamlet.tables.append(port("prices"))
     version = "2.0" if MISTAKE == "later-version" else "1.0"
     return ankka.Spec(protocol_version=version, streamlet=streamlet)
@@ -64,6 +65,8 @@ def split(lengths, data):
 
 
 def joined(parts):
+    if MISTAKE == "empty-becomes-null":
+        parts = [part or None for part in parts]
     null = 0 if MISTAKE == "null-becomes-empty" else -1
     return [null if part is None else len(part) for part in parts], b"".join(filter(None, parts))
 
@@ -127,6 +130,10 @@ class PackedRun:
             values = [b"" if MISTAKE == "fails-timers" else b"{}"] * records.count
         if MISTAKE == "dies-of-a-table" and "prices" in [each.name for each in batch.entries]:
             self.call.abort(grpc.StatusCode.INTERNAL, "no such state")
+        if MISTAKE == "fails-other-partitions" and batch.partition:
+            values = [b""] * records.count
+        if MISTAKE == "fails-nulls-among-others" and records.count > 1 and None in keys:
+            values = [b""] * records.count
         if (MISTAKE == "needs-bound-outlets" and not self.start.outlets) or (
             MISTAKE == "drains-for-good" and self.is_drained
         ):
@@ -157,6 +164,9 @@ class PackedRun:
         return packed.FromProcess(fail=fail)
 
     def acknowledge(self, batch, keys, values):
+        while MISTAKE == "emits-without-end":
+            emits = self.emits([None], [bytes(2**20)])
+            yield packed.FromProcess(answer=packed.Answer(batch_id=batch.batch_id, emits=[emits]))
         last = packed.Answer(batch_id=batch.batch_id, changes=self.changes(batch, keys))
         if len(keys) == batch.records.count:
             last.ack = True

@@ -19,6 +19,7 @@ from tests.support.wait import wait_until
 
 TILL = """
 import asyncio
+import random
 from datetime import timedelta
 
 from sidecar.sdk import *
@@ -53,6 +54,18 @@ class Rows(Streamlet):
     def process_record(self, record):
         row = json.loads(record.key) | self.changes.decode(record)
         return self.out.emit(record, value=row)
+
+
+class Flaky(Streamlet):
+    name = "flaky"
+    orders = JsonInlet("orders", schema_name="orders.v1")
+    out = JsonOutlet("out", schema_name="orders.v1")
+    chance = random.Random(1)
+
+    def process_record(self, record):
+        if (luck := self.chance.random()) < 0.2:
+            raise Retry(after=0.01) if luck < 0.02 else OSError("now and then")
+        return [self.out.emit(record)] * 100
 
 
 class Idle(Streamlet):
@@ -142,7 +155,15 @@ def test_keys_that_cannot_be_altered_are_kept(flow, serve, tmp_path):
 
     unsampled = flow("conform", address)
     assert unsampled.returncode == 0
-    assert unsampled.stdout.splitlines()[-2].startswith("warning: it failed the record {} (")
+    assert unsampled.stdout.splitlines()[-2].startswith(
+        "warning: emits, in ankka.flow.v1: it failed the record {} ("
+    )
+
+
+def test_a_streamlet_that_fails_now_and_then_and_emits_much_passes(flow, serve, tmp_path):
+    done = flow("conform", serve("sidecar.sdk", f"{tmp_path}/till.py:Flaky"), "--json")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert outcomes(done)["large-batch"] == "passed"
 
 
 def test_a_streamlet_with_no_inlet_is_started_and_stopped(flow, serve, tmp_path):

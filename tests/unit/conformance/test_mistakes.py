@@ -24,6 +24,7 @@ MISTAKES = [
     ("never-answers", "batch", Rule.ANSWER, "batch 1 had no final answer after 5s"),
     ("columns-do-not-add-up", "batch", Rule.COLUMNS, "emits to outlet 'out' are malformed"),
     ("sources-count-from-one", "batch", Rule.COLUMNS, "emits to outlet 'out' are malformed"),
+    ("emits-without-end", "batch", Rule.EMITS_LIMIT, "its emits for one record take more"),
     ("undeclared-outlet", "batch", Rule.DECLARED, "the outlet 'output'"),
     ("empty-message", "batch", Rule.MESSAGES, "an empty message"),
     ("answers-unasked", "batch", Rule.ANSWERS, "no Batches had come"),
@@ -35,6 +36,7 @@ MISTAKES = [
     ("null-becomes-empty --ankka", "empty-and-null", Rule.NULLS, "a null key into an empty one"),
     ("null-takes-a-byte", "empty-and-null", Rule.NULLS, "garbled them in one batch"),
     ("raises-to-fail", "empty-and-null", Rule.KEEP_OPEN, "given a null value, the streamlet ended"),
+    ("fails-nulls-among-others", "empty-and-null", Rule.NULLS, "but failed them in one batch"),
     ("low-receive-limit", "large-batch", Rule.LIMITS, "ended the conversation"),
     ("one-large-answer", "large-answer", Rule.LIMITS, "max_message_bytes is 16,384"),
     ("fail-names-an-index", "failed-batch", Rule.FAIL_OFFSET, "the offset 0, which is not"),
@@ -66,6 +68,21 @@ MISTAKES = [
 
 
 @pytest.fixture
+def only(monkeypatch):
+    """The other checks would only add time."""
+
+    def only(check):
+        kept = ("start", "batch", check)
+        tables = {
+            protocol: {name: each for name, each in table.items() if name in kept}
+            for protocol, table in suite._CHECKS.items()
+        }
+        monkeypatch.setattr(suite, "_CHECKS", tables)
+
+    return only
+
+
+@pytest.fixture
 def results_of(processes):
     async def check(address, timeout):
         settings = settings_to_reach(address, timeout)
@@ -87,13 +104,8 @@ def results_of(processes):
 @pytest.mark.parametrize(
     ("mistake", "check", "rule", "detail"), MISTAKES, ids=[m[0] for m in MISTAKES]
 )
-def test_a_planted_mistake_is_caught(results_of, monkeypatch, mistake, check, rule, detail):
-    # The other checks would only add time.
-    tables = {
-        protocol: {name: each for name, each in table.items() if name in ("start", "batch", check)}
-        for protocol, table in suite._CHECKS.items()
-    }
-    monkeypatch.setattr(suite, "_CHECKS", tables)
+def test_a_planted_mistake_is_caught(results_of, only, mistake, check, rule, detail):
+    only(check)
     failed = [each for each in results_of(mistake, timeout=5) if each.outcome == "failed"]
     assert [(each.name, each.rule) for each in failed] == [(check, rule)]
     assert detail in failed[0].detail
@@ -114,10 +126,19 @@ def test_without_a_mistake_the_same_streamlet_passes(results_of, arguments, skip
     assert {each.name for each in results if each.outcome == "skipped"} <= skipped
 
 
-def test_a_state_that_is_never_read_gets_a_warning(results_of):
-    [warning] = [each for each in results_of("never-reads-state --state", 10) if each.is_warning]
-    assert (warning.name, warning.outcome) == ("state", "skipped")
-    assert "does it read Batch.entries?" in warning.detail
+@pytest.mark.parametrize(
+    ("oddity", "check", "detail"),
+    [
+        ("never-reads-state --state", "state", "does it read Batch.entries?"),
+        ("empty-becomes-null", "empty-and-null", "made an empty one null"),
+        ("fails-other-partitions", "overlapping-batches", "failed partition 1 of inlet in"),
+    ],
+)
+def test_what_breaks_no_rule_gets_a_warning(results_of, only, oddity, check, detail):
+    only(check)
+    [result] = [x for x in results_of(oddity, 10) if x.is_warning or x.outcome == "failed"]
+    assert (result.name, result.is_warning) == (check, True)
+    assert detail in result.detail
 
 
 def test_every_rule_and_every_check_has_a_test_that_breaks_it():
