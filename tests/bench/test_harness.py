@@ -6,7 +6,6 @@ from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
-from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
 from tests.bench import report
 from tests.bench.calls import Call, check_calls, measure_calls
@@ -77,8 +76,7 @@ def test_wrong_output_is_refused(kafka, spoil, complaint, transaction_seconds):
     kafka.produce(topic, spoil(*(Record(row.value, row.key, row.headers) for row in rows)))
     job = SimpleNamespace(group=unique(), input=topic, outputs={"out": topic})
     job.transaction_seconds = transaction_seconds
-    commit = ConsumerGroupTopicPartitions(job.group, [TopicPartition(topic, 0, len(rows))])
-    kafka.admin.alter_consumer_group_offsets([commit])[job.group].result(60)
+    kafka.commit(job.group, topic, {0: len(rows)})
 
     if transaction_seconds and complaint.startswith("has"):
         # These are counted by reading them, which meets the wrong record first.
