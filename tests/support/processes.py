@@ -14,7 +14,6 @@ __all__ = ["FLOW", "SIDECAR", "Child", "Processes", "descendants", "free_port", 
 
 FLOW = [str(Path(sys.executable).with_name("flow"))]
 SIDECAR = [sys.executable, "-m", "sidecar"]
-_AS_INSTALLED = Path(__file__).with_name("as_installed")
 
 
 def is_alive(pid):
@@ -99,8 +98,7 @@ class Processes:
         """`env` adds to our environment less its FLOW_ variables. A value of None unsets."""
         name = name or Path(str(command[0])).name
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("FLOW_")}
-        path = os.pathsep.join(filter(None, [str(_AS_INSTALLED), os.environ.get("PYTHONPATH")]))
-        merged = {**inherited, "PYTHONUNBUFFERED": "1", "PYTHONPATH": path, **(env or {})}
+        merged = {**inherited, "PYTHONUNBUFFERED": "1", **(env or {})}
         environment = {k: str(v) for k, v in merged.items() if v is not None}
         child = Child(command, name, self._folder / f"{len(self.children)}.log", environment, cwd)
         self.children.append(child)
