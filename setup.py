@@ -12,6 +12,7 @@ from setuptools.command.build_py import build_py
 
 # Debug symbols would make the modules five times larger.
 FLAGS = ["-g0"]
+PROTOS = sorted(Path("proto").rglob("*.proto"))
 
 kernel = Extension(
     "sidecar.records._kernel",
@@ -37,9 +38,13 @@ for extension in extensions:
 class BuildWithProtos(build_py):
     """For `flow proto`. Package data cannot come from outside the package."""
 
+    def get_source_files(self):
+        """What a source distribution must hold."""
+        return [*super().get_source_files(), *map(str, PROTOS)]
+
     def run(self):
         super().run()
-        for source in Path("proto").rglob("*.proto"):
+        for source in PROTOS:
             copy = Path(self.build_lib, "sidecar/protocol", source)
             self.mkpath(str(copy.parent))
             self.copy_file(str(source), str(copy))
