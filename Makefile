@@ -26,7 +26,7 @@ lint: .venv/has-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The tests start a thousand processes. With PYTHONDONTWRITEBYTECODE, each would compile our code.
+# The tests start many processes. With PYTHONDONTWRITEBYTECODE, each would compile our code.
 bytecode: .venv/has-dev
 	$(BIN)/python -m compileall -q -x /templates/ sidecar tests/support
 

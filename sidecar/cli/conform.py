@@ -15,7 +15,6 @@ from sidecar.cli._local import reporting
 from sidecar.cli._support import JsonOption, parsed, warn
 from sidecar.config import ConfigError, Settings, kinds
 from sidecar.config.parameters import resolve_parameters
-from sidecar.conformance.checks import MOST_SAMPLES
 from sidecar.conformance.suite import Result, check_conversations, check_discovery
 from sidecar.conformance.target import sample, settings_to_reach
 from sidecar.descriptor import Descriptor
@@ -28,6 +27,7 @@ from sidecar.text.units import format_size
 
 app = typer.Typer()
 
+_MOST_SAMPLES = 1000
 # Several must fit one message.
 _SAMPLE_MAX_BYTES = 1024 * 1024
 _JSON_KEYS = ("name", "protocol", "outcome", "detail", "rule", "sent", "received")
@@ -105,12 +105,12 @@ def _read(written: str, format: Format | None, key_field: str | None) -> tuple[s
     reader = LineReader.of(Path(name), format, key_field)
     if not (messages := reader.read_file(Path(name))):
         raise CommandError(f"{name}: holds no records")
-    if len(messages) > MOST_SAMPLES:
-        warn(f"note: only the first {MOST_SAMPLES:,} records of {name} are used")
+    if len(messages) > _MOST_SAMPLES:
+        warn(f"note: only the first {_MOST_SAMPLES:,} records of {name} are used")
     # Where the file has no place for keys, a streamlet with state still needs them.
     has_keys = key_field or reader.is_saved or reader.format is Format.RECORDS
     rows = []
-    for number, message in enumerate(messages[:MOST_SAMPLES], 1):
+    for number, message in enumerate(messages[:_MOST_SAMPLES], 1):
         key = message.key if has_keys else b"key-%d" % number
         rows.append(sample(key, message.value)._replace(headers=message.headers))
         if Columns.from_rows(rows[-1:]).payload_bytes > _SAMPLE_MAX_BYTES:

@@ -11,7 +11,6 @@ from typing import Annotated
 import typer
 
 from sidecar.cli._support import fail, parsed, warn
-from sidecar.config.kinds import PROCESS_ADDRESS
 from sidecar.descriptor import Descriptor, DescriptorError, differences, read_descriptor, to_json
 from sidecar.descriptor.port_schemas import (
     FORMATS_WITH_SCHEMAS,
@@ -87,6 +86,8 @@ def _load(streamlet: str) -> tuple[Descriptor, type[Streamlet]]:
 
 
 def _ask(address: str) -> Descriptor:
+    # Describing a class needs none of these, and they are slow to load.
+    from sidecar.config.kinds import PROCESS_ADDRESS
     from sidecar.conformance.suite import check_discovery
     from sidecar.conformance.target import settings_to_reach
 

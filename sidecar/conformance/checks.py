@@ -22,7 +22,6 @@ from sidecar.protocol import packed
 from sidecar.records import HEADER_OVERHEAD, Columns, Row
 from sidecar.text.units import format_size
 
-MOST_SAMPLES = 1000
 _PARTITIONS = 8
 _OVERLAP_SECONDS = 1.0
 # For an emit that a thread or a promise sends after the acknowledgement.
@@ -54,7 +53,7 @@ async def batches(target: Target) -> str:
             problem = "its emits for one record take more than any sidecar holds by default"
             raise Broken(problem, Rule.EMITS_LIMIT, player.last_batch_id) from None
         if target.takes_new_keys and target.good[target.inlet]:
-            target.takes_new_keys = not (await player.deliver(target.fresh(1))).is_refused
+            target.takes_new_keys = not (await player.deliver(target.fresh(1))).refusal
         await player.listen(_STRAGGLER_SECONDS)
     acknowledged, failed = (sum(map(len, each.values())) for each in (target.good, target.bad))
     return f"{counted(acknowledged, 'record')} acknowledged, and {failed:,} failed"
@@ -64,7 +63,7 @@ async def _try_samples(target: Target, player: Player, inlet: str) -> None:
     good, bad = target.good.setdefault(inlet, []), target.bad.setdefault(inlet, [])
     for row in target.samples(inlet):
         batch = await player.deliver([row], inlet)
-        if batch.is_refused and not (good or bad):
+        if batch.refusal and not (good or bad):
             # The other protocol's checks may have used up a rate limit.
             await player.listen(_BACKOFF_SECONDS)
             batch = await player.deliver([row], inlet)
@@ -76,7 +75,7 @@ async def _try_samples(target: Target, player: Player, inlet: str) -> None:
         target.fan_out = max(target.fan_out, len(batch.emits))
         target.keeps_keys &= all(emit.key == row.key for emit in batch.emits)
         # Its service is down, and each further sample would only add a wait.
-        if batch.failure and not batch.is_refused and not good:
+        if batch.failure and not batch.refusal and not good:
             break
 
 
@@ -120,7 +119,7 @@ async def overlapping(target: Target) -> str:
                 sent = await player.send_all({x: a_few(target, x) for x in partitions(target)})
                 await player.answered(*sent)
             check_own_emits(target, sent)
-            refused &= {batch.partition for batch in sent if batch.is_refused}
+            refused &= {batch.partition for batch in sent if batch.refusal}
             rounds += 1
     if refused:
         inlet, number = min(refused)
@@ -159,10 +158,18 @@ def fitting(rows: Sequence[Row], nbytes: int) -> int:
     return len(rows)
 
 
+async def _full_batch(target: Target) -> int:
+    """How many records it answers well within the timeout. Measuring that takes seconds."""
+    if not target.full_batch:
+        async with Player(target) as player:
+            target.full_batch = await records_in(target, player, target.timeout / 5)
+    return target.full_batch
+
+
 async def large_batch(target: Target) -> str:
+    # Several records, so that an emit which copies one still fits a message.
+    count = max(4, await _full_batch(target))
     async with Player(target) as player:
-        # Several records, so that an emit which copies one still fits a message.
-        count = max(4, await records_in(target, player, target.timeout / 5))
         room = target.settings.message_max_bytes - _ENTRIES_BYTES
         # Each emit may inherit its record's padding.
         room = min(room, _INHERITED_BYTES // target.fan_out)
@@ -180,13 +187,12 @@ async def large_batch(target: Target) -> str:
 async def large_answer(target: Target) -> str:
     """A low limit, which a streamlet that makes records larger or more numerous will reach."""
     seen = [
-        *target.records(MOST_SAMPLES),
+        *target.usual(target.inlet),
         *(row for rows in target.emitted.values() for row in rows),
     ]
     largest = max(Columns.from_rows([row]).nbytes for row in seen)
     limit = min(max(_SMALL_LIMIT_BYTES, 8 * largest), target.settings.message_max_bytes)
-    async with Player(target) as player:
-        rows = target.fresh(await records_in(target, player, target.timeout / 5))
+    rows = target.fresh(await _full_batch(target))
     async with Player(target, message_max_bytes=limit) as player:
         await player.deliver(rows[: fitting(rows, limit - MESSAGE_ENVELOPE_BYTES)])
         if sum(map(len, player.transcript.received)) <= limit:
@@ -200,7 +206,7 @@ async def with_a_bad_record(target: Target, player: Player) -> tuple[Batch, Row]
     for bad in [*target.bad[target.inlet][:1], good._replace(value=_UNREADABLE)]:
         player.forget_state()
         # More often than it will get among others, in case it gives up on a record in the end.
-        if (await player.deliver([bad], attempts=5)).is_refused:
+        if (await player.deliver([bad], attempts=5)).refusal:
             break
     else:
         raise Skipped("it failed no record: add one that it fails to --records")
@@ -224,8 +230,8 @@ async def failed_batch(target: Target) -> str:
         finally:
             if stray := player.answers.stray_offset:
                 raise stray
-        if batch.failure and batch.is_refused and batch.failure.offset not in (None, bad.offset):
-            problem = f"its Fail names the offset {batch.failure.offset}, and not {bad.offset}"
+        if batch.refusal and batch.refusal.offset not in (None, bad.offset):
+            problem = f"its Fail names the offset {batch.refusal.offset}, and not {bad.offset}"
             raise Suspect(problem, Rule.FAIL_OFFSET, batch.batch_id)
     return "the conversation went on, and the batch was answered again"
 
@@ -237,7 +243,7 @@ async def unbound_outlets(target: Target) -> str:
         before = await player.deliver(target.fresh(1))
     async with Player(target, outlets=()) as player:
         after = await player.deliver(target.fresh(1))
-        if after.is_refused and not before.failure:
+        if after.refusal and not before.failure:
             raise Suspect("it fails a batch when its outlets have no topic", Rule.UNBOUND)
     return "Start listed no outlet"
 

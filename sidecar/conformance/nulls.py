@@ -88,14 +88,14 @@ async def _together(target: Target, player: Player, rows: Sequence[Row]) -> Batc
     for _ in range(2):
         player.forget_state()
         together = await player.deliver(rows)
-        if together.failure is None or not together.is_refused:
+        if not together.refusal:
             return together
+        reason = together.refusal.message
         ordinary = [row for _ in rows for row in target.fresh(1)]
         if (await player.deliver(ordinary)).failure:
             return together
-    assert together.failure is not None
     problem = "it acknowledges each of these records alone, but failed them in one batch"
-    raise Suspect(f"{problem}: {together.failure.message}", Rule.NULLS, together.batch_id)
+    raise Suspect(f"{problem}: {reason}", Rule.NULLS, together.batch_id)
 
 
 def _check_not_garbled(together: Batch, alone: Sequence[Batch], forwarded: Sequence[str]) -> None:

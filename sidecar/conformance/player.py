@@ -27,13 +27,14 @@ from sidecar.process.discovery import discover
 from sidecar.process.streamlet import new_start
 from sidecar.protocol import packed
 from sidecar.records import Columns, Row
-from sidecar.runtime.stores import OF_A_STATE
+from sidecar.runtime.stores import OF_A_STATE, entry_columns
 from sidecar.runtime.streamlet import Conversation, ConversationLost, StreamletRefused
 from sidecar.text.units import format_duration
 
 # How long a streamlet has to close the stream, where that is not what is being checked.
 _CLOSING_SECONDS = 1.0
 _LONGEST_RETRY_SECONDS = 1.0
+_STOP_REASON = "flow conform has finished this check"
 
 
 @dataclass
@@ -43,7 +44,6 @@ class Batch:
     batch_id: int
     partition: Partition
     rows: list[Row]
-    timer: str
     sent_at: float = field(default_factory=monotonic)
 
     is_answered: bool = False
@@ -58,9 +58,9 @@ class Batch:
         return [row for name, rows in self.output.items() if "/" not in name for row in rows]
 
     @property
-    def is_refused(self) -> bool:
-        """Failed, and not just put off, as a rate limit would do."""
-        return self.failure is not None and self.failure.retry_after is None
+    def refusal(self) -> Failure | None:
+        """Its failure, unless it was just put off, as a rate limit would do."""
+        return self.failure if self.failure and self.failure.retry_after is None else None
 
 
 class Player:
@@ -138,7 +138,7 @@ class Player:
 
     def queue(self, partition: Partition, rows: Sequence[Row], timer: str = "") -> Batch:
         """Batches that are queued together share a message, if the streamlet has asked for that."""
-        batch = Batch(self.last_batch_id + 1, partition, list(rows), timer)
+        batch = Batch(self.last_batch_id + 1, partition, list(rows))
         self._batches.append(batch)
         columns, entries = Columns.from_rows(rows), self._entries(rows)
         self.conversation.send(batch.batch_id, partition, columns, entries, timer)
@@ -197,7 +197,7 @@ class Player:
             await asyncio.wait_for(self._until(lambda: False), seconds)
 
     async def stop(self) -> None:
-        self.conversation.stop("flow conform has finished this check")
+        self.conversation.stop(_STOP_REASON)
         await self.answered(*self._batches)
         await self._until(self._task.done, Broken("the call had not ended", Rule.STOP))
         call = self.conversation.call
@@ -211,11 +211,12 @@ class Player:
 
     async def _close(self) -> None:
         if not self._task.done():
-            self.conversation.stop("flow conform has finished this check")
+            self.conversation.stop(_STOP_REASON)
             await asyncio.wait([self._task], timeout=_CLOSING_SECONDS)
         await self._until(lambda: True)
-        sent, received = self.transcript.kinds_sent(), self.transcript.kinds_received()
-        if "answers" in received and "batches" not in sent:
+        transcript = self.transcript
+        is_gathered = self._target.is_packed and "answers" in transcript.kinds_received()
+        if is_gathered and "batches" not in transcript.kinds_sent():
             raise Broken("it sent Answers, though no Batches had come", Rule.ANSWERS)
 
     # Waiting
@@ -271,12 +272,12 @@ class Player:
         self._changed.set()
 
     def _entries(self, rows: Sequence[Row]) -> Entries:
-        keys = dict.fromkeys(row.key for row in rows)
-        found = {
-            name: [Row(0, 0, key, values[key]) for key in keys if key in values]
-            for name, values in self.store.items()
-        }
-        return [(name, _keys_and_values(each)) for name, each in found.items() if each]
+        keys = dict.fromkeys(row.key for row in rows if row.key is not None)
+        entries = []
+        for name, values in self.store.items():
+            if held := [key for key in keys if key in values]:
+                entries.append((name, entry_columns(held, [values[key] for key in held])))
+        return entries
 
     # As the conversation's listener
 
@@ -318,8 +319,3 @@ def _set(values: dict[bytes, bytes], row: Row) -> None:
         values[row.key] = row.value
     elif row.key is not None:
         values.pop(row.key, None)
-
-
-def _keys_and_values(rows: Sequence[Row]) -> Columns:
-    whole = Columns.from_rows(rows)
-    return replace(whole, offsets=b"", timestamps=b"", header_counts=b"")

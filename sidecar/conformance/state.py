@@ -108,8 +108,8 @@ async def timers(target: Target) -> str:
                 _check_unit(timer.name, row.timestamp, first.batch_id)
             unset = [sample(first.rows[0].key, b"")]
             batch = await player.deliver(due or unset, timer=timer.name)
-            if due and batch.failure and batch.is_refused:
-                problem = f"it failed a timer that it had set: {batch.failure.message}"
+            if due and batch.refusal:
+                problem = f"it failed a timer that it had set: {batch.refusal.message}"
                 if target.descriptor.tables:
                     raise Doubtful(f"{problem}. That may be for want of a table's row")
                 raise Suspect(problem, Rule.TIMERS, batch.batch_id)

@@ -82,7 +82,9 @@ class Target:
     fan_out: int = 1
     keeps_keys: bool = True
     # False if it fails a record under an altered key, as when keys are JSON.
-    takes_new_keys: bool = True
+    takes_new_keys: bool = field(init=False)
+    # In records, or 0 until a check has measured it.
+    full_batch: int = 0
     # Of the latest conversation.
     transcript: Transcript | None = None
 
@@ -111,10 +113,12 @@ class Target:
         made_up = [sample(b"key-%d" % number, b"{}") for number in range(1, 4)]
         return list(self.given.get(port) or made_up)
 
+    def usual(self, inlet: str) -> list[Row]:
+        """The samples that it has acknowledged, if there are any."""
+        return self.good.get(inlet) or self.samples(inlet)
+
     def records(self, how_many: int, inlet: str | None = None) -> list[Row]:
-        """Ones that it has acknowledged, if there are any."""
-        inlet = inlet or self.inlet
-        return list(islice(cycle(self.good.get(inlet) or self.samples(inlet)), how_many))
+        return list(islice(cycle(self.usual(inlet or self.inlet)), how_many))
 
     def with_new_keys(self, rows: Iterable[Row]) -> list[Row]:
         """Equal keys stay equal, and a key that was a number still is one."""

@@ -2,7 +2,7 @@
 
 import json
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from typing import Any
 
 import grpc
@@ -110,16 +110,16 @@ def one_line(message: Message) -> str:
     fields = []
     for field, value in message.ListFields():
         if field.is_repeated:
-            fields.append(f"{field.name}: {_listed(value, len(value))}")
+            fields.append(f"{field.name}: {_listed(value)}")
         else:
             fields.append(f"{field.name}{'' if field.message_type else ':'} {_shown(value)}")
     return " ".join(fields)
 
 
-def _listed(values: Iterable[object], count: int) -> str:
-    items = [_shown(value) for _, value in zip(range(_SHOWN_ITEMS), values, strict=False)]
-    if count > _SHOWN_ITEMS:
-        items.append(f"... {count} in all")
+def _listed(values: Sequence[object]) -> str:
+    items = list(map(_shown, values[:_SHOWN_ITEMS]))
+    if len(values) > _SHOWN_ITEMS:
+        items.append(f"... {len(values)} in all")
     return f"[{', '.join(items)}]"
 
 

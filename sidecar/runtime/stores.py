@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 from sidecar.delivery.task import TaskState
 from sidecar.delivery.types import Emits, Failure
+from sidecar.records import Columns, pack_column
 
 # Until `to_changelog`, a batch's changes are among its emits, under one of these and their name.
 # They have the keys and offsets of their records. A timer's have their times as timestamps.
@@ -54,3 +55,15 @@ class Stores(Protocol):
     def not_ready(self) -> list[Failure]: ...
 
     def status(self) -> StoreStatus: ...
+
+
+def entry_columns(keys: Sequence[bytes], values: Sequence[bytes]) -> Columns:
+    """What a state or a table holds for a batch's keys, as the batch carries it."""
+    (key_lengths, all_keys), (value_lengths, all_values) = pack_column(keys), pack_column(values)
+    return Columns(
+        len(keys),
+        key_lengths=key_lengths,
+        value_lengths=value_lengths,
+        keys=all_keys,
+        values=all_values,
+    )

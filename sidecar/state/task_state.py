@@ -15,8 +15,9 @@ from typing import NamedTuple
 from sidecar.delivery.types import Entries
 from sidecar.descriptor import Descriptor
 from sidecar.kafka.consumer.offsets import Position
-from sidecar.records import RECORD_OVERHEAD, Columns, pack_column, split_column
+from sidecar.records import RECORD_OVERHEAD, Columns, split_column
 from sidecar.records.layout import pack_int64s
+from sidecar.runtime.stores import entry_columns
 from sidecar.state import changelog
 from sidecar.state.changes import records_of
 from sidecar.state.engine import StoreError
@@ -88,7 +89,7 @@ class CachedState:
         for name, values in found.items():
             pairs = [x for x in zip(keys[:fitting], values, strict=False) if x[1] is not None]
             if pairs:
-                entries.append((name, _entries(*zip(*pairs, strict=True))))
+                entries.append((name, entry_columns(*zip(*pairs, strict=True))))
         return every.index(keys[fitting]) if fitting < len(keys) else len(records), entries
 
     def _look_up(
@@ -217,14 +218,3 @@ def _first_time(indexes: list[TimeIndex]) -> float:
     with suppress(StoreError):
         return min((index.first_time for index in indexes), default=math.inf)
     return math.inf
-
-
-def _entries(keys: Sequence[bytes], values: Sequence[bytes]) -> Columns:
-    (key_lengths, all_keys), (value_lengths, all_values) = pack_column(keys), pack_column(values)
-    return Columns(
-        len(keys),
-        key_lengths=key_lengths,
-        value_lengths=value_lengths,
-        keys=all_keys,
-        values=all_values,
-    )
